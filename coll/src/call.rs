@@ -1,0 +1,80 @@
+//! A collective call as one rank makes it: everything that its schedule depends on, and no addresses.
+
+use selvedge_fabric::Shape;
+
+/// One block of a buffer for each rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Blocks<'a> {
+    /// Bytes in an element.
+    pub element_bytes: usize,
+    /// Elements in each block.
+    pub counts: &'a [usize],
+    /// The element at which each block starts. Without them, blocks follow each other from 0.
+    pub displacements: Option<&'a [usize]>,
+    /// Where each block's bytes lie from its start, if blocks are strided.
+    pub shapes: Option<&'a [Shape]>,
+}
+
+/// What a schedule must know of a reduction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ReductionTraits {
+    /// Bytes in one of the caller's elements.
+    pub element_bytes: usize,
+    /// Bytes in a partial result.
+    pub partial_bytes: usize,
+    /// Operands must meet in the one tree that follows rank order.
+    pub ordered: bool,
+    /// The engine may apply it to arriving data. The caller's own operations run outside its lock instead.
+    pub fused: bool,
+    /// The result is divided by the number of ranks.
+    pub average: bool,
+}
+
+/// The length of each rank's share of a vector, in elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Shares<'a> {
+    /// The same for all.
+    Equal(usize),
+    /// One for each rank, which all ranks know.
+    Uneven(&'a [usize]),
+}
+
+/// A collective and its arguments. Lengths named `bytes` are bytes, and `count`s are elements.
+///
+/// `in_place` means what it does in MPI: the input lies in the receive buffer, or for the root of a scatter,
+/// stays in the send buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "each variant explains its fields")]
+pub enum Call<'a> {
+    /// Ends on no rank before all have begun.
+    Barrier,
+    /// Every rank sends each rank `block_bytes`.
+    Alltoall { block_bytes: usize, in_place: bool },
+    /// Every rank sends each rank a block of its own length.
+    /// `largest_block_bytes` is a bound on all blocks of the job, given alike on every rank or on none.
+    Alltoallv { send: Blocks<'a>, recv: Blocks<'a>, largest_block_bytes: Option<usize> },
+    /// Every pair of ranks trades blocks of one length in the receive buffer.
+    AlltoallvInPlace { blocks: Blocks<'a> },
+    /// Reduces all ranks' vectors, and leaves each its share at the front of the receive buffer.
+    ReduceScatter { shares: Shares<'a>, reduction: ReductionTraits, in_place: bool },
+    /// Reduces all ranks' vectors onto every rank, with the same bits on each.
+    Allreduce { count: usize, reduction: ReductionTraits, in_place: bool },
+    /// Reduces all ranks' vectors onto `root`, which alone has a receive buffer and may work in place.
+    Reduce { count: usize, root: usize, reduction: ReductionTraits, in_place: bool },
+    /// Reduces the vectors of the ranks below this one, and its own if `inclusive`.
+    Scan { count: usize, reduction: ReductionTraits, inclusive: bool, in_place: bool },
+    /// Copies `root`'s receive buffer to every rank's.
+    Broadcast { bytes: usize, root: usize },
+    /// Collects every rank's `block_bytes` on `root`.
+    Gather { block_bytes: usize, root: usize, in_place: bool },
+    /// Collects each rank's own `bytes` on `root`, which alone has `recv`.
+    Gatherv { bytes: usize, recv: Option<Blocks<'a>>, root: usize, in_place: bool },
+    /// Hands each rank `block_bytes` from `root`.
+    Scatter { block_bytes: usize, root: usize, in_place: bool },
+    /// Hands each rank its own `bytes` from `root`, which alone has `send`.
+    Scatterv { bytes: usize, send: Option<Blocks<'a>>, root: usize, in_place: bool },
+    /// Collects every rank's `block_bytes` on every rank.
+    Allgather { block_bytes: usize, in_place: bool },
+    /// Collects every rank's block on every rank.
+    Allgatherv { recv: Blocks<'a>, in_place: bool },
+}

@@ -1,0 +1,4 @@
+//! The schedules, algorithms, reduction kernels and executor of selvedge.
+
+pub mod call;
+pub mod schedule;

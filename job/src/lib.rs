@@ -1,0 +1,1 @@
+//! Joining a selvedge job, and starting a local one.

@@ -1,0 +1,1 @@
+//! Tagged messages and fast collectives for cluster jobs.
