@@ -1,3 +1,33 @@
-//! The `selvedge` command.
+//! The `selvedge` command: reads the command line and hands over to a subcommand.
 
-fn main() {}
+use std::error::Error;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// How a subcommand ends: with an exit status, or with an error that `main` prints.
+type Outcome = Result<ExitCode, Box<dyn Error>>;
+
+/// Starts, inspects and measures selvedge jobs.
+#[derive(Parser)]
+#[command(name = "selvedge", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+impl Command {
+    fn execute(self) -> Outcome {
+        match self {}
+    }
+}
+
+fn main() -> ExitCode {
+    Cli::parse().command.execute().unwrap_or_else(|error| {
+        eprintln!("selvedge: {error}");
+        ExitCode::FAILURE
+    })
+}
