@@ -1,0 +1,130 @@
+//! Fabric devices, and the choice of one for each rank.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::machine::group_by;
+use crate::{Core, CpuSet, Machine};
+
+/// The kind of network that a device is on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Link {
+    /// InfiniBand.
+    InfiniBand,
+    /// Omni-Path.
+    OmniPath,
+    /// RoCE, iWARP and other RDMA over Ethernet.
+    Ethernet,
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::InfiniBand => "InfiniBand",
+            Self::OmniPath => "Omni-Path",
+            Self::Ethernet => "Ethernet",
+        })
+    }
+}
+
+/// An RDMA device. Live devices with equal `link` and `subnet` are taken to reach each other.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Nic {
+    /// The kernel's name for it, such as `mlx5_0`.
+    pub name: String,
+    /// Its kind of network.
+    pub link: Link,
+    /// Its subnet prefix. Ethernet devices have none: IP routing joins them.
+    pub subnet: Option<u64>,
+    /// Whether a port is active, or none has a recorded state.
+    pub live: bool,
+    /// The CPUs that it is attached beside: all of them, if nothing says.
+    pub cpus: CpuSet,
+}
+
+/// What hwloc or the kernel records about one port.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Port {
+    pub(crate) state: Option<u32>,
+    pub(crate) ethernet: bool,
+    pub(crate) first_gid: Option<String>,
+}
+
+/// `IBV_PORT_ACTIVE` and `IBV_PORT_ACTIVE_DEFER`. The states below them carry no data.
+const ACTIVE_STATES: [u32; 2] = [4, 5];
+
+impl Port {
+    fn live(&self) -> bool {
+        self.state.is_none_or(|state| ACTIVE_STATES.contains(&state))
+    }
+}
+
+impl Nic {
+    /// The device as its best port shows it.
+    pub(crate) fn new(name: String, ports: &[Port], cpus: CpuSet) -> Self {
+        let port = ports.iter().min_by_key(|port| (!port.live(), port.ethernet)).cloned().unwrap_or_default();
+        // The kernel reports Omni-Path's link layer as InfiniBand, so only the name tells them apart.
+        let link = match (name.starts_with("hfi") || name.starts_with("opa"), port.ethernet) {
+            (true, _) => Link::OmniPath,
+            (false, true) => Link::Ethernet,
+            (false, false) => Link::InfiniBand,
+        };
+        let prefix = |gid: &str| u64::from_str_radix(&gid.split(':').take(4).collect::<String>(), 16).ok();
+        let subnet = port.first_gid.as_deref().filter(|_| link != Link::Ethernet).and_then(prefix);
+        Self { name, link, subnet, live: port.live(), cpus }
+    }
+}
+
+impl Machine {
+    /// For each rank's CPUs, the position in [`Self::nics`] of the device that it should use.
+    pub(crate) fn choose_nics(&self, ranks: &[CpuSet]) -> Vec<Option<usize>> {
+        let rails = self.rails();
+        let mut nearest: Vec<(usize, Vec<usize>)> =
+            ranks.iter().map(|cpus| self.nearest(&rails, cpus)).enumerate().collect();
+        // Ranks with little choice go first, so that the others can even out the load.
+        nearest.sort_by_key(|(_, candidates)| candidates.len());
+        let mut loads = vec![0; self.nics.len()];
+        let mut chosen = vec![None; ranks.len()];
+        for (rank, candidates) in nearest {
+            if let Some(nic) = candidates.into_iter().min_by_key(|&nic| loads[nic]) {
+                loads[nic] += 1;
+                chosen[rank] = Some(nic);
+            }
+        }
+        chosen
+    }
+
+    /// The live devices of the best network. All ranks stay on it, since a rank opens only one device.
+    fn rails(&self) -> Vec<usize> {
+        let network = |&nic: &usize| (self.nics[nic].link, self.nics[nic].subnet);
+        let live = (0..self.nics.len()).filter(|&nic| self.nics[nic].live);
+        let best = group_by(live, network).into_iter().min_by_key(|rails| {
+            let (link, subnet) = network(&rails[0]);
+            (link == Link::Ethernet, Reverse(rails.len()), link, subnet)
+        });
+        best.unwrap_or_default()
+    }
+
+    /// Those of `rails` that are nearest to any of `cpus`.
+    fn nearest(&self, rails: &[usize], cpus: &CpuSet) -> Vec<usize> {
+        let distances: Vec<_> = rails.iter().map(|&nic| self.distance(&self.nics[nic], cpus)).collect();
+        let least = distances.iter().min();
+        rails.iter().zip(&distances).filter(|(_, distance)| Some(*distance) == least).map(|(&nic, _)| nic).collect()
+    }
+
+    /// A ranking only: a far device is still better than none.
+    fn distance(&self, nic: &Nic, cpus: &CpuSet) -> (u64, bool) {
+        if nic.cpus.intersects(cpus) {
+            return (0, false);
+        }
+        let from_home = |home: &Core| {
+            let latency = |core: &Core| self.latencies.get(&(core.numa, home.numa)).copied().unwrap_or(u64::MAX);
+            self.cores_of(cpus).map(|core| (latency(core), core.package != home.package)).min()
+        };
+        self.cores_of(&nic.cpus).next().and_then(from_home).unwrap_or((u64::MAX, true))
+    }
+}
