@@ -1,4 +1,5 @@
 //! The schedules, algorithms, reduction kernels and executor of selvedge.
 
 pub mod call;
+pub mod reduction;
 pub mod schedule;
