@@ -57,14 +57,15 @@ impl FromIterator<u32> for CpuSet {
 
 impl fmt::Display for CpuSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cpus: Vec<u32> = self.iter().collect();
-        let ranges: Vec<String> = cpus
-            .chunk_by(|a, b| a + 1 == *b)
-            .map(|run| match run {
-                [first, .., last] => format!("{first}-{last}"),
-                _ => run[0].to_string(),
-            })
-            .collect();
-        f.pad(&ranges.join(","))
+        f.pad(&ranges(&self.iter().collect::<Vec<_>>()))
     }
+}
+
+/// Ascending `numbers` in the form `0-3,8`.
+pub fn ranges(numbers: &[u32]) -> String {
+    let range = |run: &[u32]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    numbers.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",")
 }

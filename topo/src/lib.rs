@@ -17,7 +17,7 @@ mod shares;
 mod sysfs;
 
 pub use binding::Binding;
-pub use cpuset::CpuSet;
+pub use cpuset::{CpuSet, ranges};
 pub use error::Error;
 pub use layout::{Layout, Location};
 pub use machine::{Core, Machine, NumaNode};

@@ -75,7 +75,7 @@ impl Machine {
     }
 
     /// The cores that have a thread in `cpus`.
-    pub(crate) fn cores_of<'a>(&'a self, cpus: &'a CpuSet) -> impl Iterator<Item = &'a Core> {
+    pub fn cores_of<'a>(&'a self, cpus: &'a CpuSet) -> impl Iterator<Item = &'a Core> {
         self.cores.iter().filter(|core| core.cpus.intersects(cpus))
     }
 }

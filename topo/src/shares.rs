@@ -105,7 +105,14 @@ fn divide<'a>(cores: &[&'a Core], parts: usize, map: Map) -> Vec<Vec<&'a Core>> 
     // With a part for every innermost domain, the outer ones have no say, lest one be left empty.
     let innermost = levels.len() - 1;
     let enough = parts >= groups(cores, levels[innermost]).len();
-    divide_at(cores, parts, if enough { &levels[innermost..] } else { levels })
+    let aligned = divide_at(cores, parts, if enough { &levels[innermost..] } else { levels });
+    if map == Map::Block && lopsided(&aligned) { divide_at(cores, parts, &[]) } else { aligned }
+}
+
+/// Whether the smallest share would hold a job back more than crossing a NUMA boundary would.
+fn lopsided(shares: &[Vec<&Core>]) -> bool {
+    let smallest = shares.iter().map(Vec::len).min().unwrap_or(0);
+    shares.iter().any(|share| share.len() > smallest + smallest.div_ceil(2))
 }
 
 fn divide_at<'a>(cores: &[&'a Core], parts: usize, levels: &[Level]) -> Vec<Vec<&'a Core>> {

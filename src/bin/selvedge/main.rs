@@ -1,5 +1,7 @@
 //! The `selvedge` command: reads the command line and hands over to a subcommand.
 
+mod topo;
+
 use std::error::Error;
 use std::process::ExitCode;
 
@@ -17,11 +19,16 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Show where ranks would run, on this machine or a described one
+    Topo(topo::Args),
+}
 
 impl Command {
     fn execute(self) -> Outcome {
-        match self {}
+        match self {
+            Self::Topo(args) => topo::main(args),
+        }
     }
 }
 
