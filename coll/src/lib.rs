@@ -1,5 +1,7 @@
 //! The schedules, algorithms, reduction kernels and executor of selvedge.
 
+mod algorithms;
 pub mod call;
+pub mod plan;
 pub mod reduction;
 pub mod schedule;

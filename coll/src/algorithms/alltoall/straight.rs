@@ -1,0 +1,71 @@
+//! Alltoall by one message for each block. The four algorithms differ only in how many are in flight, and in what order.
+//!
+//! Cost: P - 1 messages a rank, each byte sent once, no scratch. In place, each pair of ranks swaps instead.
+
+use super::{Alltoall, Args};
+use crate::algorithms::exchange::{self, DEFAULT_WINDOW, ahead, behind, recv_all, send_all};
+use crate::plan::{Context, Method, PlanError};
+use crate::schedule::Builder;
+
+/// All at once, in the order that is fastest on a node.
+pub(super) const DIRECT: Method<Alltoall> = Method {
+    name: "direct",
+    unfit: |_, _| None,
+    cost: |cx, args| cost(cx, args, 0),
+    build: |cx, args, builder| {
+        if args.in_place {
+            exchange::swaps(cx, builder, 0, |_, peer| args.received(peer));
+        } else {
+            exchange::direct(cx, builder, |_, peer| args.sent(peer), |_, peer| args.received(peer));
+        }
+        Ok(())
+    },
+};
+
+/// All at once, every receive before any send.
+pub(super) const LINEAR: Method<Alltoall> = Method {
+    name: "linear",
+    unfit: |_, args| args.in_place.then_some("cannot work in place"),
+    cost: |cx, args| cost(cx, args, 0),
+    build: |cx, args, builder| {
+        exchange::windowed(cx, builder, 0, |_, peer| args.sent(peer), |_, peer| args.received(peer));
+        Ok(())
+    },
+};
+
+/// In batches of a throttle's width, each rank starting with its own neighbours.
+pub(super) const PERMUTED: Method<Alltoall> = Method {
+    name: "permuted",
+    unfit: |_, _| None,
+    cost: |cx, args| cost(cx, args, cx.throttle.unwrap_or(DEFAULT_WINDOW)),
+    build: |cx, args, builder| batches(cx, args, builder, cx.throttle.unwrap_or(DEFAULT_WINDOW)),
+};
+
+/// One send and one receive at a time.
+pub(super) const PAIRWISE: Method<Alltoall> = Method {
+    name: "pairwise",
+    unfit: |_, _| None,
+    cost: |cx, args| cost(cx, args, 1),
+    build: |cx, args, builder| batches(cx, args, builder, 1),
+};
+
+fn cost(cx: &Context, args: &Args, window: usize) -> f64 {
+    let own = if args.in_place { 0.0 } else { cx.model.copy(args.block_bytes as f64) };
+    exchange::cost(cx, args.block_bytes, window) + own
+}
+
+fn batches(cx: &Context, args: &Args, builder: &mut Builder, throttle: usize) -> Result<(), PlanError> {
+    if args.in_place {
+        exchange::swaps(cx, builder, throttle, |_, peer| args.received(peer));
+        return Ok(());
+    }
+    let width = if throttle == 0 { cx.ranks } else { throttle };
+    let (mut sources, mut targets) = (behind(cx.rank, cx.ranks), ahead(cx.rank, cx.ranks));
+    for _ in 0..(cx.ranks - 1).div_ceil(width) {
+        builder.fence();
+        recv_all(builder, sources.by_ref().take(width), 0, 0, |_, peer| args.received(peer));
+        send_all(builder, targets.by_ref().take(width), 0, 0, |_, peer| args.sent(peer));
+    }
+    builder.copy(args.sent(cx.rank), args.received(cx.rank));
+    Ok(())
+}

@@ -1,0 +1,46 @@
+//! Alltoallv: its arguments and its algorithms.
+
+mod straight;
+
+use crate::call::Blocks;
+use crate::plan::{Algorithm, Context, Family, Method, PlanError, Selector};
+use crate::schedule::{Buffer, Table};
+
+pub(crate) struct Args {
+    send: Table,
+    recv: Table,
+    largest_block_bytes: Option<usize>,
+}
+
+pub(crate) struct Alltoallv;
+
+impl Family for Alltoallv {
+    type Args<'a> = Args;
+    const METHODS: &'static [Method<Self>] = &[straight::LINEAR, straight::WINDOWED];
+}
+
+pub(crate) fn plan(
+    cx: &Context,
+    send: &Blocks,
+    recv: &Blocks,
+    largest_block_bytes: Option<usize>,
+    selector: &mut Selector,
+) -> Result<Algorithm, PlanError> {
+    let builder = &mut *selector.builder;
+    let send = builder.blocks(Buffer::Send, send, cx.ranks)?;
+    let recv = builder.blocks(Buffer::Recv, recv, cx.ranks)?;
+    let (sent_bytes, expected_bytes) = (builder.block(send, cx.rank).len, builder.block(recv, cx.rank).len);
+    if sent_bytes != expected_bytes {
+        return Err(PlanError::OwnBlock { sent_bytes, expected_bytes });
+    }
+    if let Some(largest_bytes) = largest_block_bytes {
+        for peer in 0..cx.ranks {
+            let bytes = builder.block(send, peer).len.max(builder.block(recv, peer).len);
+            if bytes > largest_bytes {
+                return Err(PlanError::OverBound { peer, bytes, largest_bytes });
+            }
+        }
+    }
+    builder.reserve(2 * cx.ranks);
+    selector.run::<Alltoallv>(cx, &Args { send, recv, largest_block_bytes })
+}

@@ -1,0 +1,118 @@
+//! The collectives by name.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::SettingsError;
+use super::settings::same_name;
+use crate::call::{Call, ReductionTraits};
+
+/// A kind of [`Call`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "`Call` explains them")]
+pub enum Collective {
+    Barrier,
+    Alltoall,
+    Alltoallv,
+    AlltoallvInPlace,
+    ReduceScatter,
+    Allreduce,
+    Reduce,
+    Scan,
+    Broadcast,
+    Gather,
+    Gatherv,
+    Scatter,
+    Scatterv,
+    Allgather,
+    Allgatherv,
+}
+
+impl Collective {
+    /// Each with its name, in the order declared.
+    pub const ALL: [(Self, &str); 15] = [
+        (Self::Barrier, "barrier"),
+        (Self::Alltoall, "alltoall"),
+        (Self::Alltoallv, "alltoallv"),
+        (Self::AlltoallvInPlace, "alltoallv_inplace"),
+        (Self::ReduceScatter, "reduce_scatter"),
+        (Self::Allreduce, "allreduce"),
+        (Self::Reduce, "reduce"),
+        (Self::Scan, "scan"),
+        (Self::Broadcast, "broadcast"),
+        (Self::Gather, "gather"),
+        (Self::Gatherv, "gatherv"),
+        (Self::Scatter, "scatter"),
+        (Self::Scatterv, "scatterv"),
+        (Self::Allgather, "allgather"),
+        (Self::Allgatherv, "allgatherv"),
+    ];
+
+    /// Its name in settings and messages.
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
+}
+
+impl fmt::Display for Collective {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Collective {
+    type Err = SettingsError;
+
+    fn from_str(text: &str) -> Result<Self, SettingsError> {
+        let wanted = if same_name(text, "bcast") { "broadcast" } else { text };
+        let found = Self::ALL.iter().find(|(_, name)| same_name(wanted, name));
+        found.map(|&(collective, _)| collective).ok_or_else(|| SettingsError::Collective(text.trim().into()))
+    }
+}
+
+impl Call<'_> {
+    /// Which collective this is.
+    pub fn collective(&self) -> Collective {
+        match self {
+            Self::Barrier => Collective::Barrier,
+            Self::Alltoall { .. } => Collective::Alltoall,
+            Self::Alltoallv { .. } => Collective::Alltoallv,
+            Self::AlltoallvInPlace { .. } => Collective::AlltoallvInPlace,
+            Self::ReduceScatter { .. } => Collective::ReduceScatter,
+            Self::Allreduce { .. } => Collective::Allreduce,
+            Self::Reduce { .. } => Collective::Reduce,
+            Self::Scan { .. } => Collective::Scan,
+            Self::Broadcast { .. } => Collective::Broadcast,
+            Self::Gather { .. } => Collective::Gather,
+            Self::Gatherv { .. } => Collective::Gatherv,
+            Self::Scatter { .. } => Collective::Scatter,
+            Self::Scatterv { .. } => Collective::Scatterv,
+            Self::Allgather { .. } => Collective::Allgather,
+            Self::Allgatherv { .. } => Collective::Allgatherv,
+        }
+    }
+
+    /// Its reduction, if it has one.
+    pub fn reduction(&self) -> Option<ReductionTraits> {
+        match *self {
+            Self::ReduceScatter { reduction, .. }
+            | Self::Allreduce { reduction, .. }
+            | Self::Reduce { reduction, .. }
+            | Self::Scan { reduction, .. } => Some(reduction),
+            _ => None,
+        }
+    }
+
+    /// Its root, if it has one.
+    pub fn root(&self) -> Option<usize> {
+        match *self {
+            Self::Reduce { root, .. }
+            | Self::Broadcast { root, .. }
+            | Self::Gather { root, .. }
+            | Self::Gatherv { root, .. }
+            | Self::Scatter { root, .. }
+            | Self::Scatterv { root, .. } => Some(root),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The cost model: what a round of messages, a copy or a reduction takes on a layout, in microseconds.
+//!
+//! The figures are round numbers that serve to rank algorithms. Those for RDMA are assumed, not measured.
+
+use selvedge_topo::Layout;
+
+use super::{Network, Settings};
+
+/// One level of the layout.
+#[derive(Clone, Copy, Debug)]
+struct Link {
+    /// Paid once a round.
+    latency: f64,
+    /// A rank's own time for each message that it sends, and the one it receives meanwhile.
+    per_message: f64,
+    /// A rank's own time for each byte.
+    per_byte: f64,
+}
+
+/// The time that each message and byte takes of a NIC, which a node's ranks share.
+#[derive(Clone, Copy, Debug)]
+struct Nic {
+    per_message: f64,
+    per_byte: f64,
+}
+
+const SHARED_MEMORY: Link = Link { latency: 0.2, per_message: 0.08, per_byte: 1.2e-4 };
+const TCP: (Link, Nic) =
+    (Link { latency: 5.0, per_message: 6.0, per_byte: 3.5e-4 }, Nic { per_message: 1.0, per_byte: 3.2e-4 });
+const RDMA: (Link, Nic) =
+    (Link { latency: 1.5, per_message: 0.4, per_byte: 1e-4 }, Nic { per_message: 0.05, per_byte: 8e-5 });
+const PER_STEP: f64 = 0.02;
+const COPY_PER_BYTE: f64 = 6e-5;
+const REDUCE_PER_BYTE: f64 = 4e-5;
+
+/// The cost model of one layout. It is the same on every rank.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Model {
+    /// The number of ranks.
+    pub ranks: f64,
+    /// The number of nodes.
+    pub nodes: f64,
+    /// The most ranks on a node.
+    pub widest: f64,
+    /// The fewest ranks on a node.
+    pub narrowest: f64,
+    nics: f64,
+    local: Link,
+    remote: Link,
+    nic: Nic,
+}
+
+impl Model {
+    pub fn new(layout: &Layout, settings: &Settings) -> Self {
+        let widths = (0..layout.node_count()).map(|node| layout.ranks_on(node).len());
+        let (narrowest, widest) = widths.fold((usize::MAX, 1), |(low, high), width| (low.min(width), high.max(width)));
+        // The first node stands for all, which keeps this cheap.
+        let nics = if layout.node_count() > 1 { layout.ranks_on(0) } else { &[] }
+            .iter()
+            .filter_map(|&rank| layout.location(rank).nic)
+            .fold(0_u64, |used, nic| used | 1 << (nic % 64));
+        let (remote, nic) = match settings.network {
+            Network::Tcp => TCP,
+            Network::Rdma => RDMA,
+        };
+        Self {
+            ranks: layout.size() as f64,
+            nodes: layout.node_count() as f64,
+            widest: widest as f64,
+            narrowest: narrowest as f64,
+            nics: f64::from(nics.count_ones().max(1)),
+            local: if settings.node_lane { SHARED_MEMORY } else { remote },
+            remote,
+            nic,
+        }
+    }
+
+    /// A round in which a rank sends `messages` within its node, of `bytes` in all, and receives as much.
+    pub fn node(&self, messages: f64, bytes: f64) -> f64 {
+        if messages <= 0.0 {
+            return 0.0;
+        }
+        self.local.latency + messages * self.local.per_message + bytes * self.local.per_byte
+    }
+
+    /// A round in which each of `senders` ranks of a node sends `messages` to other nodes, of `bytes` in all.
+    pub fn network(&self, messages: f64, bytes: f64, senders: f64) -> f64 {
+        if messages <= 0.0 {
+            return 0.0;
+        }
+        let sharing = (senders / self.nics).max(1.0);
+        self.remote.latency
+            + messages * self.remote.per_message.max(sharing * self.nic.per_message)
+            + bytes * self.remote.per_byte.max(sharing * self.nic.per_byte)
+    }
+
+    /// A round of an algorithm that ignores the layout. If there are several nodes, all its messages may cross.
+    pub fn flat(&self, messages: f64, bytes: f64) -> f64 {
+        if self.nodes > 1.0 { self.network(messages, bytes, self.widest) } else { self.node(messages, bytes) }
+    }
+
+    /// A round in which every rank sends `block_bytes` to every other.
+    pub fn all_pairs(&self, block_bytes: f64) -> f64 {
+        let (near, far) = (self.widest - 1.0, self.ranks - self.widest);
+        self.node(near, near * block_bytes) + self.network(far, far * block_bytes, self.widest)
+    }
+
+    /// What one more round adds to the same messages.
+    pub fn latency(&self) -> f64 {
+        if self.nodes > 1.0 { self.remote.latency } else { self.local.latency }
+    }
+
+    /// One local copy.
+    pub fn copy(&self, bytes: f64) -> f64 {
+        PER_STEP + bytes * COPY_PER_BYTE
+    }
+
+    /// Reducing `bytes` of one operand into another.
+    #[allow(dead_code)]
+    pub fn reduce(&self, bytes: f64) -> f64 {
+        PER_STEP + bytes * REDUCE_PER_BYTE
+    }
+}
+
+/// The rounds that it takes to reach `ranks` ranks if their number grows `radix` times a round.
+pub(crate) fn rounds(ranks: usize, radix: usize) -> f64 {
+    if ranks <= 1 { 0.0 } else { f64::from((ranks - 1).ilog(radix) + 1) }
+}

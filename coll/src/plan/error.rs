@@ -1,0 +1,41 @@
+//! Why a call cannot be planned.
+
+use super::Collective;
+
+/// A fault in a call's arguments or settings, found before any of the caller's data has moved.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message explains its variant")]
+pub enum PlanError {
+    #[error("the {side} {list} have {len} entries where {expected} are needed; give every rank its own, even if empty")]
+    ListLength { side: &'static str, list: &'static str, len: usize, expected: usize },
+    #[error("a size or offset in bytes overflows usize; check the counts and displacements")]
+    Overflow,
+    #[error("the receive blocks of ranks {first} and {second} overlap; check the counts and displacements")]
+    Overlap { first: usize, second: usize },
+    #[error("the shape for rank {peer} covers {shape_bytes} bytes, but its count makes {block_bytes}")]
+    ShapeLength { peer: usize, shape_bytes: usize, block_bytes: usize },
+    #[error("this rank sends itself {sent_bytes} bytes but expects {expected_bytes}; make the two counts agree")]
+    OwnBlock { sent_bytes: usize, expected_bytes: usize },
+    #[error(
+        "the block for rank {peer} has {bytes} bytes, over the stated largest of {largest_bytes}; raise that bound"
+    )]
+    OverBound { peer: usize, bytes: usize, largest_bytes: usize },
+    #[error("root {root} is not one of the {ranks} ranks")]
+    Root { root: usize, ranks: usize },
+    /// Any other misuse, as a whole sentence with its remedy.
+    #[error("{0}")]
+    Invalid(&'static str),
+    #[error("the {collective} algorithm `{algorithm}` {why}; choose another, or leave the choice open")]
+    Unfit { collective: Collective, algorithm: &'static str, why: &'static str },
+}
+
+/// `a * b`, unless it overflows.
+pub(crate) fn product(a: usize, b: usize) -> Result<usize, PlanError> {
+    a.checked_mul(b).ok_or(PlanError::Overflow)
+}
+
+/// `a + b`, unless it overflows.
+pub(crate) fn sum(a: usize, b: usize) -> Result<usize, PlanError> {
+    a.checked_add(b).ok_or(PlanError::Overflow)
+}

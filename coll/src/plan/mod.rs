@@ -1,0 +1,69 @@
+//! From a call to its schedule: validation, selection and building.
+#![forbid(unsafe_code)]
+
+mod collective;
+mod cost;
+mod dispatch;
+mod error;
+mod method;
+mod settings;
+
+use selvedge_topo::Layout;
+
+pub use collective::Collective;
+pub(crate) use cost::{Model, rounds};
+pub use error::PlanError;
+pub(crate) use error::{product, sum};
+pub use method::{Algorithm, Candidate};
+pub(crate) use method::{Context, Family, Method, Selector};
+pub use settings::{Network, Settings, SettingsError};
+
+use crate::call::Call;
+use crate::schedule::{Builder, Schedule};
+
+/// Checks `call`, chooses its algorithm, and overwrites `into` with the schedule of `rank`.
+///
+/// The choice is the same on all ranks that share `layout` and `settings`. On failure `into` is unchanged.
+pub fn plan(
+    call: &Call,
+    rank: usize,
+    layout: &Layout,
+    settings: &Settings,
+    builder: &mut Builder,
+    into: &mut Schedule,
+) -> Result<Algorithm, PlanError> {
+    let algorithm = list_steps(call, rank, layout, settings, &mut Selector { builder, candidates: None })?;
+    builder.finish(into)?;
+    Ok(algorithm)
+}
+
+fn list_steps(
+    call: &Call,
+    rank: usize,
+    layout: &Layout,
+    settings: &Settings,
+    selector: &mut Selector,
+) -> Result<Algorithm, PlanError> {
+    let ranks = layout.size();
+    if rank >= ranks {
+        return Err(PlanError::Invalid("the calling rank is not in the communicator"));
+    }
+    if let Some(root) = call.root().filter(|&root| root >= ranks) {
+        return Err(PlanError::Root { root, ranks });
+    }
+    let collective = call.collective();
+    let choice = settings.overrides[collective as usize];
+    let parameter = choice.and_then(|choice| choice.parameter);
+    let cx = Context {
+        collective,
+        rank,
+        ranks,
+        layout,
+        model: Model::new(layout, settings),
+        radix: parameter.or(settings.radix).map(|radix| radix.max(2) as usize),
+        throttle: parameter.or(settings.throttle).map(|throttle| throttle as usize),
+        forced: choice.map(|choice| choice.number.into()),
+    };
+    selector.builder.reset(call.reduction());
+    dispatch::dispatch(call, &cx, selector)
+}

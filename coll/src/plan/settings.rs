@@ -1,0 +1,154 @@
+//! What a user may say about the choice of algorithms, and its spelling.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::Collective;
+
+/// The kind of network between nodes, which sets the cost model's figures.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Network {
+    /// Through the kernel's sockets.
+    #[default]
+    Tcp,
+    /// InfiniBand, RoCE or Omni-Path.
+    Rdma,
+}
+
+/// An algorithm that the user asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Override {
+    pub number: u8,
+    /// Its radix or throttle.
+    pub parameter: Option<u32>,
+}
+
+/// Steers selection. All ranks of a communicator must hold the same.
+///
+/// It is written as in `alltoall=bruck:4,reduce_scatter=ring,throttle=8`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Settings {
+    pub(super) overrides: [Option<Override>; Collective::ALL.len()],
+    pub(super) radix: Option<u32>,
+    pub(super) throttle: Option<u32>,
+    /// What joins the nodes.
+    pub network: Network,
+    /// Whether the ranks of a node talk through shared memory, and not through the network's provider.
+    pub node_lane: bool,
+}
+
+/// Text that is not a setting.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message explains its variant")]
+pub enum SettingsError {
+    #[error("`{0}` is not a collective; use one of {names}", names = Collective::ALL.map(|(_, name)| name).join(", "))]
+    Collective(String),
+    #[error("{collective} has no algorithm `{name}`; use one of auto, {}", collective.algorithms().join(", "))]
+    Algorithm { collective: Collective, name: String },
+    #[error("`{text}` is not a value for {key}; use {expected}")]
+    Value { key: &'static str, text: String, expected: &'static str },
+    #[error("`{0}` is not a setting; write COLLECTIVE=ALGORITHM, as in alltoall=bruck:4")]
+    Syntax(String),
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let overrides = [None; Collective::ALL.len()];
+        Self { overrides, radix: None, throttle: None, network: Network::default(), node_lane: true }
+    }
+}
+
+impl Settings {
+    /// Forces `collective` to use `algorithm`, as in `ring` or `bruck:4`. `auto` leaves the choice open again.
+    pub fn force(&mut self, collective: Collective, algorithm: &str) -> Result<(), SettingsError> {
+        let (name, parameter) = algorithm.split_once(':').map_or((algorithm, None), |(name, rest)| (name, Some(rest)));
+        self.overrides[collective as usize] = if same_name(algorithm, "auto") {
+            None
+        } else {
+            let number = collective.algorithms().iter().position(|known| same_name(name, known));
+            let number = number.ok_or_else(|| SettingsError::Algorithm { collective, name: name.trim().into() })?;
+            let throttled = ["permuted", "windowed"].iter().any(|known| same_name(name, known));
+            let parameter = parameter.map(if throttled { parse_throttle } else { parse_radix }).transpose()?;
+            Some(Override { number: number as u8, parameter })
+        };
+        Ok(())
+    }
+
+    /// Applies the settings in `text` over these. A bare algorithm's name applies to `bare`, if there is one.
+    pub fn apply(&mut self, text: &str, bare: Option<Collective>) -> Result<(), SettingsError> {
+        for item in text.split([',', ';', '\n']).map(str::trim).filter(|item| !item.is_empty()) {
+            match (item.split_once('='), bare) {
+                (Some((key, value)), _) => self.set(key, value)?,
+                (None, Some(collective)) => self.force(collective, item)?,
+                (None, None) if same_name(item, "auto") => {}
+                (None, None) => return Err(SettingsError::Syntax(item.into())),
+            }
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<(), SettingsError> {
+        let either =
+            |key, no: &str, yes: &str, expected| match [no, yes].iter().position(|known| same_name(value, known)) {
+                Some(position) => Ok(position == 1),
+                None => Err(SettingsError::Value { key, text: value.trim().into(), expected }),
+            };
+        match key.trim().to_ascii_lowercase().as_str() {
+            "radix" => self.radix = Some(parse_radix(value)?),
+            "throttle" => self.throttle = Some(parse_throttle(value)?),
+            "network" => {
+                let rdma = either("network", "tcp", "rdma", "tcp or rdma")?;
+                self.network = if rdma { Network::Rdma } else { Network::Tcp };
+            }
+            "shm" => self.node_lane = either("shm", "off", "on", "on or off")?,
+            _ => self.force(key.parse()?, value)?,
+        }
+        Ok(())
+    }
+}
+
+fn parse_radix(text: &str) -> Result<u32, SettingsError> {
+    let error = || SettingsError::Value { key: "a radix", text: text.trim().into(), expected: "a whole number from 2" };
+    text.trim().parse().ok().filter(|&radix| radix >= 2).ok_or_else(error)
+}
+
+fn parse_throttle(text: &str) -> Result<u32, SettingsError> {
+    let expected = "a number of peers, or 0 for all";
+    text.trim().parse().map_err(|_| SettingsError::Value { key: "a throttle", text: text.trim().into(), expected })
+}
+
+/// Whether two names differ only in case, spaces, hyphens and underscores.
+pub(super) fn same_name(a: &str, b: &str) -> bool {
+    fn letters(text: &str) -> impl Iterator<Item = char> {
+        text.chars().filter(|&c| !c.is_whitespace() && c != '-' && c != '_').map(|c| c.to_ascii_lowercase())
+    }
+    letters(a).eq(letters(b))
+}
+
+impl FromStr for Settings {
+    type Err = SettingsError;
+
+    fn from_str(text: &str) -> Result<Self, SettingsError> {
+        let mut settings = Self::default();
+        settings.apply(text, None)?;
+        Ok(settings)
+    }
+}
+
+impl fmt::Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let forced = Collective::ALL.iter().zip(self.overrides).filter_map(|((collective, _), choice)| {
+            let Override { number, parameter } = choice?;
+            let parameter = parameter.map(|parameter| format!(":{parameter}")).unwrap_or_default();
+            Some(format!("{collective}={}{parameter}", collective.algorithms()[usize::from(number)]))
+        });
+        let items: Vec<String> = forced
+            .chain(self.radix.map(|radix| format!("radix={radix}")))
+            .chain(self.throttle.map(|throttle| format!("throttle={throttle}")))
+            .chain((self.network == Network::Rdma).then(|| "network=rdma".into()))
+            .chain((!self.node_lane).then(|| "shm=off".into()))
+            .collect();
+        if items.is_empty() { f.write_str("auto") } else { f.write_str(&items.join(",")) }
+    }
+}

@@ -1,0 +1,100 @@
+//! Checks a caller's counts, displacements and shapes, and turns them into ranges.
+
+use selvedge_fabric::Shape;
+
+use super::overlap::{Span, for_each_cluster};
+use super::{Buffer, Builder, Range};
+use crate::call::Blocks;
+use crate::plan::{PlanError, product, sum};
+
+/// Names a list of ranges that a [`Builder`] keeps until it is reset.
+#[derive(Clone, Copy, Debug)]
+pub struct Table(usize);
+
+impl Builder {
+    /// Keeps `ranges` for look-up by [`Self::block`], without allocating once the builder has grown.
+    pub fn table(&mut self, ranges: impl IntoIterator<Item = Range>) -> Table {
+        let table = Table(self.tables.len());
+        self.tables.extend(ranges);
+        table
+    }
+
+    /// The `index`th range of `table`.
+    pub fn block(&self, table: Table, index: usize) -> Range {
+        self.tables[table.0 + index]
+    }
+
+    /// The blocks of `buffer` for each of `ranks`. Those of the receive buffer must be disjoint.
+    pub fn blocks(&mut self, buffer: Buffer, blocks: &Blocks, ranks: usize) -> Result<Table, PlanError> {
+        let lists = [
+            ("counts", Some(blocks.counts.len())),
+            ("displacements", blocks.displacements.map(<[_]>::len)),
+            ("shapes", blocks.shapes.map(<[_]>::len)),
+        ];
+        for (list, len) in lists {
+            if let Some(len) = len.filter(|&len| len != ranks) {
+                let side = if buffer == Buffer::Send { "send" } else { "receive" };
+                return Err(PlanError::ListLength { side, list, len, expected: ranks });
+            }
+        }
+        let table = Table(self.tables.len());
+        let (mut end, mut ascending) = (0, true);
+        for (peer, &count) in blocks.counts.iter().enumerate() {
+            let len = product(count, blocks.element_bytes)?;
+            let shape = blocks.shapes.map(|shapes| shapes[peer]);
+            if let Some(shape) = shape.filter(|shape| shape.len() != len) {
+                return Err(PlanError::ShapeLength { peer, shape_bytes: shape.len(), block_bytes: len });
+            }
+            // An empty block's displacement may be anything.
+            let range = if len == 0 {
+                Range::new(buffer, end, 0)
+            } else {
+                let offset =
+                    blocks.displacements.map_or(Ok(end), |starts| product(starts[peer], blocks.element_bytes))?;
+                ascending &= offset >= end;
+                end = sum(offset, shape.map_or(len, |shape| shape.extent()))?;
+                shape.map_or(Range::new(buffer, offset, len), |shape| self.strided(buffer, offset, shape))
+            };
+            self.tables.push(range);
+        }
+        if buffer == Buffer::Recv && !ascending {
+            self.refuse_overlap(table)?;
+        }
+        Ok(table)
+    }
+
+    /// Fails if two blocks of the newest table share a byte.
+    fn refuse_overlap(&mut self, table: Table) -> Result<(), PlanError> {
+        let (blocks, shapes) = (&self.tables[table.0..], &self.shapes);
+        self.spans.clear();
+        let filled = blocks.iter().enumerate().filter(|(_, block)| block.len > 0);
+        self.spans.extend(filled.filter_map(|(peer, &block)| Span::new(block, shapes, peer, true)));
+        let mut found = None;
+        for_each_cluster(&mut self.spans, shapes, &mut |cluster| {
+            found = found.or_else(|| first_overlap(cluster, blocks, shapes));
+        });
+        found.map_or(Ok(()), |(a, b)| Err(PlanError::Overlap { first: a.min(b), second: a.max(b) }))
+    }
+}
+
+/// Two blocks of `cluster` that share a byte, found by walking all their runs in the order of memory.
+fn first_overlap(cluster: &[Span], blocks: &[Range], shapes: &[Shape]) -> Option<(usize, usize)> {
+    use std::cmp::Reverse;
+    let run = |peer: usize, done: usize| {
+        let block = blocks[peer];
+        let shape = block.shape.map_or(Shape::contiguous(block.len), |shape| shapes[shape as usize]);
+        let (offset, len) = shape.runs(done, block.len - done).next()?;
+        Some(Reverse((block.offset + offset, len, peer, done + len)))
+    };
+    let mut runs: std::collections::BinaryHeap<_> =
+        cluster.iter().filter_map(|span| run(span.owner as usize, 0)).collect();
+    let (mut end, mut last) = (0, 0);
+    while let Some(Reverse((start, len, peer, done))) = runs.pop() {
+        if start < end {
+            return Some((last, peer));
+        }
+        (end, last) = (start + len, peer);
+        runs.extend(run(peer, done));
+    }
+    None
+}
