@@ -2,6 +2,7 @@
 
 mod algorithms;
 pub mod call;
+pub mod check;
 pub mod plan;
 pub mod reduction;
 pub mod schedule;
