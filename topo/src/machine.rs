@@ -1,6 +1,7 @@
 //! A machine as plain data: its cores, its memory and its fabric devices.
 
 use std::collections::HashMap;
+use std::env;
 
 use crate::{CpuSet, Nic};
 
@@ -12,6 +13,7 @@ pub struct Machine {
     pub(crate) nics: Vec<Nic>,
     /// Relative latency from one NUMA node to another, where the firmware gives it.
     pub(crate) latencies: HashMap<(u32, u32), u64>,
+    pub(crate) slurm_cpus_per_task: Option<usize>,
 }
 
 /// One core.
@@ -63,6 +65,12 @@ impl Machine {
     /// Every usable CPU.
     pub fn cpus(&self) -> CpuSet {
         cpus_of(&self.cores)
+    }
+
+    /// Takes `SLURM_CPUS_PER_TASK`, if set, as the default share of a rank. [`Self::discover`] does this itself.
+    pub fn under_slurm(self) -> Self {
+        let slurm_cpus_per_task = env::var("SLURM_CPUS_PER_TASK").ok().and_then(|cpus| cpus.trim().parse().ok());
+        Self { slurm_cpus_per_task, ..self }
     }
 
     /// The machine cut down to `allowed`, unless that leaves nothing.

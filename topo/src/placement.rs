@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
-use std::{env, fmt};
+use std::fmt;
 
 use crate::machine::{Level, cpus_of, group_by};
 use crate::shares::shares;
@@ -88,7 +88,7 @@ impl Machine {
         let fits = |cpus: &usize| (1..=available / ranks).contains(cpus);
         match policy.cpus_per_rank {
             // One Slurm task may start many ranks, so Slurm's figure is no error where it does not fit.
-            None => Ok(env::var("SLURM_CPUS_PER_TASK").ok().and_then(|cpus| cpus.trim().parse().ok()).filter(fits)),
+            None => Ok(self.slurm_cpus_per_task.filter(fits)),
             Some(0) => Err(Error::NoCpusPerRank),
             Some(cpus) if fits(&cpus) => Ok(Some(cpus)),
             Some(cpus_per_rank) => Err(Error::TooFewCpus { ranks, cpus_per_rank, available }),

@@ -29,6 +29,7 @@ pub(super) fn machine(topology: &Topology) -> Result<Machine, Cause> {
         numa_nodes: all_nodes.iter().filter(|node| allowed.is_set(node.id as usize)).cloned().collect(),
         nics: topology.os_devices().filter_map(nic).collect(),
         latencies: latencies(topology),
+        slurm_cpus_per_task: None,
     };
     machine.numa_nodes.sort_by_key(|node| node.id);
     machine.nics.sort_by(|a, b| a.name.cmp(&b.name));

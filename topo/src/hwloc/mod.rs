@@ -26,14 +26,14 @@ impl Machine {
     pub(crate) fn discover_whole() -> Result<Self, Error> {
         let mut machine = load_running().map_err(|cause| Error::Discovery(cause.to_string()))?;
         machine.nics = sysfs::nics(Path::new("/sys/class/infiniband"), &machine.cpus());
-        Ok(machine)
+        Ok(machine.under_slurm())
     }
 
     pub(crate) fn within_inherited(&self, cpus: &CpuSet) -> Result<Self, Error> {
         self.within(cpus).ok_or_else(|| Error::Discovery(format!("hwloc knows none of the inherited CPUs ({cpus})")))
     }
 
-    /// The machine in a file that `lstopo` wrote.
+    /// The machine in a file that `lstopo` wrote. hwloc itself may crash on one that was edited by hand.
     pub fn from_xml(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let mut bytes = Vec::new();
@@ -75,7 +75,7 @@ fn load_xml(bytes: &[u8]) -> Result<Machine, Cause> {
         return Err("it has no <topology> element".into());
     }
     let rejected = if text.contains("<topology version=\"3") {
-        "it is in hwloc 3's format, which `lstopo --export-xml-flags v2` avoids"
+        "it is in hwloc 3's format, which the installed hwloc cannot read"
     } else {
         "its XML is damaged or cut short"
     };

@@ -1,5 +1,6 @@
 //! `selvedge topo`: where the ranks of a job would run, on this machine or a described one.
 
+mod input;
 mod picture;
 mod table;
 
@@ -35,10 +36,16 @@ pub struct Args {
     /// Also draw the machine, with its ranks and NICs, in this file
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
+    /// Only load this XML file, to show whether hwloc survives it
+    #[arg(long, hide = true)]
+    trial_load: Option<PathBuf>,
 }
 
 pub fn main(args: Args) -> crate::Outcome {
-    let machine = args.input.as_deref().map_or_else(Machine::discover, described_machine)?;
+    if let Some(file) = &args.trial_load {
+        return input::trial_load(file);
+    }
+    let machine = args.input.as_deref().map_or_else(Machine::discover, input::machine)?.under_slurm();
     let policy = Policy { bind: args.bind, map: args.map, cpus_per_rank: args.cpus_per_rank };
     let placements = machine.place(args.ranks, &policy)?;
     let name = args.input.as_deref().map(|input| input.file_name().map_or(input, Path::new).to_string_lossy());
@@ -51,14 +58,6 @@ pub fn main(args: Args) -> crate::Outcome {
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(ExitCode::SUCCESS),
-    }
-}
-
-fn described_machine(input: &Path) -> Result<Machine, selvedge_topo::Error> {
-    let is_description = |text: &&str| text.trim().contains([':', ' ']) && !text.contains(['/', '.']);
-    match input.to_str().filter(is_description) {
-        Some(text) if !input.exists() => Machine::synthetic(text),
-        _ => Machine::from_xml(input),
     }
 }
 

@@ -24,8 +24,9 @@ const IDLE_FILL: &str = "#ffffff";
 const CACHE_FILL: &str = "#f6f8fa";
 const NUMA_FILL: &str = "#e6edf5";
 const PACKAGE_FILL: &str = "#d3d9e0";
-const NIC_FILL: &str = "#ffe14d";
-const DOWN_FILL: &str = "#ff9d94";
+const USED_NIC_FILL: &str = "#1d3c66";
+const UNUSED_NIC_FILL: &str = "#66707c";
+const DOWN_NIC_FILL: &str = "#a8261c";
 
 /// The text of the SVG file.
 pub(super) fn draw(report: &Report<'_>) -> String {
@@ -36,7 +37,7 @@ pub(super) fn draw(report: &Report<'_>) -> String {
 
     let mut tiles: Vec<Tile> =
         gather(&cores, |core| core.package).map(|(id, cores)| painter.package(id, &cores)).collect();
-    let coreless = machine.numa_nodes().iter().filter(|node| !node.cpus.intersects(&machine.cpus()));
+    let coreless = machine.numa_nodes().iter().filter(|node| machine.cores_of(&node.cpus).next().is_none());
     tiles.extend(coreless.map(|node| Tile::leaf(&[describe_node(node), "no usable cores".into()], NUMA_FILL)));
     tiles.extend(machine.nics().iter().filter(|nic| painter.home_of(nic).is_none()).map(|nic| painter.nic(nic)));
 
@@ -102,16 +103,18 @@ impl Painter<'_> {
 
     fn nic(&self, nic: &Nic) -> Tile {
         let ranks = self.report.ranks_using(nic);
-        let title = format!("{} ({})", nic.name, nic.link);
-        if ranks.is_empty() {
-            return Tile::leaf(&[title, self.report.use_of(nic)], if nic.live { IDLE_FILL } else { DOWN_FILL });
-        }
-        Tile::leaf(&[title, rank_list(&ranks, NIC_LIST_CHARS)], NIC_FILL).naming(&ranks)
+        let (usage, fill) = match (ranks.is_empty(), nic.live) {
+            (false, _) => (rank_list(&ranks, NIC_LIST_CHARS), USED_NIC_FILL),
+            (true, true) => (self.report.use_of(nic), UNUSED_NIC_FILL),
+            (true, false) => (self.report.use_of(nic), DOWN_NIC_FILL),
+        };
+        let tile = Tile::leaf(&[format!("NIC {} ({})", nic.name, nic.link), usage], fill).naming(&ranks);
+        Tile { drawing: tile.drawing.set("fill", "white"), ..tile }
     }
 
     /// The first core beside `nic`, if it is attached to just one NUMA node.
-    fn home_of(&self, nic: &Nic) -> Option<&Core> {
-        let first = self.report.machine.cores().iter().find(|core| core.cpus.intersects(&nic.cpus));
+    fn home_of<'a>(&'a self, nic: &'a Nic) -> Option<&'a Core> {
+        let first = self.report.machine.cores_of(&nic.cpus).next();
         first.filter(|_| self.report.nodes_beside(nic).len() == 1)
     }
 }
