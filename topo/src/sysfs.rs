@@ -38,3 +38,62 @@ fn entries(directory: &Path) -> Vec<PathBuf> {
 fn line(path: &Path) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Link, Machine};
+
+    /// A machine of two packages, with CPUs 0-3 and 4-7, whose device class holds `files`.
+    fn machine_with(files: &[(&str, &str)]) -> Machine {
+        let class = tempfile::tempdir().unwrap();
+        for (path, content) in files {
+            let path = class.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, format!("{content}\n")).unwrap();
+        }
+        let machine = Machine::synthetic("package:2 numa:1 core:4 pu:1").unwrap();
+        Machine { nics: nics(class.path(), &machine.cpus()), ..machine }
+    }
+
+    fn nics_of_ranks_bound_to(machine: &Machine, cpus: &[&str]) -> Vec<String> {
+        let placements = machine.describe(cpus.iter().map(|list| CpuSet::parse(list).unwrap()).collect());
+        placements.into_iter().map(|placement| placement.nic.unwrap().name).collect()
+    }
+
+    #[test]
+    fn ranks_spread_over_devices_with_no_pci_parent() {
+        let machine = machine_with(&[
+            ("rxe1/ports/1/state", "4: ACTIVE"),
+            ("rxe1/ports/1/link_layer", "Ethernet"),
+            ("rxe1/ports/1/gids/0", "0000:0000:0000:0000:0000:ffff:c000:0201"),
+            ("rxe0/ports/1/state", "4: ACTIVE"),
+            ("rxe0/ports/1/link_layer", "Ethernet"),
+            ("rxe0/ports/1/gids/0", "fe80:0000:0000:0000:0200:0000:0000:0001"),
+        ]);
+        assert_eq!(nics_of_ranks_bound_to(&machine, &["0", "1", "4", "5"]), ["rxe0", "rxe1", "rxe0", "rxe1"]);
+    }
+
+    #[test]
+    fn a_device_is_described_by_its_live_port() {
+        let machine = machine_with(&[
+            ("mlx4_0/device/local_cpulist", "4-5,7"),
+            ("mlx4_0/ports/1/state", "1: DOWN"),
+            ("mlx4_0/ports/1/link_layer", "Ethernet"),
+            ("mlx4_0/ports/2/state", "4: ACTIVE"),
+            ("mlx4_0/ports/2/link_layer", "InfiniBand"),
+            ("mlx4_0/ports/2/gids/0", "fec0:0000:0000:0002:0200:0000:0000:0001"),
+            ("mlx5_0/ports/1/state", "2: INIT"),
+        ]);
+        let [two_ports, unmanaged] = machine.nics() else { panic!("{:?}", machine.nics()) };
+        assert_eq!((two_ports.link, two_ports.subnet), (Link::InfiniBand, Some(0xfec0_0000_0000_0002)));
+        assert_eq!(two_ports.cpus.to_string(), "4-5,7");
+        assert_eq!((two_ports.live, unmanaged.live), (true, false));
+    }
+
+    #[test]
+    fn ranks_that_a_launcher_bound_even_out_the_devices_near_them() {
+        let machine = machine_with(&[("a/device/local_cpulist", "0-3"), ("b/device/local_cpulist", "4-7")]);
+        assert_eq!(nics_of_ranks_bound_to(&machine, &["0-7", "0", "0-7", "1"]), ["b", "a", "b", "a"]);
+    }
+}
