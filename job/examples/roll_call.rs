@@ -1,0 +1,54 @@
+//! Checks a launcher without any fabric: every rank joins, reads every other's values and meets its neighbours.
+//!
+//! With the argument `abort`, the last rank aborts the job with code 7. With `leave`, it leaves before the closing
+//! fence, and the others abandon that fence.
+
+use std::error::Error;
+use std::time::Duration;
+
+use selvedge_job::{Bootstrap, meet};
+
+/// Lengths on both sides of PMI-1's limits.
+const LENGTHS: [usize; 6] = [0, 1, 384, 385, 1024, 5000];
+
+fn value(rank: usize, len_bytes: usize) -> Vec<u8> {
+    (0..len_bytes).map(|index| (index * 7 + rank) as u8).collect()
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let mut bootstrap = Bootstrap::detect().map_err(|error| error.to_string())?;
+    let (rank, size) = (bootstrap.rank(), bootstrap.size());
+    bootstrap.put("pid", std::process::id().to_string().as_bytes())?;
+    for len_bytes in LENGTHS {
+        bootstrap.put(&format!("value-{len_bytes}"), &value(rank, len_bytes))?;
+    }
+    bootstrap.fence()?;
+    for peer in 0..size {
+        for len_bytes in LENGTHS {
+            assert_eq!(bootstrap.get(peer, &format!("value-{len_bytes}"))?, value(peer, len_bytes));
+        }
+    }
+    assert!(bootstrap.get((rank + 1) % size, "never-put").is_err());
+    let job = format!("roll-call-{}", String::from_utf8(bootstrap.get(0, "pid")?)?);
+    let neighbours = meet(&mut bootstrap, &job, &value(rank, 100))?;
+    assert!(neighbours.members.iter().all(|member| member.card == value(member.rank, 100)));
+
+    let mut link = bootstrap.joined();
+    let ending = std::env::args().nth(1).unwrap_or_default();
+    match (ending.as_str(), rank + 1 == size) {
+        ("abort", true) => link.abort(7, "the last rank aborts"),
+        ("leave", true) => {}
+        ("leave", false) => {
+            link.start_fence()?;
+            // Some launchers fail this fence, some end it and some leave it open.
+            let _ = link.wait_fence(Duration::from_millis(200));
+        }
+        _ => {
+            link.start_fence()?;
+            assert!(link.wait_fence(Duration::from_secs(60))?);
+        }
+    }
+    link.finalize()?;
+    println!("rank {rank} of {size} shares its node with {}", neighbours.members.len() - 1);
+    Ok(())
+}

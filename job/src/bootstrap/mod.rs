@@ -1,0 +1,209 @@
+//! Joining a job: one store of values and one fence, over whichever protocol the launcher speaks.
+
+mod gathered;
+mod identity;
+mod pmi1;
+mod pmix;
+mod pmix_library;
+
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use nix::libc;
+
+use crate::{AllgatherError, Error};
+use gathered::Gathered;
+use identity::check_rank;
+pub use identity::{Identity, Protocol};
+
+/// PMI-1's keys hold 64 bytes, of which a rank and a piece's number take some.
+const MAX_KEY_BYTES: usize = 32;
+
+/// What a launcher "failed to" do when a fence fails.
+const FENCE_ACTION: &str = "bring all ranks together";
+
+/// A connection to a launcher.
+trait Client: Send {
+    fn put(&mut self, key: &str, value: &[u8]) -> Result<(), Error>;
+    fn get(&mut self, rank: usize, key: &str) -> Result<Option<Vec<u8>>, Error>;
+    fn start_fence(&mut self) -> Result<(), Error>;
+    /// Whether the fence ended before `deadline`.
+    fn wait_fence(&mut self, deadline: Option<Instant>) -> Result<bool, Error>;
+    fn finalize(&mut self) -> Result<(), Error>;
+    fn abort(&mut self, code: i32, message: &str);
+}
+
+enum Store<'a> {
+    Launcher(Box<dyn Client>),
+    Gathered(Gathered<'a>),
+}
+
+/// A rank that is joining its job. Values that it [`put`](Self::put)s can be read by every rank after a
+/// [`fence`](Self::fence).
+pub struct Bootstrap<'a> {
+    rank: usize,
+    size: usize,
+    timeout: Option<Duration>,
+    store: Store<'a>,
+}
+
+impl<'a> Bootstrap<'a> {
+    /// Connects to the launcher that started this process; with none, the process is rank 0 of 1.
+    ///
+    /// Works once in a process. PMIx starts threads here, so set any environment variables first.
+    pub fn detect() -> Result<Self, Error> {
+        static JOINED: AtomicBool = AtomicBool::new(false);
+        let Identity { protocol, rank, size, .. } = Identity::peek()?;
+        if JOINED.swap(true, Ordering::Relaxed) {
+            return Err(Error::AlreadyJoined);
+        }
+        let (client, size): (Box<dyn Client>, _) = match protocol {
+            Protocol::Alone => return Ok(Self::alone()),
+            Protocol::Pmi1 => (Box::new(pmi1::Pmi1::connect(rank)?), size.unwrap_or(1)),
+            Protocol::Pmix => {
+                let mut client = pmix::Pmix::connect()?;
+                let size = client.job_size()?;
+                (Box::new(client), size)
+            }
+        };
+        check_rank(rank, size)?;
+        Ok(Self { rank, size, timeout: None, store: Store::Launcher(client) })
+    }
+
+    /// Joins through the caller's own collective. `allgather(mine, all)` gets a block of the same length on every
+    /// rank, and fills `all` with the `size` blocks in rank order. It is called at most twice for each fence.
+    pub fn from_allgather(
+        rank: usize,
+        size: usize,
+        allgather: impl FnMut(&[u8], &mut [u8]) -> Result<(), AllgatherError> + 'a,
+    ) -> Result<Self, Error> {
+        check_rank(rank, size)?;
+        Ok(Self::gathered(rank, size, Box::new(allgather)))
+    }
+
+    fn gathered(rank: usize, size: usize, allgather: gathered::Allgather<'a>) -> Self {
+        Self { rank, size, timeout: None, store: Store::Gathered(Gathered::new(rank, size, allgather)) }
+    }
+
+    fn alone() -> Self {
+        let copy = |mine: &[u8], all: &mut [u8]| {
+            all.copy_from_slice(mine);
+            Ok(())
+        };
+        Self::gathered(0, 1, Box::new(copy))
+    }
+
+    /// This process's rank.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Limits how long a launcher's fence may take. By default there is no limit.
+    pub fn set_timeout(&mut self, timeout: Option<Duration>) {
+        self.timeout = timeout;
+    }
+
+    /// Publishes a value of any length. A key is up to 32 letters, digits and hyphens, and is used once on each rank.
+    pub fn put(&mut self, key: &str, value: &[u8]) -> Result<(), Error> {
+        check_key(key)?;
+        match &mut self.store {
+            Store::Launcher(client) => client.put(key, value),
+            Store::Gathered(gathered) => {
+                gathered.put(key, value);
+                Ok(())
+            }
+        }
+    }
+
+    /// Waits until every rank has called this. What any of them put before can then be read.
+    pub fn fence(&mut self) -> Result<(), Error> {
+        match &mut self.store {
+            Store::Launcher(client) => {
+                client.start_fence()?;
+                let ended = client.wait_fence(self.timeout.and_then(|timeout| Instant::now().checked_add(timeout)))?;
+                if ended { Ok(()) } else { Err(Error::Timeout(self.timeout.unwrap_or_default())) }
+            }
+            Store::Gathered(gathered) => gathered.fence(),
+        }
+    }
+
+    /// The value that `rank` put under `key` before the last fence.
+    pub fn get(&mut self, rank: usize, key: &str) -> Result<Vec<u8>, Error> {
+        check_rank(rank, self.size)?;
+        check_key(key)?;
+        let value = match &mut self.store {
+            Store::Launcher(client) => client.get(rank, key)?,
+            Store::Gathered(gathered) => gathered.get(rank, key),
+        };
+        value.ok_or_else(|| Error::Missing { rank, key: key.to_owned() })
+    }
+
+    /// Ends the joining, and with it any borrow by the caller's allgather. What is left serves to end the job.
+    pub fn joined(self) -> Link {
+        match self.store {
+            Store::Launcher(client) => Link { client: Some(client) },
+            Store::Gathered(_) => Link { client: None },
+        }
+    }
+}
+
+fn check_key(key: &str) -> Result<(), Error> {
+    if key.len() <= MAX_KEY_BYTES && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("the key {key:?} is not up to {MAX_KEY_BYTES} letters, digits and hyphens")))
+}
+
+/// A running rank's link to its launcher, if it has one.
+///
+/// Most launchers take a rank that exits without [`finalize`](Self::finalize) for a failure, and end the job.
+pub struct Link {
+    client: Option<Box<dyn Client>>,
+}
+
+impl Link {
+    /// Whether there is a launcher. Without one (alone, or joined by an allgather) a fence waits for nobody.
+    pub fn has_launcher(&self) -> bool {
+        self.client.is_some()
+    }
+
+    /// Enters a fence without waiting for it. To abandon it, stop waiting and finalize.
+    pub fn start_fence(&mut self) -> Result<(), Error> {
+        self.client.as_mut().map_or(Ok(()), |client| client.start_fence())
+    }
+
+    /// Waits up to `timeout`, which may be zero, and says whether every rank has entered the fence.
+    pub fn wait_fence(&mut self, timeout: Duration) -> Result<bool, Error> {
+        self.client.as_mut().map_or(Ok(true), |client| client.wait_fence(Instant::now().checked_add(timeout)))
+    }
+
+    /// Tells the launcher that this rank is done with the job. It waits for no other rank.
+    pub fn finalize(&mut self) -> Result<(), Error> {
+        self.client.take().map_or(Ok(()), |mut client| client.finalize())
+    }
+
+    /// Prints `message`, asks the launcher to end every rank, and exits with `code`.
+    pub fn abort(&mut self, code: i32, message: &str) -> ! {
+        // Not every launcher shows the message. There is nobody left to tell if writing fails.
+        let _ = io::stdout().flush();
+        let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
+        // SAFETY: a null stream asks for all of C's streams to be flushed.
+        unsafe { libc::fflush(std::ptr::null_mut()) };
+        if let Some(client) = &mut self.client {
+            client.abort(code, message);
+        }
+        // SAFETY: `_exit` has no preconditions. `exit` would run providers' destructors under their running threads.
+        unsafe { libc::_exit(abort_status(code).into()) }
+    }
+}
+
+/// The exit status for an abort's code, which must not turn into success by losing its high bits.
+pub(crate) fn abort_status(code: i32) -> u8 {
+    if code == 0 { 0 } else { (code as u8).max(1) }
+}

@@ -1,0 +1,169 @@
+//! The client of PMI-1, as served by `selvedge run`, MPICH's and Intel's `mpiexec`, and `srun --mpi=pmi2`.
+
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, FromRawFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use nix::libc;
+
+use super::Client;
+use crate::Error;
+use crate::pmi_line::{Line, Lines};
+use crate::readable::first_readable;
+
+/// A value travels in pieces of this size, in hexadecimal. Some servers limit a whole line to 1,024 bytes.
+const PIECE_BYTES: usize = 384;
+
+/// How long the launcher may take over a request that involves no other rank. Large jobs queue at one server.
+const ANSWER_TIME: Duration = Duration::from_secs(300);
+
+pub(super) struct Pmi1 {
+    socket: UnixStream,
+    lines: Lines,
+    rank: usize,
+    store_name: String,
+    in_fence: bool,
+}
+
+impl Pmi1 {
+    pub fn connect(rank: usize) -> Result<Self, Error> {
+        Self::greet(take_descriptor()?, rank)
+    }
+
+    fn greet(socket: UnixStream, rank: usize) -> Result<Self, Error> {
+        const ACTION: &str = "accept this rank";
+        let mut client = Self { socket, lines: Lines::default(), rank, store_name: String::new(), in_fence: false };
+        client.demand(ACTION, "cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        let answer = client.demand(ACTION, "cmd=get_my_kvsname", "my_kvsname")?;
+        client.store_name = answer.field("kvsname").ok_or_else(|| Error::launcher(ACTION, "it named no store"))?.into();
+        Ok(client)
+    }
+
+    fn send(&mut self, action: &'static str, request: &str) -> Result<(), Error> {
+        let sent = self.socket.write_all(format!("{request}\n").as_bytes());
+        sent.map_err(|error| Error::launcher(action, format!("it has gone ({error})")))
+    }
+
+    /// The next answer, which must be `expected`, or `None` at the deadline.
+    fn receive(&mut self, expected: &str, deadline: Option<Instant>) -> io::Result<Option<Line>> {
+        loop {
+            match self.lines.take().map_err(io::Error::other)? {
+                Some(line) if line.command() == expected => return Ok(Some(line)),
+                // The end of a fence that was abandoned.
+                Some(line) if line.command() == "barrier_out" => continue,
+                Some(line) => return Err(io::Error::other(format!("it answered {}, not {expected}", line.command()))),
+                None if first_readable([self.socket.as_fd()], deadline)?.is_none() => return Ok(None),
+                None => {}
+            }
+            let mut bytes = [0; 2048];
+            match self.socket.read(&mut bytes)? {
+                0 => return Err(io::Error::other("it has closed the connection")),
+                count => self.lines.extend(&bytes[..count]),
+            }
+        }
+    }
+
+    fn ask(&mut self, action: &'static str, request: &str, expected: &str) -> Result<Line, Error> {
+        self.send(action, request)?;
+        self.receive(expected, Some(Instant::now() + ANSWER_TIME))
+            .map_err(|error| Error::launcher(action, error))?
+            .ok_or_else(|| Error::launcher(action, format!("it gave no answer in {ANSWER_TIME:?}")))
+    }
+
+    /// Like `ask`, for a request that may not be refused.
+    fn demand(&mut self, action: &'static str, request: &str, expected: &str) -> Result<Line, Error> {
+        let answer = self.ask(action, request, expected)?;
+        answer.refusal().map_or(Ok(answer), |reason| Err(Error::launcher(action, reason)))
+    }
+}
+
+/// Each piece starts with a letter that says whether another follows, so that none is empty.
+const MORE: &str = "m";
+const LAST: &str = "z";
+
+impl Client for Pmi1 {
+    fn put(&mut self, key: &str, value: &[u8]) -> Result<(), Error> {
+        let mut rest = value;
+        for number in 0.. {
+            let piece;
+            (piece, rest) = rest.split_at(rest.len().min(PIECE_BYTES));
+            let mark = if rest.is_empty() { LAST } else { MORE };
+            let (store, rank, piece) = (&self.store_name, self.rank, hex::encode(piece));
+            let request = format!("cmd=put kvsname={store} key=sv.{key}.{rank}.{number} value={mark}{piece}");
+            self.demand("store a value", &request, "put_result")?;
+            if rest.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn get(&mut self, rank: usize, key: &str) -> Result<Option<Vec<u8>>, Error> {
+        const ACTION: &str = "look up a value";
+        let mut value = Vec::new();
+        for number in 0.. {
+            let request = format!("cmd=get kvsname={} key=sv.{key}.{rank}.{number}", self.store_name);
+            let answer = self.ask(ACTION, &request, "get_result")?;
+            if answer.refusal().is_some() {
+                return Ok(None);
+            }
+            let text = answer.field("value").unwrap_or_default();
+            let piece = text.strip_prefix(MORE).or(text.strip_prefix(LAST)).and_then(|piece| hex::decode(piece).ok());
+            value.extend(piece.ok_or_else(|| Error::launcher(ACTION, format!("rank {rank}'s `{key}` is garbled")))?);
+            if text.starts_with(LAST) {
+                break;
+            }
+        }
+        Ok(Some(value))
+    }
+
+    fn start_fence(&mut self) -> Result<(), Error> {
+        if !std::mem::replace(&mut self.in_fence, true) {
+            self.send(super::FENCE_ACTION, "cmd=barrier_in")?;
+        }
+        Ok(())
+    }
+
+    fn wait_fence(&mut self, deadline: Option<Instant>) -> Result<bool, Error> {
+        if !self.in_fence {
+            return Ok(true);
+        }
+        let answer = self.receive("barrier_out", deadline);
+        let Some(answer) = answer.map_err(|error| Error::launcher(super::FENCE_ACTION, error))? else {
+            return Ok(false);
+        };
+        self.in_fence = false;
+        answer.refusal().map_or(Ok(true), |reason| Err(Error::launcher(super::FENCE_ACTION, reason)))
+    }
+
+    fn finalize(&mut self) -> Result<(), Error> {
+        self.demand("release this rank", "cmd=finalize", "finalize_ack").map(drop)
+    }
+
+    fn abort(&mut self, code: i32, _message: &str) {
+        // If the launcher has gone, exiting is all that is left to do.
+        let _ = self.send("end the job", &format!("cmd=abort exitcode={code}"));
+    }
+}
+
+/// Takes over the socket that `PMI_FD` names, and keeps it from this process's children.
+fn take_descriptor() -> Result<UnixStream, Error> {
+    let text = std::env::var("PMI_FD").unwrap_or_default();
+    let not_ours = || Error::Inherited(format!("PMI_FD={text} is not a connection to a launcher"));
+    let descriptor: RawFd = text.trim().parse().map_err(|_| not_ours())?;
+    // SAFETY: reading a descriptor's flags harms nothing, whatever the number refers to.
+    let flags = unsafe { libc::fcntl(descriptor, libc::F_GETFD) };
+    // In a rank's child the number is free, or reused for something opened since the exec. That is close-on-exec
+    // if Rust opened it, which an inherited descriptor cannot be.
+    let is_socket = std::fs::read_link(format!("/proc/self/fd/{descriptor}"))
+        .is_ok_and(|target| target.to_string_lossy().starts_with("socket:"));
+    if flags != 0 || !is_socket {
+        return Err(not_ours());
+    }
+    // SAFETY: the launcher left this socket for the process's one PMI client, and `Bootstrap::detect` comes here once.
+    unsafe {
+        libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
+        Ok(UnixStream::from_raw_fd(descriptor))
+    }
+}

@@ -1,0 +1,93 @@
+//! Starting the ranks of a job on this machine, and supervising them until all have ended.
+
+mod outcome;
+mod output;
+mod rank;
+mod server;
+mod signals;
+mod supervisor;
+mod sweeper;
+mod terminal;
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use selvedge_topo::Binding;
+
+use crate::Error;
+pub use outcome::{Failure, Outcome, RankOutcome};
+pub use output::Output;
+
+/// The most ranks that one machine is asked to run.
+pub const MAX_RANKS: usize = 16_384;
+
+/// A job to start on this machine.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Launch {
+    /// The number of ranks.
+    pub ranks: usize,
+    /// What each rank executes, looked up in `PATH`.
+    pub program: OsString,
+    /// The program's arguments.
+    pub arguments: Vec<OsString>,
+    /// Variables to set for the ranks, or with `None` to remove.
+    pub variables: Vec<(OsString, Option<OsString>)>,
+    /// Where each rank runs. A rank with no entry is not bound.
+    pub bindings: Vec<Binding>,
+    /// Where the ranks' output goes.
+    pub output: Output,
+    /// Whether the job stands in for this process: rank 0 gets its standard input, and the ranks get its signals.
+    /// Any other threads of the process must have those signals blocked.
+    pub foreground: bool,
+    /// Whether the other ranks are left running when one fails. An abort still ends them.
+    pub keep_going: bool,
+    /// How long ranks have to end by themselves after a failure, and again between a signal and `SIGKILL`.
+    pub grace: Duration,
+    /// How long the whole job may take.
+    pub deadline: Option<Duration>,
+}
+
+impl Launch {
+    /// An unbound job in the background, whose output is passed on.
+    pub fn new(ranks: usize, program: impl Into<OsString>, arguments: impl IntoIterator<Item = OsString>) -> Self {
+        Self {
+            ranks,
+            program: program.into(),
+            arguments: arguments.into_iter().collect(),
+            variables: Vec::new(),
+            bindings: Vec::new(),
+            output: Output::Lines,
+            foreground: false,
+            keep_going: false,
+            grace: Duration::from_secs(2),
+            deadline: None,
+        }
+    }
+
+    /// Runs the job to its end. An error means that it could not be run; how the ranks fared is in the outcome.
+    ///
+    /// However this returns, and even if this process is killed, the ranks and their process groups are ended.
+    pub fn run(&self) -> Result<Outcome, Error> {
+        if !(1..=MAX_RANKS).contains(&self.ranks) {
+            return Err(Error::Invalid(format!("a job has 1 to {MAX_RANKS} ranks on a machine, not {}", self.ranks)));
+        }
+        reserve_descriptors(self.ranks)?;
+        supervisor::Supervisor::start(self)?.supervise()
+    }
+}
+
+/// Raises the limit on open files if the job needs it. The ranks, which watch each other, inherit the new limit.
+fn reserve_descriptors(ranks: usize) -> Result<(), Error> {
+    let needed = (ranks * rank::DESCRIPTORS + 32) as u64;
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).map_err(Error::system("read the limit on open files"))?;
+    if needed > hard {
+        return Err(Error::Invalid(format!("{ranks} ranks need {needed} open files, but `ulimit -Hn` is {hard}")));
+    }
+    let wanted = hard.min(needed + 512);
+    if wanted > soft {
+        setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_err(Error::system("raise the limit on open files"))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,260 @@
+//! The launcher's event loop: it serves requests, notes exits and signals, and ends a job that has failed.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::process::{ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::signal::{Signal, raise};
+
+use super::outcome::{Failure, Outcome, RankOutcome, ending};
+use super::output::{Collected, Collector};
+use super::rank::Rank;
+use super::server::{Effect, Server};
+use super::signals::{FATAL, Signals};
+use super::sweeper::Sweeper;
+use super::{Launch, terminal};
+use crate::Error;
+use crate::readable::first_readable;
+
+/// How long the ranks' children, such as a `tee`, may go on writing after the last rank has ended.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// An event's number is twice the rank, plus one for its exit; or one of these.
+const SIGNAL_EVENT: u64 = u64::MAX;
+const OUTPUT_EVENT: u64 = u64::MAX - 1;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    Running,
+    /// Something has failed, and the other ranks may still report it and end by themselves.
+    Grace,
+    /// The ranks have been signalled, so how they end is no fault of theirs.
+    Signalled,
+    Killed,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// When the rank showed that it was leaving. One that fails does so before the ranks that notice it, though it
+    /// may take longer to exit.
+    left: Option<Instant>,
+    disconnected: bool,
+    aborted: bool,
+    status: Option<ExitStatus>,
+}
+
+pub(super) struct Supervisor<'a> {
+    launch: &'a Launch,
+    /// Dropped before `ranks`, whose process ids must stay reserved until it has used them.
+    sweeper: Sweeper,
+    ranks: Vec<Rank>,
+    progress: Vec<Progress>,
+    server: Server,
+    events: Epoll,
+    collector: Collector,
+    output_done: bool,
+    signals: Option<Signals>,
+    stage: Stage,
+    stage_ends: Option<Instant>,
+    failures: Vec<(Instant, Failure)>,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn start(launch: &'a Launch) -> Result<Self, Error> {
+        // Not the thread's own generator, which a test may have seeded.
+        let job = format!("{:016x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()));
+        let signals = launch.foreground.then(Signals::catch).transpose().map_err(Error::system("catch signals"))?;
+        let (mut ranks, mut pipes) = (Vec::new(), Vec::new());
+        let mut sweeper = Sweeper::start(&job).map_err(Error::system("start /bin/sh to clean up after the job"))?;
+        for number in 0..launch.ranks {
+            let stdin = if number == 0 && launch.foreground { terminal::input_for_rank_0() } else { Ok(Stdio::null()) };
+            let (rank, output) = Rank::spawn(launch, &job, number, stdin.map_err(Error::system("relay the input"))?)?;
+            sweeper.watch(rank.group()).map_err(Error::system("prepare to clean up after the job"))?;
+            ranks.push(rank);
+            pipes.push(output);
+        }
+        let collector = Collector::start(launch.output, pipes).map_err(Error::system("collect the job's output"))?;
+        let events = watch(&ranks, &collector, signals.as_ref()).map_err(Error::system("watch the ranks"))?;
+        Ok(Self {
+            launch,
+            sweeper,
+            progress: ranks.iter().map(|_| Progress::default()).collect(),
+            ranks,
+            server: Server::new(&job, launch.ranks),
+            events,
+            collector,
+            output_done: false,
+            signals,
+            stage: Stage::Running,
+            stage_ends: launch.deadline.and_then(after),
+            failures: Vec::new(),
+        })
+    }
+
+    pub fn supervise(mut self) -> Result<Outcome, Error> {
+        self.run_to_end().map_err(Error::system("watch the ranks"))?;
+        let Collected { mut captured, lost } =
+            if self.output_done { self.collector.join() } else { Collected::default() };
+        captured.resize_with(self.ranks.len(), Default::default);
+
+        self.failures.sort_by_key(|(when, failure)| (failure.may_be_a_reaction(), *when));
+        let lost = lost.map(|error| Failure::OutputLost(error.to_string()));
+        let failures = lost.into_iter().chain(self.failures.into_iter().map(|(_, failure)| failure)).collect();
+        let statuses = self.progress.iter().filter_map(|progress| progress.status);
+        let ranks = statuses.zip(captured).map(|(status, [stdout, stderr])| RankOutcome { status, stdout, stderr });
+        Ok(Outcome { ranks: ranks.collect(), failures })
+    }
+
+    fn run_to_end(&mut self) -> io::Result<()> {
+        while self.progress.iter().any(|progress| progress.status.is_none()) {
+            self.handle_events(self.stage_ends)?;
+            if has_passed(self.stage_ends) {
+                self.escalate();
+            }
+        }
+        let lingered = after(LINGER);
+        while !self.output_done && !has_passed(lingered) {
+            self.handle_events(lingered)?;
+        }
+        self.sweeper.sweep();
+        self.collector.hurry();
+        // A pager may take its time over the rest, but not once the user has interrupted.
+        let mut given_up = None;
+        while !self.output_done && !has_passed(given_up) {
+            if self.failures.iter().any(|(_, failure)| matches!(failure, Failure::Interrupted(_))) {
+                given_up = given_up.or(after(LINGER));
+            }
+            self.handle_events(given_up)?;
+        }
+        Ok(())
+    }
+
+    fn handle_events(&mut self, deadline: Option<Instant>) -> io::Result<()> {
+        first_readable([self.events.0.as_fd()], deadline)?;
+        let mut events = [EpollEvent::empty(); 64];
+        let count = self.events.wait(&mut events, EpollTimeout::ZERO)?;
+        for event in &events[..count] {
+            match event.data() {
+                SIGNAL_EVENT => self.pass_on_signals(),
+                OUTPUT_EVENT => {
+                    self.events.delete(&self.collector)?;
+                    self.output_done = true;
+                }
+                number if number % 2 == 0 => self.serve(number as usize / 2)?,
+                number => self.note_exit(number as usize / 2)?,
+            }
+        }
+        for (rank, answer) in self.server.answers.drain(..) {
+            self.ranks[rank].answer(&answer);
+        }
+        Ok(())
+    }
+
+    fn serve(&mut self, rank: usize) -> io::Result<()> {
+        while !self.progress[rank].disconnected {
+            match self.ranks[rank].next_request() {
+                Ok(None) => break,
+                Ok(Some(request)) => match self.server.request(rank, &request) {
+                    Effect::None => self.progress[rank].left = None,
+                    Effect::Left => self.progress[rank].left = Some(Instant::now()),
+                    Effect::Abort(code) => {
+                        self.progress[rank].aborted = true;
+                        self.note_failure(rank, Failure::Aborted { rank, code });
+                        self.enter(Stage::Grace);
+                    }
+                },
+                Err(how) => {
+                    self.events.delete(&self.ranks[rank].socket)?;
+                    let _ = self.ranks[rank].socket.shutdown(std::net::Shutdown::Both);
+                    self.progress[rank].disconnected = true;
+                    self.progress[rank].left.get_or_insert_with(Instant::now);
+                    self.server.gone(rank, how);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn note_exit(&mut self, rank: usize) -> io::Result<()> {
+        // Its last request may be an abort.
+        self.serve(rank)?;
+        self.events.delete(&self.ranks[rank].pidfd)?;
+        let status = self.ranks[rank].status()?;
+        self.progress[rank].status = Some(status);
+        self.server.gone(rank, ending(status));
+        if !status.success() && !self.progress[rank].aborted {
+            self.note_failure(rank, Failure::Ended { rank, status });
+            if !self.launch.keep_going {
+                self.enter(Stage::Grace);
+            }
+        }
+        Ok(())
+    }
+
+    fn note_failure(&mut self, rank: usize, failure: Failure) {
+        if self.stage < Stage::Signalled {
+            self.failures.push((self.progress[rank].left.unwrap_or_else(Instant::now), failure));
+        }
+    }
+
+    fn pass_on_signals(&mut self) {
+        while let Some(signal) = self.signals.as_ref().and_then(Signals::take) {
+            if FATAL.contains(&signal) {
+                self.failures.push((Instant::now(), Failure::Interrupted(signal as i32)));
+                self.end_ranks(signal);
+            } else {
+                self.signal_ranks(signal);
+            }
+            if signal == Signal::SIGTSTP {
+                let _ = raise(Signal::SIGSTOP);
+            }
+        }
+    }
+
+    /// Takes the next step when a stage's time is up.
+    fn escalate(&mut self) {
+        if self.stage == Stage::Running {
+            self.failures.push((Instant::now(), Failure::Overdue(self.launch.deadline.unwrap_or_default())));
+        }
+        self.end_ranks(if self.stage < Stage::Signalled { Signal::SIGTERM } else { Signal::SIGKILL });
+    }
+
+    fn end_ranks(&mut self, signal: Signal) {
+        self.signal_ranks(signal);
+        // A stopped rank would not act on it.
+        self.signal_ranks(Signal::SIGCONT);
+        self.enter(if signal == Signal::SIGKILL { Stage::Killed } else { Stage::Signalled });
+    }
+
+    fn signal_ranks(&self, signal: Signal) {
+        self.ranks.iter().for_each(|rank| rank.signal(signal));
+    }
+
+    /// Moves on to `stage`, unless the job is already that far.
+    fn enter(&mut self, stage: Stage) {
+        if stage > self.stage {
+            self.stage = stage;
+            self.stage_ends = after(self.launch.grace).filter(|_| stage != Stage::Killed);
+        }
+    }
+}
+
+fn watch(ranks: &[Rank], collector: &Collector, signals: Option<&Signals>) -> nix::Result<Epoll> {
+    let events = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+    let ranks = ranks.iter().flat_map(|rank| [rank.socket.as_fd(), rank.pidfd.as_fd()]).zip(0..);
+    let signals = signals.map(|signals| (signals.as_fd(), SIGNAL_EVENT));
+    for (descriptor, number) in ranks.chain(signals).chain([(collector.as_fd(), OUTPUT_EVENT)]) {
+        events.add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN, number))?;
+    }
+    Ok(events)
+}
+
+fn after(time: Duration) -> Option<Instant> {
+    Instant::now().checked_add(time)
+}
+
+fn has_passed(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|deadline| Instant::now() >= deadline)
+}
