@@ -1,5 +1,7 @@
 //! The `selvedge` command: reads the command line and hands over to a subcommand.
 
+mod job_options;
+mod run;
 mod topo;
 
 use std::error::Error;
@@ -20,6 +22,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Start, bind and supervise the ranks of a job on this machine
+    Run(run::Args),
     /// Show where ranks would run, on this machine or a described one
     Topo(topo::Args),
 }
@@ -27,6 +31,7 @@ enum Command {
 impl Command {
     fn execute(self) -> Outcome {
         match self {
+            Self::Run(args) => run::main(args),
             Self::Topo(args) => topo::main(args),
         }
     }

@@ -1,0 +1,112 @@
+//! `selvedge run`: starts, binds and supervises the ranks of a job on this machine.
+
+use std::error::Error;
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use selvedge_job::launch::{Failure, Launch, Output};
+use selvedge_topo::{Bind, Binding, Machine, Policy};
+
+use crate::Outcome;
+use crate::job_options::JobOptions;
+
+/// When one rank fails, most of the others usually follow; more than this many are only counted.
+const FAILURES_SHOWN: usize = 4;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The number of ranks
+    #[arg(short = 'n', long, alias = "np", value_name = "N")]
+    ranks: usize,
+    /// Put `[RANK] ` before each line of output
+    #[arg(short, long, alias = "tag-output")]
+    label: bool,
+    /// Show each rank's CPUs, NUMA node and NIC before starting
+    #[arg(long)]
+    report_bindings: bool,
+    /// Leave the other ranks running when one fails
+    #[arg(long)]
+    keep_going: bool,
+    /// How long ranks have to end by themselves after a failure, and then after a signal [default: 2]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    grace: Option<Duration>,
+    /// The program that each rank runs, and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    job: JobOptions,
+}
+
+fn seconds(text: &str) -> Result<Duration, Box<dyn Error + Send + Sync>> {
+    Ok(Duration::try_from_secs_f64(text.trim().parse()?)?)
+}
+
+pub fn main(args: Args) -> Outcome {
+    let mut command = args.command.into_iter();
+    let mut job = Launch::new(args.ranks, command.next().unwrap_or_default(), command);
+    job.output = if args.label { Output::Labelled } else { Output::Lines };
+    job.keep_going = args.keep_going;
+    job.grace = args.grace.unwrap_or(job.grace);
+    launch(job, &args.job, args.report_bindings)
+}
+
+/// Runs `job` in the foreground under `options`, says what failed, and returns the culprit's status.
+pub fn launch(mut job: Launch, options: &JobOptions, report_bindings: bool) -> Outcome {
+    job.bindings = bindings(job.ranks, &options.options()?.policy(), report_bindings)?;
+    job.foreground = true;
+    for (variable, text) in options.variables() {
+        if variable == "SELVEDGE_PROVIDER" {
+            // With this set, libfabric would hide every other provider.
+            job.variables.push(("FI_PROVIDER".into(), None));
+        }
+        job.variables.push((variable.into(), Some(text.into())));
+    }
+    match job.run() {
+        Ok(outcome) => {
+            report(&outcome.failures);
+            Ok(ExitCode::from(outcome.exit_code()))
+        }
+        Err(error) => {
+            say(&error);
+            Ok(ExitCode::from(match error {
+                selvedge_job::Error::System { cause, .. } if cause.kind() == ErrorKind::NotFound => 127,
+                selvedge_job::Error::System { cause, .. } if cause.kind() == ErrorKind::PermissionDenied => 126,
+                _ => 1,
+            }))
+        }
+    }
+}
+
+fn bindings(ranks: usize, policy: &Policy, report: bool) -> Result<Vec<Binding>, selvedge_topo::Error> {
+    let bind = policy.bind != Bind::None;
+    if !bind && !report {
+        return Ok(Vec::new());
+    }
+    let placements = match Machine::discover() {
+        Ok(machine) => machine.place(ranks, policy)?,
+        Err(error) => {
+            say(format!("{error}; the ranks run unbound"));
+            Vec::new()
+        }
+    };
+    if report {
+        placements.iter().enumerate().for_each(|(rank, placement)| say(format!("rank {rank}: {placement}")));
+    }
+    Ok(placements.iter().filter(|_| bind).map(|placement| placement.binding()).collect())
+}
+
+fn report(failures: &[Failure]) {
+    for (position, failure) in failures.iter().take(FAILURES_SHOWN).enumerate() {
+        say(format!("{}{failure}", if position == 0 { "" } else { "also, " }));
+    }
+    if failures.len() > FAILURES_SHOWN {
+        say(format!("and {} more ranks failed", failures.len() - FAILURES_SHOWN));
+    }
+}
+
+/// Unlike `eprintln!`, this does not panic when standard error is a closed pipe.
+fn say(message: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "selvedge: {message}");
+}
