@@ -4,6 +4,7 @@
 //! compiler may order operands differently in vector and scalar code, so the bits would otherwise depend on where
 //! a message was cut.
 
+use half::{bf16, f16};
 use num_complex::Complex;
 
 use super::typed::{BitAnd, BitOr, BitXor, Max, Min, Product, Sum};
@@ -112,6 +113,25 @@ macro_rules! floats {
     )*};
 }
 floats!(f32, 0x7fc0_0000; f64, 0x7ff8_0000_0000_0000;);
+
+/// Turns the bits of a 16-bit float into an integer of the same order, and back.
+#[inline(always)]
+fn flip_negative(bits: i16) -> i16 {
+    bits ^ (bits >> 15 & i16::MAX)
+}
+
+macro_rules! floats16 {
+    ($($float:ident),*) => {$(
+        define!($float, |a, b| Min => floats16!($float: a, min, b), Max => floats16!($float: a, max, b),);
+    )*};
+    ($float:ident: $a:ident, $pick:ident, $b:ident) => {{
+        let (a, b) = ($a.to_bits().cast_signed(), $b.to_bits().cast_signed());
+        let any_nan = (a & i16::MAX).max(b & i16::MAX) > $float::INFINITY.to_bits().cast_signed();
+        let picked = flip_negative(flip_negative(a).$pick(flip_negative(b))).cast_unsigned();
+        $float::from_bits(if any_nan { $float::NAN.to_bits() } else { picked })
+    }};
+}
+floats16!(f16, bf16);
 
 impl<V: Copy + PartialOrd, const GAP: usize, const TAIL: usize> Indexed<V, GAP, TAIL> {
     /// Pairs `value`, the extreme of the two, with the lowest index that holds it. A NaN holds a NaN.

@@ -1,12 +1,10 @@
 //! Conversion of `f16` and `bf16` to and from `f32`, rounding to nearest with ties to even.
 //!
-//! `f16` uses F16C where the machine has it. Everything else is integer arithmetic without branches, which the
+//! AVX2 and F16C are used where the machine has them. The rest is integer arithmetic without branches, which the
 //! compiler vectorises for any instruction set. The only NaN that is ever narrowed is the canonical one.
 
 #[cfg(target_arch = "x86_64")]
-use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm_loadu_si128, _mm_storeu_si128};
-#[cfg(target_arch = "x86_64")]
-use std::arch::x86_64::{_mm256_cvtph_ps, _mm256_cvtps_ph, _mm256_loadu_ps, _mm256_storeu_ps};
+use std::arch::x86_64::*;
 
 use half::{bf16, f16};
 
@@ -57,12 +55,12 @@ fn narrow_f16(value: f32) -> f16 {
 
 impl Holds<f32> for f16 {
     #[inline(always)]
-    unsafe fn widen<const N: usize, const F16C: bool>(held: [Self; N]) -> [f32; N] {
+    unsafe fn widen<const N: usize, const AVX2: bool>(held: [Self; N]) -> [f32; N] {
         #[cfg(target_arch = "x86_64")]
-        if F16C && N.is_multiple_of(8) {
+        if AVX2 && N.is_multiple_of(8) {
             let mut values = [0.0; N];
             for i in 0..N / 8 {
-                // SAFETY: the caller promises F16C, and both arrays hold 8 values from `8 * i`.
+                // SAFETY: the caller promises AVX2 and F16C, and both arrays hold 8 values from `8 * i`.
                 unsafe {
                     let eight = _mm256_cvtph_ps(_mm_loadu_si128(held.as_ptr().add(8 * i).cast()));
                     _mm256_storeu_ps(values.as_mut_ptr().add(8 * i), eight);
@@ -74,12 +72,12 @@ impl Holds<f32> for f16 {
     }
 
     #[inline(always)]
-    unsafe fn narrow<const N: usize, const F16C: bool>(values: [f32; N]) -> [Self; N] {
+    unsafe fn narrow<const N: usize, const AVX2: bool>(values: [f32; N]) -> [Self; N] {
         #[cfg(target_arch = "x86_64")]
-        if F16C && N.is_multiple_of(8) {
+        if AVX2 && N.is_multiple_of(8) {
             let mut held = [Self::ZERO; N];
             for i in 0..N / 8 {
-                // SAFETY: the caller promises F16C, and both arrays hold 8 values from `8 * i`.
+                // SAFETY: the caller promises AVX2 and F16C, and both arrays hold 8 values from `8 * i`.
                 unsafe {
                     let eight = _mm256_loadu_ps(values.as_ptr().add(8 * i));
                     let rounded = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(eight);
@@ -94,12 +92,39 @@ impl Holds<f32> for f16 {
 
 impl Holds<f32> for bf16 {
     #[inline(always)]
-    unsafe fn widen<const N: usize, const F16C: bool>(held: [Self; N]) -> [f32; N] {
+    unsafe fn widen<const N: usize, const AVX2: bool>(held: [Self; N]) -> [f32; N] {
         each(held, |value| f32::from_bits(u32::from(value.to_bits()) << 16))
     }
 
     #[inline(always)]
-    unsafe fn narrow<const N: usize, const F16C: bool>(values: [f32; N]) -> [Self; N] {
+    unsafe fn narrow<const N: usize, const AVX2: bool>(values: [f32; N]) -> [Self; N] {
+        // The compiler's own way to pack the results takes twice as long.
+        #[cfg(target_arch = "x86_64")]
+        if AVX2 && N == 16 {
+            let mut held = [Self::ZERO; N];
+            // SAFETY: the caller promises AVX2, and both arrays hold 16 values.
+            unsafe {
+                let [low, high] = [round_to_bf16(values.as_ptr()), round_to_bf16(values.as_ptr().add(8))];
+                let packed = _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packus_epi32(low, high));
+                _mm256_storeu_si256(held.as_mut_ptr().cast(), packed);
+            }
+            return held;
+        }
         each(values, |value| Self::from_bits(drop_bits_rounding(value.to_bits(), 16) as u16))
+    }
+}
+
+/// `drop_bits_rounding` by 16 bits, for 8 values.
+///
+/// # Safety
+/// The machine has AVX2, and `values` is valid for 8.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn round_to_bf16(values: *const f32) -> __m256i {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let bits = _mm256_loadu_si256(values.cast());
+        let odd = _mm256_and_si256(_mm256_srli_epi32::<16>(bits), _mm256_set1_epi32(1));
+        _mm256_srli_epi32::<16>(_mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff)), odd))
     }
 }

@@ -67,22 +67,22 @@ impl Instructions {
 /// A type in memory whose arithmetic is done in `V`. Any bytes are a valid one.
 pub(super) trait Holds<V>: Copy {
     /// # Safety
-    /// `F16C` is set only if the machine has those instructions.
-    unsafe fn widen<const N: usize, const F16C: bool>(held: [Self; N]) -> [V; N];
+    /// `AVX2` is set only if the machine has AVX2 and F16C.
+    unsafe fn widen<const N: usize, const AVX2: bool>(held: [Self; N]) -> [V; N];
 
     /// # Safety
     /// As for `widen`.
-    unsafe fn narrow<const N: usize, const F16C: bool>(values: [V; N]) -> [Self; N];
+    unsafe fn narrow<const N: usize, const AVX2: bool>(values: [V; N]) -> [Self; N];
 }
 
 impl<V: Copy> Holds<V> for V {
     #[inline(always)]
-    unsafe fn widen<const N: usize, const F16C: bool>(held: [V; N]) -> [V; N] {
+    unsafe fn widen<const N: usize, const AVX2: bool>(held: [V; N]) -> [V; N] {
         held
     }
 
     #[inline(always)]
-    unsafe fn narrow<const N: usize, const F16C: bool>(values: [V; N]) -> [V; N] {
+    unsafe fn narrow<const N: usize, const AVX2: bool>(values: [V; N]) -> [V; N] {
         values
     }
 }
@@ -115,7 +115,7 @@ macro_rules! loops {
     };
     (
         @one $batch:ident, <$($type:ident),*> [$($bounds:tt)*], ($($argument:ident: $kind:ty),*),
-        $set:ident, $f16c:literal, $($features:literal)?
+        $set:ident, $avx2:literal, $($features:literal)?
     ) => {
         $(#[target_feature(enable = $features)])?
         unsafe fn $set<$($type),*>($($argument: $kind,)* count: usize)
@@ -126,32 +126,35 @@ macro_rules! loops {
             let mut at = 0;
             while at < whole {
                 // SAFETY: the batch lies below `count`, and `pick` hands out this loop only where it can run.
-                unsafe { $batch::<$($type,)* BATCH, $f16c>($($argument,)* at) };
+                unsafe { $batch::<$($type,)* BATCH, $avx2>($($argument,)* at) };
                 at += BATCH;
+                // Without this the compiler vectorises across batches too, which is larger and up to 7 times slower.
+                std::hint::black_box(());
             }
             while at < count {
                 // SAFETY: the value lies below `count`.
                 unsafe { $batch::<$($type,)* 1, false>($($argument,)* at) };
                 at += 1;
+                std::hint::black_box(());
             }
         }
     };
 }
 
 /// # Safety
-/// `from` is valid for `at + N` values of `H`, and `F16C` is set only if the machine has it.
+/// `from` is valid for `at + N` values of `H`, and `AVX2` is set only if the machine has it and F16C.
 #[inline(always)]
-unsafe fn load<V, H: Holds<V>, const N: usize, const F16C: bool>(from: *const u8, at: usize) -> [V; N] {
+unsafe fn load<V, H: Holds<V>, const N: usize, const AVX2: bool>(from: *const u8, at: usize) -> [V; N] {
     // SAFETY: the caller's promise.
-    unsafe { H::widen::<N, F16C>(from.cast::<H>().add(at).cast::<[H; N]>().read_unaligned()) }
+    unsafe { H::widen::<N, AVX2>(from.cast::<H>().add(at).cast::<[H; N]>().read_unaligned()) }
 }
 
 /// # Safety
 /// As for `load`.
 #[inline(always)]
-unsafe fn store<V, H: Holds<V>, const N: usize, const F16C: bool>(out: *mut u8, at: usize, values: [V; N]) {
+unsafe fn store<V, H: Holds<V>, const N: usize, const AVX2: bool>(out: *mut u8, at: usize, values: [V; N]) {
     // SAFETY: the caller's promise.
-    unsafe { out.cast::<H>().add(at).cast::<[H; N]>().write_unaligned(H::narrow::<N, F16C>(values)) }
+    unsafe { out.cast::<H>().add(at).cast::<[H; N]>().write_unaligned(H::narrow::<N, AVX2>(values)) }
 }
 
 mod combining {
@@ -165,7 +168,7 @@ mod combining {
         R: Holds<V>,
         O: Holds<V>,
         const N: usize,
-        const F16C: bool,
+        const AVX2: bool,
     >(
         out: *mut u8,
         left: *const u8,
@@ -174,11 +177,11 @@ mod combining {
     ) {
         // SAFETY: the loop passes on the promise of `Combine::run`, for values that lie below its count.
         unsafe {
-            let (mut values, right) = (load::<V, L, N, F16C>(left, at), load::<V, R, N, F16C>(right, at));
+            let (mut values, right) = (load::<V, L, N, AVX2>(left, at), load::<V, R, N, AVX2>(right, at));
             for i in 0..N {
                 values[i] = A::apply(values[i], right[i]);
             }
-            store::<V, O, N, F16C>(out, at, values);
+            store::<V, O, N, AVX2>(out, at, values);
         }
     }
 
@@ -193,7 +196,7 @@ mod converting {
     use super::*;
 
     #[inline(always)]
-    unsafe fn batch<V: Copy + Divide, F: Holds<V>, O: Holds<V>, const N: usize, const F16C: bool>(
+    unsafe fn batch<V: Copy + Divide, F: Holds<V>, O: Holds<V>, const N: usize, const AVX2: bool>(
         out: *mut u8,
         from: *const u8,
         divisor: u32,
@@ -201,11 +204,11 @@ mod converting {
     ) {
         // SAFETY: the loop passes on the promise of `Convert`, for values that lie below its count.
         unsafe {
-            let mut values = load::<V, F, N, F16C>(from, at);
+            let mut values = load::<V, F, N, AVX2>(from, at);
             for value in &mut values {
                 *value = value.divide(divisor);
             }
-            store::<V, O, N, F16C>(out, at, values);
+            store::<V, O, N, AVX2>(out, at, values);
         }
     }
 
