@@ -116,7 +116,6 @@ impl Model {
     }
 
     /// Reducing `bytes` of one operand into another.
-    #[allow(dead_code)]
     pub fn reduce(&self, bytes: f64) -> f64 {
         PER_STEP + bytes * REDUCE_PER_BYTE
     }

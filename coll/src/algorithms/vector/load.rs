@@ -1,0 +1,112 @@
+//! A call's sizes as the cost model sees them, and the rounds that several algorithms have in common.
+
+use super::{Cuts, distances};
+use crate::call::ReductionTraits;
+use crate::plan::{Context, Model};
+
+/// Messages past this size are taken to wait for their receive, so that one after another they pay latency each.
+const EAGER_BYTES: f64 = 16384.0;
+/// The part of a reduction's time that still shows when it takes the place of the receiver's copy.
+const FUSED_PART: f64 = 0.125;
+
+/// Sizes are in bytes of the caller's elements, and times in microseconds.
+#[derive(Clone, Copy)]
+pub(crate) struct Load {
+    pub model: Model,
+    pub ranks: usize,
+    pub traits: ReductionTraits,
+    /// The whole vector.
+    pub vector: f64,
+    /// The largest share.
+    pub share: f64,
+    /// How many times larger partial results are.
+    pub widening: f64,
+    /// Whether ranks are numbered node after node, as far as the first node shows.
+    blocked: bool,
+}
+
+impl Load {
+    pub fn new(cx: &Context, cuts: &Cuts, traits: ReductionTraits) -> Self {
+        let (first_node, element) = (cx.layout.ranks_on(0), traits.element_bytes as f64);
+        Self {
+            model: cx.model,
+            ranks: cx.ranks,
+            traits,
+            vector: cuts.total() as f64 * element,
+            share: cuts.largest() as f64 * element,
+            widening: traits.partial_bytes as f64 / element,
+            blocked: first_node.last() == Some(&(first_node.len() - 1)),
+        }
+    }
+
+    /// The most that `ranks` shares can hold.
+    pub fn shares(&self, ranks: f64) -> f64 {
+        self.vector.min(ranks * self.share)
+    }
+
+    /// Reducing `bytes` as they arrive.
+    pub fn reduce(&self, bytes: f64) -> f64 {
+        self.model.reduce(if self.traits.fused { FUSED_PART * bytes } else { bytes })
+    }
+
+    /// What keeping `bytes` in scratch costs, by pushing other data out of the caches.
+    pub fn scratch(&self, bytes: f64) -> f64 {
+        self.model.copy(bytes) - self.model.copy(0.0)
+    }
+
+    /// What it adds to take `messages` of `bytes` each one after another.
+    pub fn in_turn(&self, messages: f64, bytes: f64) -> f64 {
+        if bytes > EAGER_BYTES { (messages - 1.0).max(0.0) * self.model.latency() } else { 0.0 }
+    }
+
+    /// A round in which at most one rank of a node sends.
+    pub fn alone(&self, messages: f64, bytes: f64) -> f64 {
+        if self.model.nodes > 1.0 { self.model.network(messages, bytes, 1.0) } else { self.model.node(messages, bytes) }
+    }
+
+    /// A step of a ring that passes through each node once.
+    pub fn ring_step(&self, bytes: f64) -> f64 {
+        self.alone(1.0, bytes).max(self.model.node(self.model.widest.min(2.0) - 1.0, bytes))
+    }
+
+    /// Whether ranks `distance` apart in an aligned run of twice that share a node.
+    fn is_near(&self, distance: usize, in_rank_order: bool) -> bool {
+        let Model { nodes, widest, narrowest, .. } = self.model;
+        let aligned = widest == narrowest && (widest as usize).is_multiple_of(2 * distance);
+        nodes == 1.0 || aligned && (self.blocked || !in_rank_order)
+    }
+
+    /// A round in which all ranks of `Group::all` trade `bytes` with those `distance` away.
+    pub fn trade(&self, distance: usize, bytes: f64) -> f64 {
+        let widest = self.model.widest;
+        if self.is_near(distance, self.traits.ordered) {
+            self.model.node(1.0, bytes)
+        } else if self.blocked || !self.traits.ordered {
+            self.model.network(1.0, bytes, widest.min(2.0 * distance as f64))
+        } else {
+            self.model.network(1.0, bytes, widest)
+        }
+    }
+
+    /// One pass up or down the binomial tree, where a run of `n` ranks is sent as `bytes(n)`.
+    pub fn tree(&self, in_rank_order: bool, bytes: impl Fn(f64) -> f64) -> f64 {
+        let level = |distance: usize| {
+            let bytes = bytes(distance.min(self.ranks - distance) as f64);
+            if self.is_near(distance, in_rank_order) { self.model.node(1.0, bytes) } else { self.alone(1.0, bytes) }
+        };
+        distances(self.ranks).map(level).sum()
+    }
+
+    /// One round in which each rank trades a slice with every other of its node, and one in which each share
+    /// travels between its owner and every other node, `widening` times as large.
+    pub fn two_levels(&self, widening: f64) -> f64 {
+        let Model { nodes, widest, narrowest, .. } = self.model;
+        let slice = self.shares((self.model.ranks / widest).ceil());
+        // A narrow node has as much to send as a wide one, and fewer ranks to do it.
+        let shares = (self.model.ranks - narrowest) / narrowest;
+        let crossing = self.shares(shares).max((nodes - 1.0) * self.share);
+        self.model.node(widest - 1.0, (widest - 1.0) * slice)
+            + self.model.network(shares, crossing * widening, narrowest)
+            + self.model.node(widest.min(2.0) - 1.0, self.share * widening)
+    }
+}
