@@ -177,7 +177,7 @@ impl<'a> Ranks<'a> {
         launch.variables.extend(own.map(|(name, value)| (name.into(), value.map(Into::into))));
         launch.variables.extend_from_slice(&self.variables);
         launch.output = Output::Captured;
-        launch.keep_going = self.inspector.is_some();
+        launch.keep_going = self.inspector.is_some().then_some(|_| ());
         launch.deadline = Some(self.deadline);
         Ok(launch.run()?)
     }

@@ -4,6 +4,7 @@
 //! fence, and the others abandon that fence.
 
 use std::error::Error;
+use std::process::Command;
 use std::time::Duration;
 
 use selvedge_job::{Bootstrap, meet};
@@ -34,6 +35,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     assert!(neighbours.members.iter().all(|member| member.card == value(member.rank, 100)));
 
     let mut link = bootstrap.joined();
+    if rank == 0 && link.has_launcher() {
+        let child = Command::new(std::env::current_exe()?).output()?;
+        assert!(String::from_utf8(child.stderr)?.contains("If a rank started this program"), "a child joined the job");
+    }
     let ending = std::env::args().nth(1).unwrap_or_default();
     match (ending.as_str(), rank + 1 == size) {
         ("abort", true) => link.abort(7, "the last rank aborts"),

@@ -66,3 +66,79 @@ impl Lines {
         }
     }
 }
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    pub fn seeded() -> ProptestConfig {
+        ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..ProptestConfig::default() }
+    }
+
+    /// Everything that `bytes` parse into when they arrive `step` at a time, up to the first error.
+    fn parse_all(bytes: &[u8], step: usize) -> Vec<Result<Line, Malformed>> {
+        let (mut lines, mut parsed) = (Lines::default(), Vec::new());
+        for piece in bytes.chunks(step) {
+            lines.extend(piece);
+            while let Some(line) = lines.take().transpose() {
+                parsed.push(line);
+                if parsed.last().is_some_and(Result::is_err) {
+                    return parsed;
+                }
+            }
+        }
+        parsed
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn fields_are_found_whatever_their_order_and_spacing(
+            fields in prop::collection::hash_map("[d-z_]{1,4}", "[!-~]{0,20}", 0..6),
+            gap in "[ \t]{1,3}",
+            end in "\r?\n",
+            step in 1..40usize,
+        ) {
+            let mut words: Vec<_> = fields.iter().map(|(name, value)| format!("{name}={value}")).collect();
+            words.insert(step % (words.len() + 1), "cmd=put".into());
+            let parsed = parse_all((words.join(&gap) + &end).repeat(2).as_bytes(), step);
+            prop_assert_eq!(parsed.len(), 2);
+            for line in parsed {
+                let line = line.unwrap();
+                prop_assert_eq!((line.command(), line.field("absent")), ("put", None));
+                for (name, value) in &fields {
+                    prop_assert_eq!(line.field(name), Some(value.as_str()));
+                }
+            }
+        }
+
+        #[test]
+        fn any_bytes_parse_the_same_however_they_are_cut(
+            words in prop::collection::vec(prop_oneof![
+                Just(b"cmd=a ".to_vec()),
+                Just(b"\n".to_vec()),
+                Just(vec![b'='; 3000]),
+                prop::collection::vec(any::<u8>(), 0..8),
+            ], 0..20),
+            step in 50..5000usize,
+        ) {
+            prop_assert_eq!(parse_all(&words.concat(), step), parse_all(&words.concat(), usize::MAX));
+        }
+
+        #[test]
+        fn a_refusal_keeps_its_reason(reason in "[a-z0-9,() ]{1,60}") {
+            let line = Line::parse(refusal("barrier_out", &reason).as_bytes()).unwrap();
+            prop_assert_eq!(line.refusal(), Some(reason));
+        }
+    }
+
+    #[test]
+    fn a_line_with_no_end_is_refused_rather_than_stored() {
+        assert_eq!(parse_all(&[b'x'; MAX_LINE_BYTES], 100), []);
+        assert_eq!(parse_all(&[b'x'; MAX_LINE_BYTES + 1], 100), [Err(Malformed::TooLong)]);
+    }
+}

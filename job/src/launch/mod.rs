@@ -20,7 +20,7 @@ pub use outcome::{Failure, Outcome, RankOutcome};
 pub use output::Output;
 
 /// The most ranks that one machine is asked to run.
-pub const MAX_RANKS: usize = 16_384;
+const MAX_RANKS: usize = 16_384;
 
 /// A job to start on this machine.
 #[derive(Clone, Debug)]
@@ -41,8 +41,8 @@ pub struct Launch {
     /// Whether the job stands in for this process: rank 0 gets its standard input, and the ranks get its signals.
     /// Any other threads of the process must have those signals blocked.
     pub foreground: bool,
-    /// Whether the other ranks are left running when one fails. An abort still ends them.
-    pub keep_going: bool,
+    /// If set, the other ranks are left running when one fails, and this is told at once. An abort still ends them.
+    pub keep_going: Option<fn(&Failure)>,
     /// How long ranks have to end by themselves after a failure, and again between a signal and `SIGKILL`.
     pub grace: Duration,
     /// How long the whole job may take.
@@ -60,7 +60,7 @@ impl Launch {
             bindings: Vec::new(),
             output: Output::Lines,
             foreground: false,
-            keep_going: false,
+            keep_going: None,
             grace: Duration::from_secs(2),
             deadline: None,
         }

@@ -73,11 +73,14 @@ impl Rank {
             if getppid() != launcher {
                 return Err(Errno::ESRCH.into());
             }
-            // SAFETY: plain system calls. A shell makes its background commands ignore these two signals, but the
-            // ranks get them only when the launcher passes them on.
+            // SAFETY: plain system calls. A shell makes its background commands ignore the first two signals, but the
+            // ranks get them only when the launcher passes them on. And a rank that uses /dev/tty must get an error,
+            // where by default it would be stopped without a word.
             unsafe {
                 libc::signal(libc::SIGINT, libc::SIG_DFL);
                 libc::signal(libc::SIGQUIT, libc::SIG_DFL);
+                libc::signal(libc::SIGTTIN, libc::SIG_IGN);
+                libc::signal(libc::SIGTTOU, libc::SIG_IGN);
                 Errno::result(libc::fcntl(theirs.as_raw_fd(), libc::F_SETFD, 0))?;
             }
             SigSet::empty().thread_set_mask()?;

@@ -22,6 +22,8 @@ struct Member {
     /// Why the rank will make no more requests.
     gone: Option<String>,
     in_fence: bool,
+    /// How many departures came before its latest. The first to leave is blamed, not those that followed it.
+    departure: u64,
 }
 
 impl Member {
@@ -36,13 +38,15 @@ pub(super) struct Server {
     job: String,
     members: Vec<Member>,
     values: HashMap<(u32, String), String>,
+    departures: u64,
     /// Answers to send, each with its rank.
     pub answers: Vec<(usize, String)>,
 }
 
 impl Server {
     pub fn new(job: &str, ranks: usize) -> Self {
-        Self { job: job.into(), members: vec![Member::default(); ranks], values: HashMap::new(), answers: Vec::new() }
+        let members = vec![Member::default(); ranks];
+        Self { job: job.into(), members, values: HashMap::new(), departures: 0, answers: Vec::new() }
     }
 
     pub fn request(&mut self, rank: usize, line: &Line) -> Effect {
@@ -53,7 +57,9 @@ impl Server {
                 refusal("response_to_init", "only PMI-1 is served")
             }
             ("init", ..) => {
-                *member = Member { round: round + 1, gone: member.gone.take(), ..Member::default() };
+                self.depart(rank);
+                self.members[rank].round += 1;
+                self.members[rank].finalized = false;
                 self.settle_fence(round);
                 "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0".into()
             }
@@ -77,7 +83,8 @@ impl Server {
                 return Effect::None;
             }
             ("finalize", ..) => {
-                (member.finalized, member.in_fence) = (true, false);
+                self.depart(rank);
+                self.members[rank].finalized = true;
                 self.answers.push((rank, "cmd=finalize_ack rc=0".into()));
                 self.settle_fence(round);
                 return Effect::Left;
@@ -91,26 +98,131 @@ impl Server {
 
     /// Notes that `rank` will make no more requests. `how` completes "rank 3 ...".
     pub fn gone(&mut self, rank: usize, how: String) {
-        (self.members[rank].gone, self.members[rank].in_fence) = (Some(how), false);
+        self.depart(rank);
+        self.members[rank].gone = Some(how);
         while let Some(round) = self.members.iter().find(|member| member.in_fence).map(|member| member.round) {
             self.settle_fence(round);
+        }
+    }
+
+    /// Takes `rank` out of its round, unless it has left already.
+    fn depart(&mut self, rank: usize) {
+        let member = &mut self.members[rank];
+        member.in_fence = false;
+        if member.absence(member.round).is_none() {
+            member.departure = self.departures;
+            self.departures += 1;
         }
     }
 
     /// Ends the fence of `round` if every rank is in it, or one never will be.
     fn settle_fence(&mut self, round: u32) {
         let waits = |member: &Member| member.in_fence && member.round == round;
-        let mut absent = self.members.iter().enumerate().filter(|(_, member)| !waits(member)).peekable();
-        let answer = if absent.peek().is_none() {
-            "cmd=barrier_out rc=0".into()
-        } else if let Some((rank, how)) = absent.find_map(|(rank, member)| Some((rank, member.absence(round)?))) {
+        let members = self.members.iter().enumerate();
+        let absent = members.filter_map(|(rank, member)| Some((member.departure, rank, member.absence(round)?)));
+        let answer = if let Some((_, rank, how)) = absent.min() {
             refusal("barrier_out", &format!("rank {rank} {how}, and will never reach this fence"))
+        } else if self.members.iter().all(waits) {
+            "cmd=barrier_out rc=0".into()
         } else {
             return;
         };
         for (rank, member) in self.members.iter_mut().enumerate().filter(|(_, member)| waits(member)) {
             member.in_fence = false;
             self.answers.push((rank, answer.clone()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::pmi_line::tests::seeded;
+
+    const INIT: &str = "cmd=init pmi_version=1";
+    const FENCE: &str = "cmd=barrier_in";
+
+    /// The answers that `request` brings about.
+    fn ask(server: &mut Server, rank: usize, request: &str) -> Vec<(usize, Line)> {
+        server.request(rank, &Line::parse(request.as_bytes()).unwrap());
+        answers(server)
+    }
+
+    fn answers(server: &mut Server) -> Vec<(usize, Line)> {
+        server.answers.drain(..).map(|(rank, answer)| (rank, Line::parse(answer.as_bytes()).unwrap())).collect()
+    }
+
+    #[test]
+    fn a_scripts_second_program_waits_for_the_slowest_rank_and_sees_no_old_values() {
+        let mut server = Server::new("job", 2);
+        for (rank, request) in [(0, INIT), (1, INIT), (1, "cmd=put key=k value=old"), (0, "cmd=finalize"), (0, INIT)] {
+            ask(&mut server, rank, request);
+        }
+        assert_eq!(ask(&mut server, 0, FENCE), []);
+        assert!(ask(&mut server, 1, FENCE)[0].1.refusal().unwrap().contains("rank 0 has finished"));
+        assert_eq!(ask(&mut server, 1, "cmd=finalize").len(), 1);
+        ask(&mut server, 1, INIT);
+        let ended: Vec<_> = ask(&mut server, 1, FENCE).iter().map(|(rank, line)| (*rank, line.refusal())).collect();
+        assert_eq!(ended, [(0, None), (1, None)]);
+        assert!(ask(&mut server, 0, "cmd=get key=k")[0].1.refusal().is_some());
+    }
+
+    #[test]
+    fn a_late_rank_is_told_of_the_first_to_leave() {
+        let mut server = Server::new("job", 3);
+        for (rank, how) in [(1, "left"), (0, "followed"), (1, "died")] {
+            server.gone(rank, how.into());
+        }
+        assert!(ask(&mut server, 2, FENCE)[0].1.refusal().unwrap().starts_with("rank 1 died"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        /// Each rank makes its number of fences and leaves, in a random order of turns.
+        #[test]
+        fn a_fence_succeeds_only_with_every_rank_and_never_hangs(
+            plans in prop::collection::vec((0..4usize, any::<bool>()), 1..6),
+            turns in prop::collection::vec(any::<prop::sample::Index>(), 40),
+        ) {
+            let mut server = Server::new("job", plans.len());
+            let mut runnable: Vec<_> = (0..plans.len()).collect();
+            let (mut entered, mut passed, mut left) = (vec![0; plans.len()], vec![0; plans.len()], 0);
+            runnable.iter().for_each(|&rank| drop(ask(&mut server, rank, INIT)));
+            for turn in turns {
+                if runnable.is_empty() {
+                    break;
+                }
+                let rank = runnable.swap_remove(turn.index(runnable.len()));
+                let (fences, finalizes) = plans[rank];
+                let replies = if entered[rank] < fences {
+                    entered[rank] += 1;
+                    ask(&mut server, rank, FENCE)
+                } else if finalizes {
+                    left += 1;
+                    ask(&mut server, rank, "cmd=finalize")
+                } else {
+                    left += 1;
+                    server.gone(rank, "died".into());
+                    answers(&mut server)
+                };
+                for (rank, reply) in replies.into_iter().filter(|(_, reply)| reply.command() == "barrier_out") {
+                    if reply.refusal().is_none() {
+                        prop_assert!(entered.iter().all(|&count| count == entered[rank]));
+                        passed[rank] += 1;
+                    }
+                    runnable.push(rank);
+                }
+            }
+            prop_assert_eq!(left, plans.len());
+            prop_assert_eq!(passed, vec![plans.iter().map(|plan| plan.0).min().unwrap(); plans.len()]);
+        }
+
+        #[test]
+        fn any_request_gets_one_answer_that_parses(request in "cmd=(put|get|init|[!-~]{1,9})( (key|value|x)=[!-~]{0,5}){0,3}") {
+            prop_assert_eq!(ask(&mut Server::new("job", 1), 0, &request).len(), 1);
         }
     }
 }

@@ -123,7 +123,7 @@ impl<'a> Supervisor<'a> {
         // A pager may take its time over the rest, but not once the user has interrupted.
         let mut given_up = None;
         while !self.output_done && !has_passed(given_up) {
-            if self.failures.iter().any(|(_, failure)| matches!(failure, Failure::Interrupted(_))) {
+            if self.is_interrupted() {
                 given_up = given_up.or(after(LINGER));
             }
             self.handle_events(given_up)?;
@@ -185,10 +185,12 @@ impl<'a> Supervisor<'a> {
         self.progress[rank].status = Some(status);
         self.server.gone(rank, ending(status));
         if !status.success() && !self.progress[rank].aborted {
-            self.note_failure(rank, Failure::Ended { rank, status });
-            if !self.launch.keep_going {
-                self.enter(Stage::Grace);
+            let failure = Failure::Ended { rank, status };
+            match self.launch.keep_going {
+                Some(announce) if self.stage == Stage::Running => announce(&failure),
+                _ => self.enter(Stage::Grace),
             }
+            self.note_failure(rank, failure);
         }
         Ok(())
     }
@@ -202,7 +204,9 @@ impl<'a> Supervisor<'a> {
     fn pass_on_signals(&mut self) {
         while let Some(signal) = self.signals.as_ref().and_then(Signals::take) {
             if FATAL.contains(&signal) {
-                self.failures.push((Instant::now(), Failure::Interrupted(signal as i32)));
+                if !self.is_interrupted() {
+                    self.failures.push((Instant::now(), Failure::Interrupted(signal as i32)));
+                }
                 self.end_ranks(signal);
             } else {
                 self.signal_ranks(signal);
@@ -211,6 +215,10 @@ impl<'a> Supervisor<'a> {
                 let _ = raise(Signal::SIGSTOP);
             }
         }
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.failures.iter().any(|(_, failure)| matches!(failure, Failure::Interrupted(_)))
     }
 
     /// Takes the next step when a stage's time is up.

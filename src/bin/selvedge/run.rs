@@ -47,7 +47,7 @@ pub fn main(args: Args) -> Outcome {
     let mut command = args.command.into_iter();
     let mut job = Launch::new(args.ranks, command.next().unwrap_or_default(), command);
     job.output = if args.label { Output::Labelled } else { Output::Lines };
-    job.keep_going = args.keep_going;
+    job.keep_going = args.keep_going.then_some(|failure| say(format!("{failure}; leaving any others running")));
     job.grace = args.grace.unwrap_or(job.grace);
     launch(job, &args.job, args.report_bindings)
 }
