@@ -15,8 +15,9 @@ const SELVEDGE: &str = env!("CARGO_BIN_EXE_selvedge");
 const UNTIDY: &str = "file=/dev/shm/selvedge-$SELVEDGE_JOB_ID-$PMI_RANK; : >$file; sleep 100 & echo $file $$ $!";
 
 fn run(flags: &str, script: &str) -> Command {
-    let mut command = Command::new(SELVEDGE);
-    command.arg("run").args(flags.split_whitespace()).args(["bash", "-c", script]);
+    // The tests themselves may run under nohup.
+    let mut command = Command::new("env");
+    command.args(["--default-signal", SELVEDGE, "run"]).args(flags.split_whitespace()).args(["bash", "-c", script]);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
@@ -269,6 +270,6 @@ fn ranks_run_where_the_report_says() {
         let lines = ended.sorted_lines();
         assert!(lines.len() == 2 && lines.iter().all(|line| ended.stderr.contains(line)), "{lines:?} {}", ended.stderr);
         let shared = lines[0].split_once(':').unwrap().1 == lines[1].split_once(':').unwrap().1;
-        assert_eq!(shared, bind == "none" || std::thread::available_parallelism().unwrap().get() == 1);
+        assert_eq!(shared, bind == "none" || selvedge_topo::CpuSet::inherited().len() == 1);
     }
 }
