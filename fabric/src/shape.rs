@@ -71,6 +71,16 @@ impl Shape {
         self.extent
     }
 
+    /// Bytes in each run.
+    pub fn run(&self) -> usize {
+        self.run
+    }
+
+    /// The axes along which runs repeat, innermost first.
+    pub fn axes(&self) -> &[Axis] {
+        &self.axes[..self.axes.partition_point(|axis| axis.count > 1)]
+    }
+
     /// Whether there are no gaps.
     pub fn is_contiguous(&self) -> bool {
         self.len == self.extent

@@ -1,0 +1,140 @@
+//! Ends a rank's part in a job that has not failed, without losing what it has sent.
+//!
+//! A provider drops completed sends if their sender closes too early. So a rank *drains*, and then either passes a
+//! barrier with all the others, or *leaves*: it says goodbye, and closes once its peers have acknowledged that.
+
+use std::time::Duration;
+
+use super::op::{End, Owner, Receiving};
+use super::{Engine, Presence, Route};
+use crate::Rank;
+use crate::node::Status;
+use crate::wire::Record;
+
+#[derive(Default)]
+pub(super) struct State {
+    /// The caller may start nothing more.
+    pub draining: bool,
+    /// All receives are done, and peers may know it.
+    finished: bool,
+    leaving: bool,
+    /// Some rank will not come to the closing barrier.
+    pub someone_left: bool,
+    /// Leaving peers whose goodbye is acknowledged once their data is in.
+    unacknowledged: Vec<Rank>,
+    /// Peers that have not answered this rank's goodbye or its notice of failure.
+    pub unanswered: Vec<Rank>,
+    /// Peers for which the endpoint has not yet taken the notice of failure.
+    pub untold: Vec<Rank>,
+    /// When a failing rank stops waiting for them.
+    pub deadline: Duration,
+}
+
+impl State {
+    #[inline]
+    pub(super) fn is_due(&self) -> bool {
+        self.draining != self.finished || !self.unacknowledged.is_empty()
+    }
+
+    pub(super) fn is_owed_nothing(&self, pending: usize) -> bool {
+        self.leaving || (self.finished && pending == 0)
+    }
+}
+
+impl Engine {
+    /// Refuses new operations and withdraws the caller's unmatched receives. The rest runs on.
+    pub fn drain(&mut self) {
+        self.closing.draining = true;
+        self.activity += 1;
+        for index in self.pending_ops(|op| op.receiving == Receiving::Posted && op.owner == Owner::Caller) {
+            self.withdraw(index, End::Closed);
+        }
+    }
+
+    /// Whether every operation is done, and all that they sent has left this rank.
+    pub fn is_drained(&self) -> bool {
+        let sending = self.network.as_ref().is_some_and(|lane| lane.is_busy() || lane.has_open_packets());
+        self.closing.finished && self.pending == 0 && self.backlogged.is_empty() && !sending
+    }
+
+    pub(super) fn advance_closing(&mut self) -> bool {
+        let mut worked = false;
+        if self.closing.draining && !self.closing.finished && self.receiving == 0 && self.backlogged.is_empty() {
+            self.closing.finished = true;
+            if let Some(lane) = &mut self.node {
+                lane.set_status(Status::Finished);
+            }
+            self.note_presence(self.rank, Presence::Finished);
+            worked = true;
+        }
+        for peer in std::mem::take(&mut self.closing.unacknowledged) {
+            let sent = if self.peer(peer).rendezvous.grants == 0 {
+                self.network().try_send_urgent(peer, Some((Record::Acknowledge, crate::Span::EMPTY)))
+            } else {
+                Ok(false)
+            };
+            match sent {
+                Ok(false) if !self.has_straggled(peer) => self.closing.unacknowledged.push(peer),
+                _ => worked = true,
+            }
+        }
+        worked
+    }
+
+    pub(super) fn on_probe(&mut self, peer: Rank) {
+        if self.closing.finished && !self.closing.leaving {
+            self.tell(peer, Record::Goodbye { leaving: false });
+        }
+    }
+
+    pub(super) fn on_goodbye(&mut self, peer: Rank, leaving: bool) {
+        if leaving {
+            self.closing.unacknowledged.push(peer);
+            self.forget(peer);
+        } else {
+            self.note_presence(peer, Presence::Finished);
+        }
+    }
+
+    pub(super) fn on_acknowledge(&mut self, peer: Rank) {
+        self.closing.unanswered.retain(|&other| other != peer);
+    }
+
+    /// Stops dealing with a peer on the network that takes no more traffic.
+    pub(super) fn forget(&mut self, peer: Rank) {
+        debug_assert_eq!(self.peer(peer).route, Route::Network);
+        self.note_presence(peer, Presence::Gone);
+        self.closing.someone_left = true;
+        self.on_acknowledge(peer);
+        self.network().abandon(peer);
+    }
+
+    /// Whether some rank will not come to the closing barrier, so that this one must leave instead.
+    pub fn has_anyone_left(&self) -> bool {
+        self.closing.someone_left
+    }
+
+    /// Says goodbye to the peers on the network.
+    pub fn leave(&mut self) {
+        if !self.is_running() {
+            return;
+        }
+        self.closing.leaving = true;
+        self.closing.unanswered = self.acquaintances().collect();
+        for peer in self.closing.unanswered.clone() {
+            self.tell(peer, Record::Goodbye { leaving: true });
+        }
+    }
+
+    /// Whether every peer has all that this leaving rank sent it, and has been told the same of its own.
+    pub fn may_leave(&self) -> bool {
+        let sending = self.network.as_ref().is_some_and(|lane| lane.is_sending_packets());
+        self.closing.unanswered.is_empty() && self.closing.unacknowledged.is_empty() && !sending
+    }
+
+    /// Closes the lanes of a job that has not failed. False if it must be tried again.
+    pub fn close(&mut self) -> bool {
+        let status = if self.closing.leaving { Status::Left } else { Status::Closed };
+        self.is_closed() || (self.is_running() && self.try_close(status))
+    }
+}

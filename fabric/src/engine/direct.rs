@@ -1,0 +1,89 @@
+//! Large messages on a node whose sender's buffer is shared: the receiver copies or reduces straight out of it.
+//! If both sides of a swap are shared, each trades half.
+
+use super::op::{Op, Sending};
+use super::{Engine, OpId, Route};
+use crate::memory::RegionTable;
+use crate::node::VIEW_BYTES;
+use crate::wire::{Offer, Record};
+use crate::{Rank, Span};
+
+/// Below this, the second record that a direct copy needs costs more than the copy that it saves.
+const LEAST_BYTES: usize = 4 << 10;
+
+/// Where to offer `span`, if it is shared and worth it.
+#[inline]
+pub(super) fn place_of(regions: &RegionTable, span: Span) -> Option<u64> {
+    if span.len() < LEAST_BYTES { None } else { regions.shared(span).map(|(_, place)| place) }
+}
+
+impl Engine {
+    pub(super) fn start_direct(&mut self, index: u32) {
+        let rank = self.rank;
+        let op = self.op(index);
+        let (peer, place, len, half) = (op.key.peer, op.offer.place, op.wanted(), op.wanted() / 128 * 64);
+        (op.received, op.requested) = match op.swap {
+            false => (0, len),
+            true if rank < peer => (0, half),
+            true => (half, len),
+        };
+        if !self.node().is_shared_range(place, len) {
+            return self.garbled(peer);
+        }
+        let id = self.id_of(index);
+        self.op_queues.push(&mut self.direct, id);
+    }
+
+    /// Moves one part of the oldest direct transfer, so that no turn is long.
+    pub(super) fn advance_direct(&mut self) -> bool {
+        let Some(id) = self.op_queues.front(&self.direct) else { return false };
+        let (Some(lane), Some(op)) = (&mut self.node, self.ops.get_mut(id.index as usize)) else { return false };
+        let (peer, offset, len) = (op.key.peer, op.received, VIEW_BYTES.min(op.requested - op.received));
+        let Route::Node(position) = self.peers[peer as usize].route else { return false };
+        let part = (position as usize, op.offer.place + offset as u64, len);
+        let valid = if op.swap {
+            lane.write_direct(part, |theirs| op.span.part(offset, len).swap_with(theirs))
+        } else {
+            lane.read_direct(part, |theirs| op.deliver(offset, theirs))
+        };
+        match valid {
+            Ok(true) => op.received += len,
+            Ok(false) => return self.lose_neighbour(position as usize),
+            Err(error) => {
+                self.fail_with(error.into());
+                return true;
+            }
+        }
+        if op.received == op.requested {
+            let sender = op.offer.sender;
+            self.op_queues.pop(&mut self.direct);
+            self.tell(peer, Record::Taken { sender });
+            self.end_receiving(id.index);
+        }
+        true
+    }
+
+    pub(super) fn on_taken(&mut self, id: OpId) {
+        if self.live(id).is_some_and(|op| op.sending == Sending::Announced) {
+            self.end_sending(id.index);
+        }
+    }
+
+    /// The swaps that a peer may be writing to, though this rank has withdrawn its offers.
+    pub(super) fn claimed_swaps(&self) -> Vec<u32> {
+        let is_writing = |peer: Rank| match (self.peers[peer as usize].route, &self.node) {
+            (Route::Node(position), Some(lane)) => {
+                !self.peers[peer as usize].liveness.dead && lane.is_writing_here(position as usize)
+            }
+            _ => false,
+        };
+        self.pending_ops(|op: &Op| op.swap && Offer::is_shared(op.place) && is_writing(op.key.peer))
+    }
+
+    /// Moves the buffers that a peer may still be writing to onto fresh pages. False if the system refused.
+    pub(super) fn shut_out_writers(&self) -> bool {
+        self.claimed_swaps().into_iter().all(|index| {
+            self.regions.shared(self.ops[index as usize].span).is_none_or(|(block, _)| block.unshare().is_ok())
+        })
+    }
+}

@@ -1,0 +1,161 @@
+//! Ends a failed job: the cause goes out to the peers, the lanes close, and only then do requests fail.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::op::End;
+use super::{Engine, Phase, Presence, Route};
+use crate::net::Fault;
+use crate::node::Status;
+use crate::wire::Record;
+use crate::{Error, Failure, FailureKind, Rank, Span};
+
+/// How long a failing rank waits for its peers to hear of it, and for a neighbour to stop writing to it.
+const LINGER: Duration = Duration::from_secs(1);
+
+impl Engine {
+    /// Fails the whole job, unless it is over already. `message` names the ranks, the cause and the remedy.
+    #[cold]
+    pub fn fail(&mut self, kind: FailureKind, culprit: Rank, message: String) {
+        self.adopt(Failure { kind, culprit, message });
+    }
+
+    /// Only records the failure, so that it may be called from anywhere. The next turn starts to wind down.
+    #[cold]
+    pub(super) fn adopt(&mut self, failure: Failure) {
+        if !self.is_running() {
+            return;
+        }
+        tracing::debug!(rank = self.rank, %failure, "the job has failed");
+        self.phase = Phase::Failing;
+        self.activity += 1;
+        if let Some(lane) = &mut self.node {
+            lane.publish_failure(&failure);
+        }
+        let unreachable = (failure.kind == FailureKind::Died).then_some(failure.culprit);
+        self.closing.unanswered = self.acquaintances().filter(|&peer| Some(peer) != unreachable).collect();
+        self.closing.untold = self.closing.unanswered.clone();
+        self.closing.deadline = self.now + LINGER;
+        self.failure = Some(Arc::new(failure));
+    }
+
+    /// The peers on the network that must hear of this rank's end: those it has dealt with, and those a power of
+    /// two away, through whom the news reaches everyone.
+    pub(super) fn acquaintances(&self) -> impl Iterator<Item = Rank> + '_ {
+        let (size, rank) = (self.peers.len(), self.rank as usize);
+        let near =
+            move |peer: usize| [peer + size - rank, rank + size - peer].iter().any(|d| (d % size).is_power_of_two());
+        let known = move |peer: usize| self.network.as_ref().is_some_and(|lane| lane.has_contacted(peer as Rank));
+        let present =
+            |peer: &usize| self.peers[*peer].route == Route::Network && self.peers[*peer].presence != Presence::Gone;
+        (0..size).filter(present).filter(move |&peer| near(peer) || known(peer)).map(|peer| peer as Rank)
+    }
+
+    #[inline]
+    pub(super) fn or_fail<T: Default>(&mut self, outcome: Result<T, Fault>) -> T {
+        outcome.unwrap_or_else(|fault| {
+            self.fail_with(fault);
+            T::default()
+        })
+    }
+
+    #[cold]
+    pub(super) fn fail_with(&mut self, Fault { peer, cause }: Fault) {
+        let rank = self.rank;
+        let Some(peer) = peer else {
+            return self.fail(FailureKind::Local, rank, format!("rank {rank} failed: {cause}"));
+        };
+        // Peers close as soon as they may, so at the end a broken connection is no news.
+        if !self.is_running()
+            || self.peer(peer).presence == Presence::Gone
+            || self.closing.is_owed_nothing(self.pending)
+        {
+            return self.forget(peer);
+        }
+        let message = format!(
+            "rank {peer} died or is cut off: rank {rank} lost it ({cause}); see its output, and check the network \
+             between their nodes"
+        );
+        self.fail(FailureKind::Died, peer, message);
+    }
+
+    #[cold]
+    pub(super) fn garbled(&mut self, peer: Rank) {
+        let message = format!(
+            "rank {} got a record from rank {peer} that breaks the protocol; look for a stray write in either",
+            self.rank
+        );
+        self.fail(FailureKind::Local, peer, message);
+    }
+
+    pub(super) fn on_failure(&mut self, source: Rank, payload: Span) {
+        match Failure::decode(&payload.to_vec()) {
+            Some(failure) => self.adopt(failure),
+            None => self.garbled(source),
+        }
+        // It has heard, and waits to hear that this rank has.
+        self.closing.unanswered.retain(|&peer| peer != source);
+    }
+
+    /// A turn of an engine that is not running.
+    #[cold]
+    pub(super) fn wind_down(&mut self) -> bool {
+        if self.phase == Phase::Closed {
+            return false;
+        }
+        let notice = self.failure.as_ref().map(|failure| failure.encode()).unwrap_or_default();
+        let mut worked = false;
+        if self.network.is_some() {
+            for peer in std::mem::take(&mut self.closing.untold) {
+                let lane = self.network();
+                match Span::lend(&notice, |notice| lane.try_send_urgent(peer, Some((Record::Failure, notice)))) {
+                    Ok(true) => worked = true,
+                    Ok(false) => self.closing.untold.push(peer),
+                    Err(_) => self.forget(peer),
+                }
+            }
+            self.poll_network_soon();
+            worked |= self.poll_network();
+        }
+        let heard = self.closing.untold.is_empty() && self.closing.unanswered.is_empty();
+        let sending = self.network.as_ref().is_some_and(|lane| lane.is_sending_packets());
+        if (heard && !sending && self.claimed_swaps().is_empty()) || self.now >= self.closing.deadline {
+            worked |= self.try_close(Status::Failed);
+        }
+        worked
+    }
+
+    /// Takes all memory back from the lanes and the peers, and ends every request. False if it must be tried again.
+    pub(super) fn try_close(&mut self, status: Status) -> bool {
+        if self.tasks.is_called_out() {
+            return false;
+        }
+        if let Some(lane) = &mut self.node {
+            lane.set_status(status);
+        }
+        if !self.shut_out_writers() {
+            return false;
+        }
+        self.network = None;
+        self.phase = Phase::Closed;
+        self.activity += 1;
+        for index in self.pending_ops(|_| true) {
+            self.end(index, End::Closed);
+        }
+        true
+    }
+
+    /// Whether the lanes are closed and every request is done.
+    pub fn is_closed(&self) -> bool {
+        self.phase == Phase::Closed
+    }
+
+    /// Why the job failed, if it has.
+    pub fn failure(&self) -> Option<&Arc<Failure>> {
+        self.failure.as_ref()
+    }
+
+    pub(super) fn closed_error(&self) -> Error {
+        self.failure.clone().map_or(Error::Closed, Error::Failed)
+    }
+}

@@ -1,0 +1,260 @@
+//! The one kind of request, from its start to its end: a send, a receive, both at once, or a task.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Engine, Phase, Route};
+use crate::memory::Stashed;
+use crate::wire::Offer;
+use crate::{Fold, Key, Span};
+
+/// Names an operation until its outcome is taken. Peers use it too, and a stale one names nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct OpId {
+    pub(super) index: u32,
+    generation: u32,
+}
+
+/// Who is told when an operation ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Owner {
+    Caller,
+    /// Nobody: its request was dropped.
+    Orphan,
+    Step {
+        task: u32,
+        step: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum End {
+    Pending,
+    Success,
+    Cancelled,
+    PeerFinished,
+    /// The job failed, or this rank finished.
+    Closed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Sending {
+    /// It is over, or was never a send.
+    No,
+    /// In the outbox.
+    Queued,
+    Announced,
+    Matched,
+    /// The receiver will ask for no more.
+    Granted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Receiving {
+    /// It is over, or was never a receive.
+    No,
+    Posted,
+    Matched,
+    /// A task, whose steps do the work.
+    Task,
+}
+
+/// The fields that a small message needs come first, to share cache lines.
+#[repr(C)]
+pub(super) struct Op {
+    pub serial: u64,
+    /// Once a receive is matched, the message's.
+    pub key: Key,
+    pub owner: Owner,
+    pub end: End,
+    pub sending: Sending,
+    pub receiving: Receiving,
+    /// It sends and receives the same bytes.
+    pub swap: bool,
+    pub synchronous: bool,
+    /// Its caller has waited for it or tested it.
+    pub awaited: bool,
+    /// It needs the network polled.
+    pub remote: bool,
+    /// Incoming segments that hold staging.
+    pub staged: u8,
+    /// Outgoing segments that are granted and not complete.
+    pub segments_out: u32,
+    pub span: Span,
+    /// Of the incoming message.
+    pub message_len: usize,
+    pub signature: u64,
+    pub fold: Option<Fold>,
+
+    /// This side's [`Offer::place`].
+    pub place: u64,
+    /// Bytes handed to the lane.
+    pub sent: usize,
+    /// Bytes that the send has no more need of, which a swap may therefore overwrite.
+    pub settled: usize,
+    /// The sender's.
+    pub offer: Offer,
+    /// Incoming bytes asked for on a network, seen on a node, or to be reached by a direct copy.
+    pub requested: usize,
+    pub received: usize,
+    /// A swap's whole incoming message, until its own has gone.
+    pub held: Option<Stashed>,
+}
+
+impl Op {
+    #[inline]
+    pub(super) fn new(key: Key, signature: u64, span: Span, owner: Owner) -> Self {
+        Self {
+            serial: 0,
+            key,
+            owner,
+            end: End::Pending,
+            sending: Sending::No,
+            receiving: Receiving::No,
+            swap: false,
+            synchronous: false,
+            awaited: false,
+            remote: false,
+            staged: 0,
+            segments_out: 0,
+            span,
+            message_len: 0,
+            signature,
+            fold: None,
+            place: Offer::PRIVATE,
+            sent: 0,
+            settled: 0,
+            offer: Offer::zeroed(),
+            requested: 0,
+            received: 0,
+            held: None,
+        }
+    }
+
+    /// The longest message that a receive can take.
+    #[inline]
+    pub(super) fn capacity(&self) -> usize {
+        self.fold.as_ref().map_or(self.span.len(), |fold| fold.message_bytes(self.span))
+    }
+
+    /// How much of the matched message it takes.
+    #[inline]
+    pub(super) fn wanted(&self) -> usize {
+        self.message_len.min(self.capacity())
+    }
+
+    /// Whether incoming bytes up to `end` may be written yet.
+    #[inline]
+    pub(super) fn may_overwrite(&self, end: usize) -> bool {
+        !self.swap || end <= self.settled
+    }
+
+    /// Stores or reduces the bytes of the message from `offset`, dropping what does not fit.
+    #[inline]
+    pub(super) fn deliver(&self, offset: usize, data: Span) {
+        match &self.fold {
+            Some(fold) => fold.apply(self.span, offset, data),
+            None if offset < self.span.len() => {
+                data.copy_to(0, self.span, offset, data.len().min(self.span.len() - offset));
+            }
+            None => {}
+        }
+    }
+}
+
+impl Engine {
+    /// Whether `owner` may start an operation. A task goes on while its rank finishes.
+    #[inline]
+    pub(super) fn accepts(&self, owner: Owner) -> bool {
+        self.phase == Phase::Running && (owner != Owner::Caller || !self.closing.draining)
+    }
+
+    #[inline]
+    pub(super) fn insert(&mut self, mut op: Op) -> OpId {
+        self.serial += 1;
+        self.activity += 1;
+        op.serial = self.serial;
+        op.remote = self.network.is_some()
+            && op.receiving != Receiving::Task
+            && self.peers.get(op.key.peer as usize).is_none_or(|peer| peer.route == Route::Network);
+        self.pending += 1;
+        self.remote += usize::from(op.remote);
+        self.receiving += usize::from(op.receiving != Receiving::No);
+        OpId { index: self.ops.insert(op) as u32, generation: self.serial as u32 }
+    }
+
+    /// An operation that [`accepts`](Self::accepts) refused, which is over before it began.
+    #[cold]
+    pub(super) fn refuse(&mut self, key: Key, owner: Owner) -> OpId {
+        let id = self.insert(Op::new(key, 0, Span::EMPTY, owner));
+        self.end(id.index, End::Closed);
+        id
+    }
+
+    #[inline]
+    pub(super) fn op(&mut self, index: u32) -> &mut Op {
+        &mut self.ops[index as usize]
+    }
+
+    pub(super) fn id_of(&self, index: u32) -> OpId {
+        OpId { index, generation: self.ops[index as usize].serial as u32 }
+    }
+
+    /// The operation, unless it has ended.
+    #[inline]
+    pub(super) fn live(&mut self, id: OpId) -> Option<&mut Op> {
+        self.ops.get_mut(id.index as usize).filter(|op| op.serial as u32 == id.generation && op.end == End::Pending)
+    }
+
+    /// Every operation that has not ended and that `wanted` picks.
+    pub(super) fn pending_ops(&self, wanted: impl Fn(&Op) -> bool) -> Vec<u32> {
+        let pending = self.ops.iter().filter(|(_, op)| op.end == End::Pending && wanted(op));
+        pending.map(|(index, _)| index as u32).collect()
+    }
+
+    #[inline]
+    pub(super) fn end_sending(&mut self, index: u32) {
+        let op = self.op(index);
+        (op.sending, op.settled) = (Sending::No, op.span.len());
+        if op.receiving == Receiving::No {
+            self.end(index, End::Success);
+        } else {
+            self.resume_swap(index);
+        }
+    }
+
+    #[inline]
+    pub(super) fn end_receiving(&mut self, index: u32) {
+        self.receiving -= 1;
+        let op = self.op(index);
+        op.receiving = Receiving::No;
+        if op.sending == Sending::No {
+            self.end(index, End::Success);
+        }
+    }
+
+    /// Ends an operation whose memory no lane or peer will touch again.
+    #[inline]
+    pub(super) fn end(&mut self, index: u32, end: End) {
+        let op = &mut self.ops[index as usize];
+        op.end = end;
+        self.pending -= 1;
+        self.activity += 1;
+        self.remote -= usize::from(op.remote);
+        self.receiving -= usize::from(op.receiving != Receiving::No);
+        match op.owner {
+            Owner::Caller if self.wakers.is_empty() => {}
+            Owner::Caller => self.deferred.wakers.extend(self.wakers.remove(&index)),
+            Owner::Orphan => {
+                self.ops.remove(index as usize);
+                self.deferred.orphans.extend(self.orphans.remove(&index));
+            }
+            Owner::Step { task, step } => {
+                self.ops.remove(index as usize);
+                if end == End::Success {
+                    self.tasks.finish_step(task, step);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! Starts receives and probes, and brings each together with its message.
+
+use super::op::{Op, Owner, Receiving};
+use super::send::budget_for;
+use super::{Engine, OpId, Presence, Route, Status};
+use crate::matching::{Arrival, Body};
+use crate::wire::{Envelope, Offer, Record};
+use crate::{Error, FailureKind, Fold, Key, Rank, Span};
+
+/// A message that a probe has taken out of matching, so that no other receive can get it.
+#[derive(Debug)]
+#[must_use = "its sender may wait until it is received"]
+pub struct Claimed(Arrival);
+
+impl Claimed {
+    /// What the message is.
+    pub fn status(&self) -> Status {
+        status_of(&self.0)
+    }
+}
+
+fn status_of(arrival: &Arrival) -> Status {
+    Status { peer: arrival.source, tag: arrival.envelope.tag, len: arrival.envelope.len }
+}
+
+impl Engine {
+    /// Starts to receive into `span` the oldest message that `key` matches. Its peer is a rank of the job, or any.
+    #[inline]
+    pub fn recv(&mut self, key: Key, span: Span) -> OpId {
+        let id = self.start_recv(key, 0, span, None, Owner::Caller);
+        self.set_off_receive(id);
+        id
+    }
+
+    #[inline]
+    fn set_off_receive(&mut self, id: OpId) {
+        if let Some(&mut Op { receiving: Receiving::Matched, key, .. }) = self.live(id) {
+            self.set_off(key.peer);
+        }
+    }
+
+    #[inline]
+    pub(super) fn start_recv(
+        &mut self,
+        key: Key,
+        signature: u64,
+        span: Span,
+        fold: Option<Fold>,
+        owner: Owner,
+    ) -> OpId {
+        if !self.accepts(owner) {
+            return self.refuse(key, owner);
+        }
+        let id = self.insert(Op { receiving: Receiving::Posted, fold, ..Op::new(key, signature, span, owner) });
+        self.post(id.index);
+        id
+    }
+
+    #[inline]
+    pub(super) fn post(&mut self, index: u32) {
+        let key = self.op(index).key;
+        match self.unexpected.take(key) {
+            Some(arrival) => self.take_arrival(index, arrival),
+            None => self.posted.push(key, index, |index| self.ops[index as usize].key),
+        }
+    }
+
+    /// Prepares for receives with the wildcards of `key`, so that they allocate nothing.
+    pub fn prepare_recv(&mut self, key: Key) {
+        self.unexpected.prepare(key);
+    }
+
+    /// The message that a receive with `key` would take, if it has come. An error if it never will.
+    pub fn probe(&mut self, key: Key) -> Result<Option<Status>, Error> {
+        if !self.accepts(Owner::Caller) {
+            return Err(self.closed_error());
+        }
+        let found = self.unexpected.peek(key).map(|arrival| status_of(&arrival));
+        let named = self.peers.get(key.peer as usize);
+        if found.is_none() && named.is_some_and(|peer| peer.presence != Presence::Running) {
+            return Err(Error::PeerFinished(key.peer));
+        }
+        if found.is_none() && named.is_none_or(|peer| peer.route == Route::Network) {
+            self.poll_network_soon();
+            self.note_awaited(key.peer);
+        }
+        Ok(found)
+    }
+
+    /// Like [`probe`](Self::probe), but the message is then the caller's alone.
+    pub fn claim(&mut self, key: Key) -> Result<Option<Claimed>, Error> {
+        Ok(self.probe(key)?.and_then(|_| self.unexpected.take(key)).map(Claimed))
+    }
+
+    /// Starts to receive a message that was claimed from this engine.
+    pub fn recv_claimed(&mut self, Claimed(arrival): Claimed, span: Span) -> OpId {
+        if !self.accepts(Owner::Caller) {
+            return self.refuse(arrival.key(), Owner::Caller);
+        }
+        let id = self.insert(Op { receiving: Receiving::Matched, ..Op::new(arrival.key(), 0, span, Owner::Caller) });
+        self.take_arrival(id.index, arrival);
+        self.set_off_receive(id);
+        id
+    }
+
+    fn take_arrival(&mut self, index: u32, Arrival { source, envelope, body }: Arrival) {
+        match body {
+            Body::Inline(bytes) => {
+                Span::lend(&bytes[..envelope.len], |data| self.take_eager(index, source, envelope, data));
+            }
+            Body::Stashed(stashed) => {
+                self.take_eager(index, source, envelope, self.stash.span(stashed));
+                self.stash.free(stashed);
+            }
+            Body::WithSender(offer) => self.take_announced(index, source, envelope, offer),
+        }
+    }
+
+    #[inline]
+    fn find_receive(&mut self, peer: Rank, envelope: Envelope) -> Option<u32> {
+        let key = Key { context: envelope.context, tag: envelope.tag, peer };
+        self.posted.take_match(key, |index| {
+            let op = &self.ops[index as usize];
+            (op.key, op.serial)
+        })
+    }
+
+    #[inline]
+    pub(super) fn on_eager(&mut self, source: Rank, envelope: Envelope, data: Span) {
+        match self.find_receive(source, envelope) {
+            Some(index) => self.take_eager(index, source, envelope, data),
+            None => self.keep_eager(source, envelope, data),
+        }
+    }
+
+    fn keep_eager(&mut self, source: Rank, envelope: Envelope, data: Span) {
+        let body = if data.len() <= Body::INLINE_BYTES {
+            Ok(Body::Inline(data.to_array()))
+        } else {
+            self.stash.put(data).map(Body::Stashed)
+        };
+        match body {
+            Ok(body) => self.unexpected.push(Arrival { source, envelope, body }),
+            Err(error) => self.fail_with(error.into()),
+        }
+    }
+
+    pub(super) fn on_announce(&mut self, source: Rank, envelope: Envelope, offer: Offer) {
+        match self.find_receive(source, envelope) {
+            Some(index) => self.take_announced(index, source, envelope, offer),
+            None => self.unexpected.push(Arrival { source, envelope, body: Body::WithSender(offer) }),
+        }
+    }
+
+    /// Gives a receive its message. False if the two ranks disagree on it, which fails the job.
+    #[inline]
+    fn pair(&mut self, index: u32, source: Rank, envelope: Envelope) -> bool {
+        let op = self.op(index);
+        (op.key.peer, op.key.tag) = (source, envelope.tag);
+        (op.receiving, op.message_len) = (Receiving::Matched, envelope.len);
+        let agreed = !matches!(op.owner, Owner::Step { .. })
+            || (op.signature == envelope.signature && op.capacity() == envelope.len);
+        if !agreed {
+            self.disagree(index, source, envelope);
+        }
+        agreed
+    }
+
+    #[cold]
+    fn disagree(&mut self, index: u32, source: Rank, envelope: Envelope) {
+        let (rank, op) = (self.rank, &self.ops[index as usize]);
+        let [ours, theirs] = [op.signature, envelope.signature].map(self.describe_signature);
+        let (expected, sent) = (op.capacity(), envelope.len);
+        let message = format!(
+            "ranks {source} and {rank} disagree: rank {source} is in {theirs} and sent {sent} bytes, rank {rank} is \
+             in {ours} and expected {expected}; all ranks must make the same collective calls, in the same order, \
+             with matching sizes"
+        );
+        self.fail(FailureKind::Disagreement, source, message);
+    }
+
+    #[inline]
+    fn take_eager(&mut self, index: u32, source: Rank, envelope: Envelope, data: Span) {
+        if self.pair(index, source, envelope) {
+            self.deliver_whole(index, data);
+        }
+        let (budget, peer) = (self.budget, self.peer(source));
+        peer.owed += budget_for(envelope.len);
+        if peer.owed >= budget / 4 {
+            let bytes = std::mem::take(&mut peer.owed);
+            self.tell(source, Record::Credit { bytes });
+        }
+    }
+
+    /// Ends a receive with all of its message, or keeps that until a swap's own has gone.
+    #[inline]
+    pub(super) fn deliver_whole(&mut self, index: u32, data: Span) {
+        let op = &mut self.ops[index as usize];
+        if op.may_overwrite(data.len()) {
+            op.deliver(0, data);
+            return self.end_receiving(index);
+        }
+        op.requested = data.len();
+        match self.stash.put(data) {
+            Ok(stashed) => op.held = Some(stashed),
+            Err(error) => self.fail_with(error.into()),
+        }
+    }
+
+    /// Delivers what a swap had to hold back, now that more of its own bytes have gone.
+    pub(super) fn resume_swap(&mut self, index: u32) {
+        let op = self.op(index);
+        let (peer, ready) = (op.key.peer, op.may_overwrite(op.message_len));
+        if let Some(stashed) = op.held.take_if(|_| ready) {
+            self.deliver_whole(index, self.stash.span(stashed));
+            return self.stash.free(stashed);
+        }
+        match self.peer(peer).route {
+            Route::Node(position) => self.consume_held_pieces(peer, position as usize),
+            _ => self.deliver_held_segments(),
+        }
+    }
+
+    fn take_announced(&mut self, index: u32, source: Rank, envelope: Envelope, offer: Offer) {
+        if !self.pair(index, source, envelope) {
+            return;
+        }
+        let op = self.op(index);
+        op.offer = offer;
+        let direct = Offer::is_shared(offer.place) && (!op.swap || Offer::is_shared(op.place));
+        match self.peer(source).route {
+            Route::Node(_) if direct => self.start_direct(index),
+            Route::Node(position) => self.expect_pieces(index, position as usize),
+            Route::Network => self.start_rendezvous(index),
+            Route::Own => self.take_own(index, offer.sender),
+        }
+    }
+
+    fn take_own(&mut self, index: u32, sender: OpId) {
+        // A send to this rank itself is withdrawn only when the rank has stopped receiving.
+        if let Some(span) = self.live(sender).map(|op| op.span) {
+            self.deliver_whole(index, span);
+            self.end_sending(sender.index);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! What a caller does with an operation that it has started.
+
+use std::task::Waker;
+
+use super::op::{End, Owner, Receiving};
+use super::{Engine, OpId};
+use crate::{Error, Rank};
+
+/// The message that a receive took or a probe found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// The other rank.
+    pub peer: Rank,
+    /// The message's tag.
+    pub tag: u64,
+    /// The message's length. 0 for a send or a task.
+    pub len: usize,
+}
+
+impl Engine {
+    /// Whether the operation's memory is the caller's again. Asking tells the engine that somebody waits for it.
+    #[inline]
+    pub fn is_done(&mut self, id: OpId) -> bool {
+        self.live(id).map(|op| op.awaited = true).is_none()
+    }
+
+    /// The outcome of an operation that is done. Its id then names nothing.
+    ///
+    /// # Panics
+    /// If it is not done.
+    #[inline]
+    pub fn take(&mut self, id: OpId) -> Result<Status, Error> {
+        assert_eq!(self.id_of(id.index), id, "an outcome is taken once");
+        let op = &self.ops[id.index as usize];
+        let (peer, len) = (op.key.peer, op.message_len);
+        let outcome = match op.end {
+            End::Success if len <= op.span.len() => Ok(Status { peer, tag: op.key.tag, len }),
+            End::Success => Err(Error::Truncated { sender: peer, message_bytes: len, buffer_bytes: op.span.len() }),
+            End::Cancelled => Err(Error::Cancelled),
+            End::PeerFinished => Err(Error::PeerFinished(peer)),
+            End::Closed => Err(self.closed_error()),
+            End::Pending => panic!("the operation is still in flight"),
+        };
+        self.ops.remove(id.index as usize);
+        outcome
+    }
+
+    /// Withdraws a receive that no message has matched, and says whether it did. Anything else runs on.
+    pub fn cancel(&mut self, id: OpId) -> bool {
+        let unmatched = self.live(id).is_some_and(|op| op.receiving == Receiving::Posted);
+        if unmatched {
+            self.withdraw(id.index, End::Cancelled);
+        }
+        unmatched
+    }
+
+    /// Ends an operation that its peer has not taken up.
+    pub(super) fn withdraw(&mut self, index: u32, end: End) {
+        let op = &self.ops[index as usize];
+        if op.receiving == Receiving::Posted {
+            self.posted.remove(op.key, index);
+        }
+        self.end(index, end);
+    }
+
+    /// Gives up on an operation: it is cancelled if it can be, and `memory` is dropped once it is done.
+    pub fn abandon(&mut self, id: OpId, memory: Box<dyn Send>) {
+        self.cancel(id);
+        if let Some(op) = self.live(id) {
+            op.owner = Owner::Orphan;
+            self.orphans.insert(id.index, memory);
+            self.deferred.wakers.extend(self.wakers.remove(&id.index));
+        } else {
+            let _ = self.take(id);
+            self.deferred.orphans.push(memory);
+        }
+    }
+
+    /// Wakes `waker`, in place of any earlier one, when an operation that is not yet done ends.
+    pub fn wake_when_done(&mut self, id: OpId, waker: Waker) {
+        // Dropping a waker runs the caller's code; waking it instead would poll the future for ever.
+        if let Some(earlier) = self.wakers.insert(id.index, waker) {
+            self.deferred.orphans.push(Box::new(earlier));
+        }
+    }
+
+    /// Whether a future is pending, so that somebody must drive the engine.
+    #[inline]
+    pub(crate) fn has_wakers(&self) -> bool {
+        !self.wakers.is_empty()
+    }
+
+    /// Whether any operation is in flight.
+    #[inline]
+    pub fn has_pending(&self) -> bool {
+        self.pending > 0
+    }
+}

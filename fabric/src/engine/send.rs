@@ -1,0 +1,210 @@
+//! Starts sends, and gets records into their lanes in order, now or when there is room.
+
+use super::op::{Op, Owner, Receiving, Sending};
+use super::{Engine, OpId, Presence, Route};
+use crate::matching::Body;
+use crate::memory::Stash;
+use crate::wire::{Envelope, Offer, Record};
+use crate::{Key, Rank, Span};
+
+/// An entry of an outbox.
+#[derive(Clone, Copy)]
+pub(super) enum Outgoing {
+    /// A message, to go eagerly or be announced as the budget then allows.
+    Message(OpId),
+    /// The answer to a fetch.
+    Data {
+        sender: OpId,
+        receiver: OpId,
+        len: usize,
+    },
+    Control(Record),
+}
+
+/// What holding an eager message costs its receiver, beyond what its announcement would.
+#[inline]
+pub(super) fn budget_for(len: usize) -> usize {
+    if len <= Body::INLINE_BYTES { 0 } else { Stash::block_bytes(len) }
+}
+
+impl Engine {
+    /// Starts to send `span` to `key.peer`, a rank of the job. `None` if the span is free again already.
+    ///
+    /// A `synchronous` send is not done until a receive has matched it. If more are likely to follow at once, the
+    /// message may wait for them until the next turn.
+    #[inline]
+    pub fn send(&mut self, key: Key, span: Span, synchronous: bool) -> Option<OpId> {
+        let id = self.start_send(key, 0, span, Owner::Caller, synchronous);
+        if id.is_some() || self.peers[key.peer as usize].route == Route::Network {
+            self.set_off(key.peer);
+        }
+        id
+    }
+
+    /// Moves what it can to `peer` now, since the caller may be about to compute.
+    pub(super) fn set_off(&mut self, peer: Rank) {
+        while self.is_running() && self.stream(peer) {}
+        if self.is_running() && self.peer(peer).route == Route::Network {
+            let flushed = self.network().flush_first(peer);
+            self.or_fail(flushed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn start_send(
+        &mut self,
+        key: Key,
+        signature: u64,
+        span: Span,
+        owner: Owner,
+        synchronous: bool,
+    ) -> Option<OpId> {
+        if !self.accepts(owner) {
+            return Some(self.refuse(key, owner));
+        }
+        let place = self.count_and_place(key.peer, span);
+        let may_be_eager = !synchronous && !Offer::is_shared(place) && self.peer(key.peer).outbox.is_empty();
+        if may_be_eager && self.try_eager(key, signature, span) {
+            return None;
+        }
+        let id =
+            self.insert(Op { sending: Sending::Queued, synchronous, place, ..Op::new(key, signature, span, owner) });
+        self.say(key.peer, Outgoing::Message(id));
+        Some(id)
+    }
+
+    /// Starts to trade `span` for the peer's, without a second buffer.
+    pub(super) fn start_swap(&mut self, key: Key, signature: u64, span: Span, owner: Owner) {
+        if !self.accepts(owner) {
+            return;
+        }
+        let place = self.count_and_place(key.peer, span);
+        let may_be_eager = !Offer::is_shared(place) && self.peer(key.peer).outbox.is_empty();
+        let mut op = Op { receiving: Receiving::Posted, swap: true, place, ..Op::new(key, signature, span, owner) };
+        if may_be_eager && self.try_eager(key, signature, span) {
+            op.settled = span.len();
+            let id = self.insert(op);
+            return self.post(id.index);
+        }
+        op.sending = Sending::Queued;
+        let id = self.insert(op);
+        self.say(key.peer, Outgoing::Message(id));
+        self.post(id.index);
+    }
+
+    /// Counts a new message, and gives its [`Offer::place`].
+    #[inline]
+    fn count_and_place(&mut self, peer: Rank, span: Span) -> u64 {
+        let (traffic, shared) = match self.peers[peer as usize].route {
+            Route::Own => return Offer::PRIVATE,
+            Route::Node(_) => (&mut self.counters.node, super::direct::place_of(&self.regions, span)),
+            Route::Network => (&mut self.counters.network, None),
+        };
+        traffic.messages += 1;
+        traffic.bytes += span.len() as u64;
+        shared.unwrap_or(if span.contiguous().is_some() { Offer::PRIVATE } else { Offer::STRIDED })
+    }
+
+    #[inline]
+    fn try_eager(&mut self, key: Key, signature: u64, span: Span) -> bool {
+        let (peer, cost) = (self.peer(key.peer), budget_for(span.len()));
+        if span.len() > peer.eager_bytes || cost > peer.budget {
+            return false;
+        }
+        peer.budget -= cost;
+        let envelope = Envelope { context: key.context, tag: key.tag, len: span.len(), signature };
+        let sent = self.emit(key.peer, Record::Eager(envelope), span);
+        if !sent {
+            self.peer(key.peer).budget += cost;
+        }
+        sent
+    }
+
+    /// Puts a record in its lane. False if there is no room.
+    #[inline]
+    pub(super) fn emit(&mut self, peer: Rank, record: Record, payload: Span) -> bool {
+        match self.peers[peer as usize].route {
+            _ if self.peers[peer as usize].presence == Presence::Gone => false,
+            Route::Node(position) => self.node().try_send(position as usize, record, payload),
+            Route::Network => self.emit_on_network(peer, record, payload),
+            Route::Own => self.emit_to_self(record, payload),
+        }
+    }
+
+    #[inline(never)]
+    fn emit_on_network(&mut self, peer: Rank, record: Record, payload: Span) -> bool {
+        let sent = self.network().try_send(peer, record, payload);
+        self.or_fail(sent)
+    }
+
+    #[inline(never)]
+    fn emit_to_self(&mut self, record: Record, payload: Span) -> bool {
+        self.activity += 1;
+        self.handle(self.rank, record, payload);
+        true
+    }
+
+    pub(super) fn tell(&mut self, peer: Rank, record: Record) {
+        self.say(peer, Outgoing::Control(record));
+    }
+
+    /// Sends `outgoing` after all that was said to `peer` before.
+    pub(super) fn say(&mut self, peer: Rank, outgoing: Outgoing) {
+        if !self.peer(peer).outbox.is_empty() || !self.try_say(peer, outgoing) {
+            self.outgoing.push(&mut self.peers[peer as usize].outbox, outgoing);
+            self.backlogged.add(peer);
+        }
+    }
+
+    fn try_say(&mut self, peer: Rank, outgoing: Outgoing) -> bool {
+        match outgoing {
+            Outgoing::Message(id) => self.try_message(id),
+            Outgoing::Control(record) => self.emit(peer, record, Span::EMPTY),
+            Outgoing::Data { sender, receiver, len } => {
+                let Some(span) = self.live(sender).map(|op| op.span) else { return true };
+                let sent = self.emit(peer, Record::Data { receiver }, span.prefix(len));
+                if sent {
+                    self.end_sending(sender.index);
+                }
+                sent
+            }
+        }
+    }
+
+    fn try_message(&mut self, id: OpId) -> bool {
+        let Some(&mut Op { key, signature, span, place, synchronous, .. }) = self.live(id) else { return true };
+        if !synchronous && !Offer::is_shared(place) && self.try_eager(key, signature, span) {
+            self.end_sending(id.index);
+            return true;
+        }
+        // First, because a message to this rank itself may be over before `emit` returns.
+        self.op(id.index).sending = Sending::Announced;
+        let envelope = Envelope { context: key.context, tag: key.tag, len: span.len(), signature };
+        let offer = Offer { sender: id, place };
+        if !Span::lend(bytemuck::bytes_of(&offer), |offer| self.emit(key.peer, Record::Announce(envelope), offer)) {
+            self.op(id.index).sending = Sending::Queued;
+            return false;
+        }
+        if matches!(self.peer(key.peer).route, Route::Node(_)) && !Offer::is_shared(place) {
+            self.send_pieces_ahead(key.peer, id);
+        }
+        true
+    }
+
+    /// Empties outboxes as far as the lanes allow. What was for a peer that is gone is dropped.
+    pub(super) fn drain_outboxes(&mut self) -> bool {
+        let mut worked = false;
+        for position in (0..self.backlogged.len()).rev() {
+            let peer = self.backlogged.take(position);
+            while let Some(outgoing) = self.outgoing.front(&self.peers[peer as usize].outbox) {
+                if self.peer(peer).presence != Presence::Gone && !self.try_say(peer, outgoing) {
+                    self.backlogged.add(peer);
+                    break;
+                }
+                self.outgoing.pop(&mut self.peers[peer as usize].outbox);
+                worked = true;
+            }
+        }
+        worked
+    }
+}

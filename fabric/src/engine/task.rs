@@ -1,0 +1,199 @@
+//! Operations made of many steps, such as collectives, which the engine advances without knowing what they are.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::NonNull;
+
+use slab::Slab;
+
+use super::op::{End, Op, Owner, Receiving};
+use super::{Engine, OpId, Phase};
+use crate::queue::{Queue, Queues};
+use crate::{FailureKind, Fold, Key, Span};
+
+/// What a task needs next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Advance {
+    /// One of its steps to finish.
+    Waiting,
+    /// Another turn, soon: it has local work.
+    Busy,
+    /// A call of [`Task::call_out`], and then another turn.
+    CallOut,
+    /// Nothing. It has no step in flight.
+    Done,
+}
+
+/// An operation of many steps.
+pub trait Task: Send {
+    /// Starts the steps that can start, and does a little local work. The engine's lock is held.
+    fn advance(&mut self, port: &mut Port<'_>) -> Advance;
+
+    /// Does what may be slow, may panic or is the caller's code, outside the lock. An error fails the job.
+    fn call_out(&mut self) -> Result<(), String>;
+}
+
+/// A task's way to the lanes. Steps match on `key`; ranks that differ in `signature` or in length fail the job.
+pub struct Port<'a> {
+    engine: &'a mut Engine,
+    task: u32,
+}
+
+impl Port<'_> {
+    /// Starts a send. True if it is over already, in which case it is not reported again.
+    #[inline]
+    pub fn send(&mut self, step: u32, key: Key, signature: u64, from: Span) -> bool {
+        self.engine.start_send(key, signature, from, Owner::Step { task: self.task, step }, false).is_none()
+    }
+
+    /// Starts a receive.
+    #[inline]
+    pub fn recv(&mut self, step: u32, key: Key, signature: u64, into: Span, fold: Option<Fold>) {
+        self.engine.start_recv(key, signature, into, fold, Owner::Step { task: self.task, step });
+    }
+
+    /// Starts to trade `span` for that of the peer's swap.
+    #[inline]
+    pub fn swap(&mut self, step: u32, key: Key, signature: u64, span: Span) {
+        self.engine.start_swap(key, signature, span, Owner::Step { task: self.task, step });
+    }
+
+    /// A step that has finished since the task last asked.
+    #[inline]
+    pub fn next_finished(&mut self) -> Option<u32> {
+        let State { slots, queues, .. } = &mut self.engine.tasks;
+        queues.pop(&mut slots[self.task as usize].finished)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct TaskPointer(NonNull<dyn Task>);
+
+// SAFETY: tasks are `Send`, and a slot's stage gives its task to one thread at a time.
+unsafe impl Send for TaskPointer {}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Waiting,
+    /// It is running or queued to.
+    Runnable,
+    /// A [`Callout`] has it, so its request cannot end.
+    CalledOut,
+}
+
+struct Slot {
+    task: TaskPointer,
+    op: u32,
+    stage: Stage,
+    finished: Queue,
+}
+
+pub(super) struct State {
+    slots: Slab<Slot>,
+    queues: Queues<u32>,
+    runnable: Queue,
+}
+
+impl State {
+    pub(super) fn new() -> Self {
+        Self { slots: Slab::with_capacity(64), queues: Queues::new(), runnable: Queue::default() }
+    }
+
+    pub(super) fn reserve(&mut self, requests: usize) {
+        self.slots.reserve(requests);
+        self.queues.reserve(2 * requests);
+    }
+
+    #[inline]
+    pub(super) fn has_runnable(&self) -> bool {
+        !self.runnable.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn finish_step(&mut self, task: u32, step: u32) {
+        let slot = &mut self.slots[task as usize];
+        self.queues.push(&mut slot.finished, step);
+        if slot.stage == Stage::Waiting {
+            slot.stage = Stage::Runnable;
+            self.queues.push(&mut self.runnable, task);
+        }
+    }
+
+    pub(super) fn is_called_out(&self) -> bool {
+        self.slots.iter().any(|(_, slot)| slot.stage == Stage::CalledOut)
+    }
+}
+
+/// The sole right to use a task, until it is given to [`Engine::end_callout`].
+pub(crate) struct Callout {
+    task: TaskPointer,
+    slot: u32,
+}
+
+impl Callout {
+    pub(crate) fn run(&mut self) -> Result<(), String> {
+        // SAFETY: the task's request cannot end, nor the engine use the task, while it is called out.
+        let task = unsafe { self.task.0.as_mut() };
+        catch_unwind(AssertUnwindSafe(|| task.call_out()))
+            .unwrap_or_else(|_| Err("the caller's own code panicked".into()))
+    }
+}
+
+impl Engine {
+    /// Starts a task.
+    ///
+    /// # Safety
+    /// Until the operation is done, `task` stays where it is and nothing else uses it.
+    #[inline]
+    pub unsafe fn start_task(&mut self, task: NonNull<dyn Task>) -> OpId {
+        let key = Key { context: 0, tag: 0, peer: self.rank };
+        if !self.accepts(Owner::Caller) {
+            return self.refuse(key, Owner::Caller);
+        }
+        let id = self.insert(Op { receiving: Receiving::Task, ..Op::new(key, 0, Span::EMPTY, Owner::Caller) });
+        let slot = Slot { task: TaskPointer(task), op: id.index, stage: Stage::Runnable, finished: Queue::default() };
+        let slot = self.tasks.slots.insert(slot);
+        self.run_task(slot as u32);
+        self.flush();
+        id
+    }
+
+    /// Gives each task that is runnable now one turn.
+    #[inline]
+    pub(super) fn run_tasks(&mut self) {
+        for _ in 0..self.tasks.runnable.len() {
+            if let Some(task) = self.tasks.queues.pop(&mut self.tasks.runnable) {
+                self.run_task(task);
+            }
+        }
+    }
+
+    #[inline]
+    fn run_task(&mut self, task: u32) {
+        let mut pointer = self.tasks.slots[task as usize].task;
+        // SAFETY: `start_task`'s contract gives the engine the task, and it is not called out.
+        let advance = unsafe { pointer.0.as_mut() }.advance(&mut Port { engine: self, task });
+        let slot = &mut self.tasks.slots[task as usize];
+        match advance {
+            Advance::Waiting if slot.finished.is_empty() => slot.stage = Stage::Waiting,
+            Advance::Waiting | Advance::Busy => self.tasks.queues.push(&mut self.tasks.runnable, task),
+            Advance::CallOut => {
+                slot.stage = Stage::CalledOut;
+                self.deferred.callouts.push(Callout { task: pointer, slot: task });
+            }
+            Advance::Done => {
+                let op = self.tasks.slots.remove(task as usize).op;
+                self.end(op, End::Success);
+            }
+        }
+    }
+
+    pub(crate) fn end_callout(&mut self, callout: Callout, outcome: Result<(), String>) {
+        debug_assert!(self.phase != Phase::Closed, "closing waits for callouts");
+        self.tasks.slots[callout.slot as usize].stage = Stage::Runnable;
+        self.tasks.queues.push(&mut self.tasks.runnable, callout.slot);
+        self.activity += 1;
+        if let Err(cause) = outcome {
+            self.fail(FailureKind::Aborted, self.rank, format!("a collective failed on rank {}: {cause}", self.rank));
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! The one lock around an engine, and how a thread waits for the engine while other threads use it.
+
+use std::ops::{Deref, DerefMut};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::bell::Bell;
+use crate::engine::Bed;
+use crate::{Engine, Error, OpId, Rank, Status};
+
+/// Another thread is let in once in this many turns of a wait, and the clock is read once in this many.
+const SHARE_EVERY: u32 = 64;
+const CLOCK_EVERY: u32 = 4096;
+
+/// How a rank waits.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Waiting {
+    /// Ranks outnumber cores, so a waiting one gives way at once.
+    pub crowded: bool,
+    /// A wait that lasts this long fails the job.
+    pub timeout: Option<Duration>,
+    /// The watcher drives whatever is in flight while the caller computes.
+    pub continuous: bool,
+}
+
+/// How many idle turns spin, and how many more yield, before a thread sleeps.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    pub spins: u32,
+    pub yields: u32,
+}
+
+pub(crate) struct Guarded {
+    engine: Engine,
+    /// One thread at a time sleeps on the descriptors. The rest are parked until it wakes.
+    has_sleeper: bool,
+    /// The engine's activity when they last looked.
+    seen: u64,
+    /// The watcher will not look in for a while unless it is woken.
+    pub watcher_dozes: bool,
+}
+
+pub(crate) struct Shared {
+    guarded: Mutex<Guarded>,
+    bell: Arc<Bell>,
+    parked: Condvar,
+    pub watcher: OnceLock<Thread>,
+    pub waiting: Waiting,
+    epoch: Instant,
+    process: u32,
+}
+
+/// A handle on one rank's engine, for any thread.
+#[derive(Clone)]
+pub struct Fabric(pub(crate) Arc<Shared>);
+
+impl Fabric {
+    pub(crate) fn new(engine: Engine, bell: Arc<Bell>, waiting: Waiting) -> Self {
+        let guarded = Mutex::new(Guarded { engine, has_sleeper: false, seen: 0, watcher_dozes: false });
+        let (parked, watcher, epoch, process) = (Condvar::new(), OnceLock::new(), Instant::now(), std::process::id());
+        Self(Arc::new(Shared { guarded, bell, parked, watcher, waiting, epoch, process }))
+    }
+
+    /// Takes the engine. Hold it for one call: nothing else moves meanwhile.
+    #[inline]
+    pub fn lock(&self) -> Locked<'_> {
+        Locked { guard: self.0.guarded.lock(), shared: &self.0 }
+    }
+
+    pub(crate) fn try_lock(&self) -> Option<Locked<'_>> {
+        self.0.guarded.try_lock().map(|guard| Locked { guard, shared: &self.0 })
+    }
+
+    /// Whether both are handles on one engine.
+    #[inline]
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Whether this process is a forked child of the rank. It must then leave the engine alone.
+    pub fn is_forked(&self) -> bool {
+        self.0.process != std::process::id()
+    }
+}
+
+/// The engine, while one thread has it.
+pub struct Locked<'a> {
+    pub(crate) guard: MutexGuard<'a, Guarded>,
+    shared: &'a Shared,
+}
+
+impl Deref for Locked<'_> {
+    type Target = Engine;
+
+    #[inline]
+    fn deref(&self) -> &Engine {
+        &self.guard.engine
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Engine {
+        &mut self.guard.engine
+    }
+}
+
+impl Locked<'_> {
+    pub(crate) fn elapsed(&self) -> Duration {
+        self.shared.epoch.elapsed()
+    }
+
+    /// One turn of the engine, and then whatever that left to do outside the lock.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        let worked = self.turn();
+        let deferred = self.has_deferred();
+        if deferred {
+            self.run_deferred_unlocked();
+        }
+        worked || deferred
+    }
+
+    /// Whether an operation is done, after one turn if it was not.
+    #[inline]
+    pub fn test(&mut self, id: OpId) -> bool {
+        self.is_done(id) || {
+            self.progress();
+            self.is_done(id)
+        }
+    }
+
+    /// Waits until an operation is done, and takes its outcome.
+    #[inline]
+    pub fn wait(&mut self, id: OpId) -> Result<Status, Error> {
+        self.wait_until(None, |engine| engine.is_done(id));
+        self.take(id)
+    }
+
+    /// Drives the engine until `done`, which must hold at the latest once the engine is closed.
+    /// A timeout blames `peer`, or without one the peer of an operation that is waited for.
+    #[inline]
+    pub fn wait_until(&mut self, peer: Option<Rank>, done: impl FnMut(&mut Engine) -> bool) {
+        let Waiting { crowded, timeout, .. } = self.shared.waiting;
+        let patience =
+            if crowded { Patience { spins: 0, yields: 256 } } else { Patience { spins: 2048, yields: 4096 } };
+        self.drive(patience, timeout.map(|timeout| (timeout, peer)), done);
+    }
+
+    #[inline]
+    pub(crate) fn drive(
+        &mut self,
+        Patience { spins, yields }: Patience,
+        timeout: Option<(Duration, Option<Rank>)>,
+        mut done: impl FnMut(&mut Engine) -> bool,
+    ) {
+        let (mut turns, mut idle, mut began) = (0u32, 0u32, None);
+        while !done(self) {
+            turns = turns.wrapping_add(1);
+            idle = if self.progress() { 0 } else { idle.saturating_add(1) };
+            let sleepy = idle > spins + yields;
+            if let Some((timeout, peer)) = timeout.filter(|_| sleepy || turns % CLOCK_EVERY == 0 || idle == spins + 1) {
+                let now = self.elapsed();
+                if now - *began.get_or_insert(now) >= timeout {
+                    self.tick(now);
+                    self.time_out(timeout, peer);
+                }
+            }
+            if sleepy {
+                self.sleep();
+            } else if idle > spins {
+                self.stir();
+                MutexGuard::unlocked(&mut self.guard, std::thread::yield_now);
+            } else if turns % SHARE_EVERY == 0 {
+                self.stir();
+                MutexGuard::bump(&mut self.guard);
+            }
+        }
+    }
+
+    /// Sleeps until something may have happened. The caller has just found nothing to do.
+    #[cold]
+    fn sleep(&mut self) {
+        self.stir();
+        self.guard.seen = self.activity();
+        if self.guard.has_sleeper {
+            self.shared.parked.wait(&mut self.guard);
+            return;
+        }
+        let now = self.elapsed();
+        if let Some(Bed { descriptors, longest }) = self.lie_down(now) {
+            self.guard.has_sleeper = true;
+            let bell = &self.shared.bell;
+            MutexGuard::unlocked(&mut self.guard, || {
+                // SAFETY: the descriptors are only polled. If another thread closes one, it also rings the bell.
+                let [first, second] =
+                    descriptors.map(|fd| fd.map_or(bell.as_fd(), |fd| unsafe { BorrowedFd::borrow_raw(fd) }));
+                let mut polled = [bell.as_fd(), first, second].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+                // An interruption is just an early wake-up.
+                let _ = ppoll(&mut polled, Some(longest.into()), None);
+                if polled[0].any() == Some(true) {
+                    bell.silence();
+                }
+            });
+            self.guard.has_sleeper = false;
+        }
+        self.rise();
+        self.shared.parked.notify_all();
+    }
+
+    /// Wakes this rank's sleeping threads, if anything has happened since they looked.
+    #[inline]
+    fn stir(&mut self) {
+        if self.guard.has_sleeper && self.guard.seen != self.activity() {
+            self.guard.seen = self.activity();
+            self.shared.bell.ring(self.shared.bell.name());
+        }
+    }
+
+    #[cold]
+    fn run_deferred_unlocked(&mut self) {
+        while self.has_deferred() {
+            self.stir();
+            let deferred = self.deferred();
+            let (wakers, orphans) = (std::mem::take(&mut deferred.wakers), std::mem::take(&mut deferred.orphans));
+            let mut callout = deferred.callouts.pop();
+            let outcome = MutexGuard::unlocked(&mut self.guard, || {
+                // Unwinding from here would give borrowed memory back while it is in flight.
+                let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                    wakers.into_iter().for_each(|waker| waker.wake());
+                    drop(orphans);
+                }));
+                callout.as_mut().map(|callout| callout.run())
+            });
+            if let Some((callout, outcome)) = callout.zip(outcome) {
+                self.end_callout(callout, outcome);
+            }
+        }
+    }
+
+    /// Whether the watcher should drive the engine without a break.
+    #[inline]
+    pub(crate) fn needs_driver(engine: &Engine, waiting: &Waiting) -> bool {
+        engine.has_wakers() || (waiting.continuous && engine.has_pending())
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.wake_peers();
+        if self.has_deferred() {
+            self.run_deferred_unlocked();
+        }
+        self.stir();
+        if self.guard.watcher_dozes && (self.is_holding_back() || Self::needs_driver(self, &self.shared.waiting)) {
+            self.guard.watcher_dozes = false;
+            if let Some(watcher) = self.shared.watcher.get() {
+                watcher.unpark();
+            }
+        }
+    }
+}

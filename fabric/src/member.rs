@@ -1,0 +1,103 @@
+//! A rank's place in a job, from starting its engine to closing it.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use crate::bell::Bell;
+use crate::lock::Patience;
+use crate::{Config, Engine, Error, Fabric, FailureKind, Rank, ResourceError, Waiting, watcher};
+
+/// How long a rank that leaves waits for its operations, and then for its peers to acknowledge.
+const LEAVING_DRAIN: Duration = Duration::from_secs(2);
+const LEAVING_GOODBYE: Duration = Duration::from_secs(10);
+
+/// Owns a running engine. Dropping it leaves the job, or in a panic fails it.
+pub struct Member {
+    fabric: Fabric,
+    rank: Rank,
+    watcher: Option<JoinHandle<()>>,
+}
+
+impl Member {
+    /// Starts an engine and its watcher.
+    pub fn start(config: Config, waiting: Waiting) -> Result<Self, ResourceError> {
+        let (rank, bell) = (config.rank, Arc::new(Bell::new()?));
+        let fabric = Fabric::new(Engine::with_bell(config, Some(bell.clone()))?, bell, waiting);
+        Ok(Self { watcher: Some(watcher::spawn(&fabric)?), fabric, rank })
+    }
+
+    /// The engine.
+    pub fn fabric(&self) -> &Fabric {
+        &self.fabric
+    }
+
+    /// Waits for every operation, and for all that they sent to leave this rank.
+    pub fn drain(&self) -> Result<(), Error> {
+        let mut engine = self.fabric.lock();
+        engine.drain();
+        engine.wait_until(None, |engine| engine.is_drained() || engine.failure().is_some());
+        engine.failure().cloned().map_or(Ok(()), |failure| Err(Error::Failed(failure)))
+    }
+
+    /// Closes a drained engine once all ranks have drained theirs.
+    ///
+    /// `barrier` waits for that for a moment, and says whether it has happened, or `None` if it never will.
+    /// Then, or if a rank has left, this one leaves.
+    pub fn finish(self, mut barrier: impl FnMut() -> Option<bool>) -> Result<(), Error> {
+        let began = Instant::now();
+        loop {
+            let passed = barrier();
+            let mut engine = self.fabric.lock();
+            if passed == Some(true) && engine.close() {
+                return Ok(());
+            }
+            watcher::visit(&mut engine);
+            if let Some(timeout) = self.fabric.0.waiting.timeout.filter(|&timeout| began.elapsed() > timeout) {
+                engine.time_out(timeout, None);
+            }
+            if let Some(failure) = engine.failure() {
+                return Err(Error::Failed(failure.clone()));
+            }
+            if passed.is_none() || engine.has_anyone_left() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Fails the whole job, and returns once the peers have been told why.
+    pub fn abort(&self, message: String) {
+        self.fabric.lock().fail(FailureKind::Aborted, self.rank, message);
+        self.wait_at_most(Duration::MAX, Engine::is_closed);
+    }
+
+    fn wait_at_most(&self, limit: Duration, done: impl Fn(&Engine) -> bool) {
+        let began = Instant::now();
+        self.fabric.lock().drive(Patience { spins: 0, yields: 256 }, None, |engine| {
+            engine.is_closed() || (engine.failure().is_none() && (done(engine) || began.elapsed() > limit))
+        });
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        if self.fabric.is_forked() {
+            // The thread does not exist here.
+            return std::mem::forget(self.watcher.take());
+        }
+        if std::thread::panicking() {
+            self.abort(format!("rank {} panicked; see its output", self.rank));
+        }
+        self.fabric.lock().drain();
+        self.wait_at_most(LEAVING_DRAIN, Engine::is_drained);
+        self.fabric.lock().leave();
+        self.wait_at_most(LEAVING_GOODBYE, Engine::may_leave);
+        self.fabric.lock().drive(Patience { spins: 0, yields: 256 }, None, Engine::close);
+        if let Some(watcher) = self.watcher.take() {
+            watcher.thread().unpark();
+            if watcher.thread().id() != std::thread::current().id() {
+                let _ = watcher.join();
+            }
+        }
+    }
+}

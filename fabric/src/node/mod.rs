@@ -1,0 +1,289 @@
+//! The node lane: records and pieces between the ranks of one node, through shared memory.
+//!
+//! Here a *peer* is a position among the node's other ranks.
+
+mod deaths;
+mod handshake;
+mod heap;
+mod pool;
+mod ring;
+mod segment;
+
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::sync::Arc;
+
+use deaths::Deaths;
+use heap::Heap;
+pub(crate) use heap::{SharedBlock, VIEW_BYTES};
+use pool::Pool;
+pub(crate) use pool::SLOT_BYTES;
+use ring::{LINE_BYTES, Reader, Writer};
+use segment::{Board, Channel, Geometry, Segment};
+
+use crate::bell::Bell;
+use crate::queue::Worklist;
+use crate::sync::{Ordering, fence};
+use crate::wire::{Header, Record};
+use crate::{Failure, Rank, ResourceError, Span};
+
+const STAMP_BYTES: usize = 8;
+const PREFIX_BYTES: usize = STAMP_BYTES + Header::BYTES;
+
+/// The ranks of one node, this one among them.
+#[derive(Debug)]
+pub struct Neighbours {
+    /// Each one's rank and process id, in the same order on all.
+    pub members: Vec<(Rank, i32)>,
+    /// An empty memfd that all of them hold.
+    pub memory: OwnedFd,
+}
+
+/// How far a rank is in its life, as its neighbours see it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Status {
+    Running,
+    /// It will start nothing more, but still serves what it has sent.
+    Finished,
+    /// It has withdrawn all that it offered, and skips the closing barrier.
+    Left,
+    /// It has passed the closing barrier.
+    Closed,
+    /// It has withdrawn all that it offered, and its board says why.
+    Failed,
+}
+
+struct Link {
+    rank: Rank,
+    board: Board,
+    outbound: Channel,
+    writer: Writer,
+    inbound: Channel,
+    reader: Reader,
+}
+
+pub(crate) struct NodeLane {
+    links: Vec<Link>,
+    board: Board,
+    pool: Pool,
+    heap: Heap,
+    deaths: Deaths,
+    bell: Arc<Bell>,
+    /// Peers that have news since their sleep was last checked.
+    stirred: Worklist,
+    largest_payload: usize,
+    _segment: Segment,
+}
+
+/// Where a payload starts in its record, and the record's length. Only a payload that fits shares the first line,
+/// since the reader polls that line while the rest is written.
+#[inline]
+fn record_layout(payload_bytes: usize) -> (usize, usize) {
+    if payload_bytes <= LINE_BYTES - PREFIX_BYTES {
+        (PREFIX_BYTES, LINE_BYTES)
+    } else {
+        (LINE_BYTES, LINE_BYTES + payload_bytes.next_multiple_of(LINE_BYTES))
+    }
+}
+
+impl NodeLane {
+    pub(crate) fn new(rank: Rank, neighbours: Neighbours, key: u64, bell: Arc<Bell>) -> Result<Self, ResourceError> {
+        let Neighbours { members, memory } = neighbours;
+        let me = members.iter().position(|member| member.0 == rank);
+        let me = me.ok_or_else(|| ResourceError(format!("rank {rank} is not among its node's ranks")))?;
+        let geometry = Geometry::new(members.len());
+        let heap = Heap::new(memory, geometry, me)?;
+        let segment = Segment::map(heap.file().as_fd(), geometry)?;
+        let others = || members.iter().enumerate().filter(|&(index, _)| index != me);
+        let links: Vec<Link> = others()
+            .map(|(index, &(rank, _))| Link {
+                rank,
+                board: segment.board(index),
+                outbound: segment.channel(me, index),
+                writer: Writer::new(geometry.ring_capacity, key),
+                inbound: segment.channel(index, me),
+                reader: Reader::new(geometry.ring_capacity, key),
+            })
+            .collect();
+        let board = segment.board(me);
+        board.bell.store(bell.name(), Ordering::Release);
+        Ok(Self {
+            board,
+            pool: Pool::new(links.len()),
+            heap,
+            deaths: Deaths::new(others().map(|(_, member)| member.1))?,
+            bell,
+            stirred: Worklist::new(links.len()),
+            largest_payload: ring::largest_record(geometry.ring_capacity) - LINE_BYTES,
+            links,
+            _segment: segment,
+        })
+    }
+
+    #[inline]
+    pub(crate) fn peer_count(&self) -> usize {
+        self.links.len()
+    }
+
+    #[inline]
+    pub(crate) fn rank_of(&self, peer: usize) -> Rank {
+        self.links[peer].rank
+    }
+
+    pub(crate) fn largest_payload(&self) -> usize {
+        self.largest_payload
+    }
+
+    /// False if the peer's ring is full.
+    #[inline]
+    pub(crate) fn try_send(&mut self, peer: usize, record: Record, payload: Span) -> bool {
+        let Link { outbound, writer, .. } = &mut self.links[peer];
+        let (payload_offset, record_bytes) = record_layout(payload.len());
+        let Some(offset) = writer.reserve(record_bytes, &outbound.read) else { return false };
+        payload.copy_to(0, outbound.ring, offset + payload_offset, payload.len());
+        outbound.ring.set(offset + STAMP_BYTES, Header::new(record, payload));
+        writer.publish(record_bytes, &outbound.stamp(offset));
+        self.stirred.add(peer as Rank);
+        true
+    }
+
+    #[inline]
+    pub(crate) fn has_record(&self, peer: usize) -> bool {
+        let Link { inbound, reader, .. } = &self.links[peer];
+        reader.is_ready(&inbound.stamp(reader.offset()))
+    }
+
+    /// The record that [`has_record`](Self::has_record) saw, until it is consumed. `None` if it is malformed.
+    #[inline]
+    pub(crate) fn record(&self, peer: usize) -> Option<(Record, Span)> {
+        let Link { inbound, reader, .. } = &self.links[peer];
+        let header: Header = inbound.ring.get(reader.offset() + STAMP_BYTES);
+        let len = Some(header.payload_bytes as usize).filter(|&len| len <= self.largest_payload)?;
+        Some((header.record()?, inbound.ring.part(reader.offset() + record_layout(len).0, len)))
+    }
+
+    #[inline]
+    pub(crate) fn consume(&mut self, peer: usize, payload: Span) {
+        let Link { inbound, reader, .. } = &mut self.links[peer];
+        if reader.consume(record_layout(payload.len()).1, &inbound.read) {
+            self.stirred.add(peer as Rank);
+        }
+    }
+
+    /// A slot of this rank's pool, if the record that tells of it will fit too.
+    pub(crate) fn take_slot(&mut self, peer: usize, ready: bool) -> Option<(u32, Span)> {
+        let Link { outbound, writer, .. } = &mut self.links[peer];
+        writer.reserve(LINE_BYTES, &outbound.read)?;
+        let slot = self.pool.take(peer, ready, &self.board.released)?;
+        Some((slot, self.board.pool.part(slot as usize * SLOT_BYTES, SLOT_BYTES)))
+    }
+
+    /// A piece in the peer's pool, if there can be such a one.
+    pub(crate) fn piece(&self, peer: usize, slot: u32, len: usize) -> Option<Span> {
+        let valid = (slot as usize) < pool::SLOTS && len <= SLOT_BYTES;
+        valid.then(|| self.links[peer].board.pool.part(slot as usize * SLOT_BYTES, len))
+    }
+
+    pub(crate) fn release_slot(&mut self, peer: usize, slot: u32) {
+        self.links[peer].board.released.fetch_or(1 << slot, Ordering::Release);
+        self.stirred.add(peer as Rank);
+    }
+
+    /// Wakes those that sleep among the peers that have news.
+    #[inline]
+    pub(crate) fn wake_peers(&mut self) {
+        if self.stirred.is_empty() {
+            return;
+        }
+        handshake::after_publishing();
+        for position in (0..self.stirred.len()).rev() {
+            let board = &self.links[self.stirred.take(position) as usize].board;
+            if handshake::take_sleeper(&board.sleeping) {
+                self.bell.ring(board.bell.load(Ordering::Acquire));
+            }
+        }
+    }
+
+    /// After saying that it sleeps, a rank looks for work once more.
+    pub(crate) fn set_sleeping(&self, sleeping: bool) {
+        handshake::announce(&self.board.sleeping, sleeping.into());
+    }
+
+    pub(crate) fn set_status(&mut self, status: Status) {
+        handshake::announce(&self.board.status, status as u32);
+        (0..self.links.len()).for_each(|peer| self.stirred.add(peer as Rank));
+        self.wake_peers();
+    }
+
+    pub(crate) fn status(&self, peer: usize) -> Status {
+        let all = [Status::Running, Status::Finished, Status::Left, Status::Closed];
+        all.get(self.links[peer].board.status.load(Ordering::Acquire) as usize).copied().unwrap_or(Status::Failed)
+    }
+
+    /// Called at most once.
+    pub(crate) fn publish_failure(&mut self, failure: &Failure) {
+        let bytes = failure.encode();
+        self.board.failure.set(0, bytes.len());
+        Span::lend(&bytes, |bytes| bytes.copy_to(0, self.board.failure, 8, bytes.len()));
+        self.set_status(Status::Failed);
+    }
+
+    /// Why a peer whose status is [`Status::Failed`] failed.
+    pub(crate) fn failure(&self, peer: usize) -> Option<Failure> {
+        let board = self.links[peer].board.failure;
+        Failure::decode(&board.part(8, board.get::<usize>(0).min(Failure::MAX_BYTES)).to_vec())
+    }
+
+    /// A peer whose process has ended, in whatever status. Each is told once.
+    pub(crate) fn next_death(&mut self) -> Option<usize> {
+        self.deaths.next()
+    }
+
+    /// Readable when there is a death to tell.
+    pub(crate) fn deaths_fd(&self) -> RawFd {
+        self.deaths.as_fd().as_raw_fd()
+    }
+
+    pub(crate) fn allocate_shared(&mut self, len: usize) -> Result<Option<SharedBlock>, ResourceError> {
+        self.heap.allocate(len)
+    }
+
+    pub(crate) fn is_shared_range(&self, place: u64, len: usize) -> bool {
+        self.heap.holds(place, len)
+    }
+
+    fn still_offers(&self, peer: usize) -> bool {
+        matches!(self.status(peer), Status::Running | Status::Finished)
+    }
+
+    /// Lends part of a buffer that `peer` offered. False if the offer was withdrawn, so that what was read is void.
+    pub(crate) fn read_direct(
+        &mut self,
+        (peer, place, len): (usize, u64, usize),
+        read: impl FnOnce(Span),
+    ) -> Result<bool, ResourceError> {
+        read(self.heap.view(place, len)?);
+        fence(Ordering::Acquire);
+        Ok(self.still_offers(peer))
+    }
+
+    /// The same for writing, which happens only if the offer stands.
+    pub(crate) fn write_direct(
+        &mut self,
+        (peer, place, len): (usize, u64, usize),
+        write: impl FnOnce(Span),
+    ) -> Result<bool, ResourceError> {
+        let view = self.heap.view(place, len)?;
+        let writing = &self.links[peer].outbound.writing;
+        handshake::announce(writing, 1);
+        if self.still_offers(peer) {
+            write(view);
+        }
+        handshake::announce(writing, 0);
+        Ok(self.still_offers(peer))
+    }
+
+    /// Whether `peer` may be writing to this rank's memory. Once this rank has withdrawn its offers, false is final.
+    pub(crate) fn is_writing_here(&self, peer: usize) -> bool {
+        self.links[peer].inbound.writing.load(Ordering::Acquire) != 0
+    }
+}

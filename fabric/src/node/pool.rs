@@ -1,0 +1,78 @@
+//! Which slots of a sender's pool are in use, and who may take the next.
+//!
+//! A piece is *ready* if its receiver will consume it on sight. Other pieces may lie in the pool for ever, so they
+//! never take the last slots; ready pieces therefore always flow.
+
+use crate::sync::{AtomicU64, Ordering};
+
+pub(super) const SLOTS: usize = u64::BITS as usize;
+pub(crate) const SLOT_BYTES: usize = 32 << 10;
+/// The slots that only ready pieces take.
+const RESERVED: u32 = 16;
+/// The slots in use for one peer, which keeps a pair's pieces in the cache.
+const WINDOW: u32 = 8;
+/// The ready pieces that a peer may have even so.
+const READY_ALLOWANCE: u32 = 2;
+
+/// Sets of slots, a bit for each.
+pub(super) struct Pool {
+    used: u64,
+    unready: u64,
+    /// By peer. May include slots that are no longer used.
+    given: Vec<u64>,
+    /// The peer that last had each slot.
+    holders: [usize; SLOTS],
+}
+
+impl Pool {
+    pub(super) fn new(peers: usize) -> Self {
+        Self { used: 0, unready: 0, given: vec![0; peers], holders: [0; _] }
+    }
+
+    fn allows(&self, peer: usize, ready: bool) -> bool {
+        let held = self.given[peer] & self.used;
+        let in_window = held.count_ones() < WINDOW;
+        self.used != u64::MAX
+            && if ready {
+                in_window || (held & !self.unready).count_ones() < READY_ALLOWANCE
+            } else {
+                in_window && self.unready.count_ones() < SLOTS as u32 - RESERVED
+            }
+    }
+
+    /// A slot for a piece to `peer`. Receivers set the bits of `released` as they finish with slots.
+    pub(super) fn take(&mut self, peer: usize, ready: bool, released: &AtomicU64) -> Option<u32> {
+        let crowded = (self.given[peer] & self.used).count_ones() >= WINDOW || !self.allows(peer, ready);
+        if crowded && released.load(Ordering::Relaxed) != 0 {
+            self.used &= !released.swap(0, Ordering::Acquire);
+            self.unready &= self.used;
+        }
+        if !self.allows(peer, ready) {
+            return None;
+        }
+        let slot = self.used.trailing_ones();
+        let bit = 1 << slot;
+        self.given[std::mem::replace(&mut self.holders[slot as usize], peer)] &= !bit;
+        self.given[peer] |= bit;
+        self.used |= bit;
+        self.unready |= if ready { 0 } else { bit };
+        Some(slot)
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pieces_that_nobody_waits_for_leave_room_for_those_that_somebody_does() {
+        let (mut pool, released) = (Pool::new(20), AtomicU64::new(0));
+        let taken = (0..1000).filter_map(|turn| pool.take(turn % 20, false, &released)).count();
+        assert_eq!(taken, SLOTS - RESERVED as usize);
+        for turn in 0..1000 {
+            let slot = pool.take(turn % 20, true, &released).expect("a ready piece flows");
+            assert!(slot as usize >= taken);
+            released.fetch_or(1 << slot, Ordering::Release);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Many small FIFOs in one arena, so that having one for each peer costs no allocation.
+
+use slab::Slab;
+
+use crate::Rank;
+
+/// One FIFO of a [`Queues`].
+#[derive(Debug, Default)]
+pub(crate) struct Queue {
+    head: u32,
+    tail: u32,
+    len: u32,
+}
+
+impl Queue {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+}
+
+/// The entries of any number of queues.
+pub(crate) struct Queues<T> {
+    /// Each with the index of the next in its queue.
+    entries: Slab<(T, u32)>,
+}
+
+impl<T: Copy> Queues<T> {
+    pub(crate) fn new() -> Self {
+        Self { entries: Slab::with_capacity(crate::INITIAL_REQUESTS) }
+    }
+
+    pub(crate) fn reserve(&mut self, entries: usize) {
+        self.entries.reserve(entries);
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, queue: &mut Queue, value: T) {
+        let index = self.entries.insert((value, 0)) as u32;
+        if queue.is_empty() {
+            queue.head = index;
+        } else {
+            self.entries[queue.tail as usize].1 = index;
+        }
+        queue.tail = index;
+        queue.len += 1;
+    }
+
+    #[inline]
+    pub(crate) fn front(&self, queue: &Queue) -> Option<T> {
+        (!queue.is_empty()).then(|| self.entries[queue.head as usize].0)
+    }
+
+    #[inline]
+    pub(crate) fn pop(&mut self, queue: &mut Queue) -> Option<T> {
+        queue.len = queue.len.checked_sub(1)?;
+        let (value, next) = self.entries.remove(queue.head as usize);
+        queue.head = next;
+        Some(value)
+    }
+
+    /// Moves the front entry to the back.
+    pub(crate) fn rotate(&mut self, queue: &mut Queue) {
+        if let Some(value) = self.pop(queue) {
+            self.push(queue, value);
+        }
+    }
+}
+
+/// The peers that have work of some kind, each listed once.
+pub(crate) struct Worklist {
+    peers: Vec<Rank>,
+    listed: Vec<bool>,
+}
+
+impl Worklist {
+    pub(crate) fn new(size: usize) -> Self {
+        Self { peers: Vec::with_capacity(size), listed: vec![false; size] }
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.peers.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.peers.len()
+    }
+
+    #[inline]
+    pub(crate) fn add(&mut self, peer: Rank) {
+        if !std::mem::replace(&mut self.listed[peer as usize], true) {
+            self.peers.push(peer);
+        }
+    }
+
+    /// Removes the peer at `position`. Earlier positions keep theirs, so a walk from the back may add and remove.
+    #[inline]
+    pub(crate) fn take(&mut self, position: usize) -> Rank {
+        let peer = self.peers.swap_remove(position);
+        self.listed[peer as usize] = false;
+        peer
+    }
+}

@@ -1,0 +1,66 @@
+//! The thread that looks after an engine while its rank computes.
+
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, SigmaskHow};
+
+use crate::lock::{Locked, Patience};
+use crate::{Fabric, ResourceError};
+
+/// How long it stays away: usually, and while small messages wait to leave.
+const DOZE: Duration = Duration::from_millis(100);
+const ALERT: Duration = Duration::from_micros(400);
+/// It stays alert for this many visits after the last such message, since waking it costs the sender a system call.
+const ALERT_VISITS: u32 = 16;
+/// The most turns of one visit.
+const VISIT_TURNS: usize = 4096;
+/// It may share a core with the computation.
+const PATIENCE: Patience = Patience { spins: 0, yields: 256 };
+
+/// Starts the watcher, which ends once the engine is closed and it is unparked.
+pub(crate) fn spawn(fabric: &Fabric) -> Result<JoinHandle<()>, ResourceError> {
+    let refused = |errno| ResourceError::new("start the watcher thread", errno);
+    let watched = fabric.clone();
+    // It inherits this mask, so the program's signals go to the program's threads.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(refused)?;
+    let spawned = thread::Builder::new().name("selvedge-watch".into()).spawn(move || watch(&watched));
+    mask.thread_set_mask().map_err(refused)?;
+    let handle = spawned.map_err(|error| refused(Errno::from_raw(error.raw_os_error().unwrap_or_default())))?;
+    let _ = fabric.0.watcher.set(handle.thread().clone());
+    Ok(handle)
+}
+
+fn watch(fabric: &Fabric) {
+    let mut alert = 0u32;
+    loop {
+        // While alert it leaves a busy engine to the thread that has it.
+        let Some(mut engine) = (if alert > 1 { fabric.try_lock() } else { Some(fabric.lock()) }) else {
+            alert -= 1;
+            thread::park_timeout(ALERT);
+            continue;
+        };
+        let woken = !std::mem::take(&mut engine.guard.watcher_dozes) && alert == 0;
+        alert = if woken || engine.is_holding_back() { ALERT_VISITS } else { alert.saturating_sub(1) };
+        visit(&mut engine);
+        engine.drive(PATIENCE, None, |engine| !Locked::needs_driver(engine, &fabric.0.waiting));
+        if engine.is_closed() {
+            return;
+        }
+        engine.guard.watcher_dozes = alert == 0;
+        drop(engine);
+        thread::park_timeout(if alert == 0 { DOZE } else { ALERT });
+    }
+}
+
+/// Does what can be done now, without waiting for more.
+pub(crate) fn visit(engine: &mut Locked<'_>) {
+    let now = engine.elapsed();
+    engine.tick(now);
+    for _ in 0..VISIT_TURNS {
+        if !engine.progress() {
+            break;
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! What ranks say to each other: the records that every lane carries, and the packets that hold them on a network.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::engine::OpId;
+use crate::{Rank, Span};
+
+/// Raised whenever the layout or meaning of anything that ranks exchange changes. Joining compares it.
+pub const WIRE_VERSION: u32 = 1;
+
+/// The start of a network packet. Records follow, each padded to 8 bytes.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct PacketHeader {
+    pub job_key: u64,
+    pub source: Rank,
+    /// Counts the ordered packets from `source` to this rank, and wraps.
+    pub sequence: u32,
+    /// Ring slots that `source` gives back.
+    pub credits: u32,
+    /// 0 for probes, notices and bare credits, which take no credit and no place in the order.
+    pub ordered: u32,
+}
+
+impl PacketHeader {
+    pub(crate) const BYTES: usize = size_of::<Self>();
+}
+
+/// The start of a record. `payload_bytes` follow.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Header {
+    kind: u16,
+    flags: u16,
+    pub payload_bytes: u32,
+    words: [u64; 4],
+}
+
+/// What a message is matched by and checked against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Envelope {
+    pub context: u64,
+    pub tag: u64,
+    pub len: usize,
+    pub signature: u64,
+}
+
+/// How the sender of an announced message can hand it over. It is the payload of the announcement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Offer {
+    pub sender: OpId,
+    /// [`Offer::PRIVATE`], [`Offer::STRIDED`], or where the bytes lie in the node's shared memory.
+    pub place: u64,
+}
+
+impl Offer {
+    pub(crate) const PRIVATE: u64 = 0;
+    pub(crate) const STRIDED: u64 = 1;
+
+    pub(crate) fn is_shared(place: u64) -> bool {
+        place > Self::STRIDED
+    }
+}
+
+/// One thing said to a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Record {
+    /// A whole message, in the payload.
+    Eager(Envelope),
+    /// A message that waits for its receive. The payload is an [`Offer`].
+    Announce(Envelope),
+    /// On a node: the message is matched, so its pieces may take the pool's last slots.
+    Matched { sender: OpId },
+    /// On a node: part of a message lies in this slot of the sender's pool.
+    Piece { sender: OpId, slot: u32, offset: usize, len: usize },
+    /// On a node: the receiver is done with the sender's shared memory.
+    Taken { sender: OpId },
+    /// On a network: a receive for these bytes is posted under `wire_tag`.
+    Grant { sender: OpId, wire_tag: u64, offset: usize, len: usize, last: bool },
+    /// On a network: send the first `len` bytes, which are few, as [`Record::Data`].
+    Fetch { sender: OpId, receiver: OpId, len: usize },
+    /// The answer to [`Record::Fetch`], in the payload.
+    Data { receiver: OpId },
+    /// Gives back eager budget.
+    Credit { bytes: usize },
+    /// No more messages or receives will come. If `leaving`, the sender closes once this is acknowledged.
+    Goodbye { leaving: bool },
+    /// All that came before the goodbye has arrived.
+    Acknowledge,
+    /// A stalled rank asks whether this one is still in the job.
+    Probe,
+    /// The job is over. The payload says why.
+    Failure,
+}
+
+impl Header {
+    pub(crate) const BYTES: usize = size_of::<Self>();
+
+    #[inline]
+    pub(crate) fn new(record: Record, payload: Span) -> Self {
+        let id = bytemuck::cast::<OpId, u64>;
+        let envelope = |e: Envelope| [e.context, e.tag, e.len as u64, e.signature];
+        let (kind, flag, words) = match record {
+            Record::Eager(e) => (1, false, envelope(e)),
+            Record::Announce(e) => (2, false, envelope(e)),
+            Record::Matched { sender } => (3, false, [id(sender), 0, 0, 0]),
+            Record::Piece { sender, slot, offset, len } => {
+                (4, false, [id(sender), slot.into(), offset as u64, len as u64])
+            }
+            Record::Taken { sender } => (5, false, [id(sender), 0, 0, 0]),
+            Record::Grant { sender, wire_tag, offset, len, last } => {
+                (6, last, [id(sender), wire_tag, offset as u64, len as u64])
+            }
+            Record::Fetch { sender, receiver, len } => (7, false, [id(sender), id(receiver), 0, len as u64]),
+            Record::Data { receiver } => (8, false, [id(receiver), 0, 0, 0]),
+            Record::Credit { bytes } => (9, false, [0, 0, 0, bytes as u64]),
+            Record::Goodbye { leaving } => (10, leaving, [0; 4]),
+            Record::Acknowledge => (11, false, [0; 4]),
+            Record::Probe => (12, false, [0; 4]),
+            Record::Failure => (13, false, [0; 4]),
+        };
+        Self { kind, flags: flag.into(), payload_bytes: payload.len() as u32, words }
+    }
+
+    /// `None` if this is no record, or its payload has the wrong length.
+    #[inline]
+    pub(crate) fn record(&self) -> Option<Record> {
+        let [first, second, third, fourth] = self.words;
+        let (sender, flag) = (bytemuck::cast(first), self.flags == 1);
+        let (offset, len, payload) = (third as usize, fourth as usize, self.payload_bytes as usize);
+        let envelope = Envelope { context: first, tag: second, len: third as usize, signature: fourth };
+        Some(match self.kind {
+            1 if payload == envelope.len => Record::Eager(envelope),
+            2 if payload == size_of::<Offer>() => Record::Announce(envelope),
+            3 => Record::Matched { sender },
+            4 => Record::Piece { sender, slot: second.try_into().ok()?, offset, len },
+            5 => Record::Taken { sender },
+            6 => Record::Grant { sender, wire_tag: second, offset, len, last: flag },
+            7 => Record::Fetch { sender, receiver: bytemuck::cast(second), len },
+            8 => Record::Data { receiver: sender },
+            9 => Record::Credit { bytes: len },
+            10 => Record::Goodbye { leaving: flag },
+            11 => Record::Acknowledge,
+            12 => Record::Probe,
+            13 => Record::Failure,
+            _ => return None,
+        })
+    }
+}
+
+/// The room that a record takes in a packet.
+pub(crate) fn record_bytes(payload_bytes: usize) -> usize {
+    Header::BYTES + payload_bytes.next_multiple_of(8)
+}
+
+/// Splits the first record and its payload off the rest of a packet's records.
+pub(crate) fn split_record(records: Span) -> Option<(Record, Span, Span)> {
+    let header: Header = (records.len() >= Header::BYTES).then(|| records.get(0))?;
+    let payload_bytes = header.payload_bytes as usize;
+    let rest = records.len().checked_sub(record_bytes(payload_bytes))?;
+    Some((header.record()?, records.part(Header::BYTES, payload_bytes), records.part(records.len() - rest, rest)))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn whatever_parses_is_written_back_as_the_same_record(
+            kind in 0u16..16, flags in 0u16..2, payload_bytes in 0u32..40, words: [u8; 4], tail in 0usize..48,
+        ) {
+            let words = words.map(|word| u64::from(word % 24));
+            let mut bytes = bytemuck::bytes_of(&Header { kind, flags, payload_bytes, words }).to_vec();
+            bytes.resize(Header::BYTES + tail, 7);
+            Span::lend(&bytes, |packet| {
+                if let Some((record, payload, rest)) = split_record(packet) {
+                    assert_eq!(record_bytes(payload.len()) + rest.len(), bytes.len());
+                    assert_eq!(Header::new(record, payload).record(), Some(record));
+                } else {
+                    let fits = (payload_bytes as usize).next_multiple_of(8) <= tail;
+                    assert!(!fits || !(3..=13).contains(&kind));
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! A whole job in one thread: engines on the in-memory lane and on real node lanes, taking turns as a seed decides.
+
+use std::time::Duration;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use selvedge_fabric::endpoint::Limits;
+use selvedge_fabric::in_memory::{Network, Weather};
+use selvedge_fabric::{Config, Engine, Neighbours, Rank};
+
+/// A job that has run this long in simulated time hangs.
+const DEADLINE: Duration = Duration::from_secs(300);
+
+pub struct World {
+    pub seed: u64,
+    pub random: fastrand::Rng,
+    pub network: Network,
+    pub engines: Vec<Engine>,
+    /// Ranks that take no more turns.
+    pub stopped: Vec<bool>,
+    now: Duration,
+    quiet_turns: u32,
+}
+
+impl World {
+    /// `size` ranks, of which `per_node` in a row share a node.
+    pub fn new(seed: u64, size: usize, per_node: usize) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let limits = Limits {
+            inject_bytes: [16, 128][random.usize(..2)],
+            message_bytes: [4096, 50_000, usize::MAX][random.usize(..3)],
+            packet_bytes: [1024, 4096][random.usize(..2)],
+            tag_bits: 16,
+        };
+        let weather = Weather { most_delay: random.u64(..30), refusal_percent: random.u8(..40), limits };
+        let network = Network::new(size, seed, weather);
+        let ranks: Vec<Rank> = (0..size as Rank).collect();
+        let mut engines = Vec::new();
+        for node in ranks.chunks(per_node) {
+            let memory = memfd_create("node", MFdFlags::MFD_CLOEXEC).unwrap();
+            for &rank in node {
+                let members = node.iter().map(|&rank| (rank, std::process::id() as i32)).collect();
+                let mut config = Config::new(rank, size, seed ^ 0x5eed);
+                config.neighbours = Some(Neighbours { members, memory: memory.try_clone().unwrap() });
+                config.endpoint = (per_node < size).then(|| network.endpoint(rank));
+                let mut engine = Engine::new(config).unwrap();
+                ranks.iter().for_each(|&peer| engine.add_peer(peer, &[]).unwrap());
+                engines.push(engine);
+            }
+        }
+        Self { seed, random, network, engines, stopped: vec![false; size], now: Duration::ZERO, quiet_turns: 0 }
+    }
+
+    /// Two to six ranks, on one node or on several.
+    pub fn any(seed: u64) -> Self {
+        let size = 2 + seed as usize % 5;
+        Self::new(seed, size, [1, 2, size][seed as usize / 5 % 3])
+    }
+
+    pub fn size(&self) -> usize {
+        self.engines.len()
+    }
+
+    /// Gives one rank a few turns. Time passes only while nothing happens.
+    pub fn step(&mut self) {
+        let rank = self.random.usize(..self.engines.len());
+        let turns = if self.stopped[rank] { 0 } else { self.random.usize(1..6) };
+        let engine = &mut self.engines[rank];
+        for _ in 0..turns {
+            self.quiet_turns = if engine.turn() { 0 } else { self.quiet_turns + 1 };
+            engine.run_deferred();
+        }
+        if self.quiet_turns > 500 {
+            self.quiet_turns = 0;
+            self.now += Duration::from_millis(250);
+            assert!(self.now < DEADLINE, "seed {}: the job hangs", self.seed);
+            for (engine, _) in self.engines.iter_mut().zip(&self.stopped).filter(|(_, stopped)| !**stopped) {
+                engine.tick(self.now);
+            }
+        }
+    }
+
+    pub fn run_until(&mut self, mut done: impl FnMut(&mut Self) -> bool) {
+        while !done(self) {
+            self.step();
+        }
+    }
+
+    /// A length near one of the protocol's limits, or anything.
+    pub fn any_len(&mut self) -> usize {
+        let near = [0, 16, 960, 4096, 8192, 32768, 300_000][self.random.usize(..7)];
+        if self.random.u8(..4) == 0 { self.random.usize(..=near) } else { (near + self.random.usize(..3)).max(1) - 1 }
+    }
+}
+
+/// The seeds to run: `SELVEDGE_TEST_SEEDS` of them, or a few hundred.
+pub fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("SELVEDGE_TEST_SEEDS").map_or(150, |count| count.parse().unwrap())
+}
+
+/// The bytes of the message that `label` stands for.
+pub fn pattern(label: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(label).fill(&mut bytes);
+    bytes
+}
