@@ -1,6 +1,6 @@
 //! Conversion of `f16` and `bf16` to and from `f32`, rounding to nearest with ties to even.
 //!
-//! AVX2 and F16C are used where the machine has them. The rest is integer arithmetic without branches, which the
+//! `f16` uses F16C where the machine has it. The rest is integer arithmetic without branches, which the
 //! compiler vectorises for any instruction set. The only NaN that is ever narrowed is the canonical one.
 
 #[cfg(target_arch = "x86_64")]
@@ -53,6 +53,16 @@ fn narrow_f16(value: f32) -> f16 {
     f16::from_bits((value.to_bits() >> 16 & 0x8000 | rounded | quiet) as u16)
 }
 
+#[inline(always)]
+fn widen_bf16(value: bf16) -> f32 {
+    f32::from_bits(u32::from(value.to_bits()) << 16)
+}
+
+#[inline(always)]
+fn narrow_bf16(value: f32) -> bf16 {
+    bf16::from_bits(drop_bits_rounding(value.to_bits(), 16) as u16)
+}
+
 impl Holds<f32> for f16 {
     #[inline(always)]
     unsafe fn widen<const N: usize, const AVX2: bool>(held: [Self; N]) -> [f32; N] {
@@ -93,38 +103,42 @@ impl Holds<f32> for f16 {
 impl Holds<f32> for bf16 {
     #[inline(always)]
     unsafe fn widen<const N: usize, const AVX2: bool>(held: [Self; N]) -> [f32; N] {
-        each(held, |value| f32::from_bits(u32::from(value.to_bits()) << 16))
+        each(held, widen_bf16)
     }
 
     #[inline(always)]
     unsafe fn narrow<const N: usize, const AVX2: bool>(values: [f32; N]) -> [Self; N] {
-        // The compiler's own way to pack the results takes twice as long.
-        #[cfg(target_arch = "x86_64")]
-        if AVX2 && N == 16 {
-            let mut held = [Self::ZERO; N];
-            // SAFETY: the caller promises AVX2, and both arrays hold 16 values.
-            unsafe {
-                let [low, high] = [round_to_bf16(values.as_ptr()), round_to_bf16(values.as_ptr().add(8))];
-                let packed = _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packus_epi32(low, high));
-                _mm256_storeu_si256(held.as_mut_ptr().cast(), packed);
-            }
-            return held;
-        }
-        each(values, |value| Self::from_bits(drop_bits_rounding(value.to_bits(), 16) as u16))
+        each(values, narrow_bf16)
     }
 }
 
-/// `drop_bits_rounding` by 16 bits, for 8 values.
-///
-/// # Safety
-/// The machine has AVX2, and `values` is valid for 8.
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-unsafe fn round_to_bf16(values: *const f32) -> __m256i {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let bits = _mm256_loadu_si256(values.cast());
-        let odd = _mm256_and_si256(_mm256_srli_epi32::<16>(bits), _mm256_set1_epi32(1));
-        _mm256_srli_epi32::<16>(_mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff)), odd))
+/// A `bf16` in a kernel whose operands and result are all of this type, so that a batch may be held in any order.
+/// The two halves of each 32-bit word are then widened where they lie, with no shuffle.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct PairedBf16(bf16);
+
+impl Holds<f32> for PairedBf16 {
+    #[inline(always)]
+    unsafe fn widen<const N: usize, const AVX2: bool>(held: [Self; N]) -> [f32; N] {
+        let mut values = [widen_bf16(held[N - 1].0); N];
+        for i in 0..N / 2 {
+            // SAFETY: the array holds `N / 2` words.
+            let word = unsafe { held.as_ptr().cast::<u32>().add(i).read_unaligned() };
+            (values[i], values[N / 2 + i]) = (f32::from_bits(word << 16), f32::from_bits(word & 0xffff_0000));
+        }
+        values
+    }
+
+    #[inline(always)]
+    unsafe fn narrow<const N: usize, const AVX2: bool>(values: [f32; N]) -> [Self; N] {
+        let mut held = [Self(narrow_bf16(values[N - 1])); N];
+        for i in 0..N / 2 {
+            let low = drop_bits_rounding(values[i].to_bits(), 16);
+            let high = drop_bits_rounding(values[N / 2 + i].to_bits(), 16);
+            // SAFETY: the array holds `N / 2` words.
+            unsafe { held.as_mut_ptr().cast::<u32>().add(i).write_unaligned(low | high << 16) };
+        }
+        held
     }
 }

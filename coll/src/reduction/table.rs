@@ -5,6 +5,7 @@ use num_complex::{Complex32, Complex64};
 use selvedge_fabric::Combine;
 
 use super::arithmetic::{Apply, Indexed, LogicalAnd, LogicalOr, LogicalXor};
+use super::float16::PairedBf16;
 use super::kernel::{self, Convert, Holds, Instructions};
 use super::typed::{BitAnd, BitOr, BitXor, Max, Min, Product, Sum};
 use super::{ElementType, Operation};
@@ -29,8 +30,8 @@ pub(super) fn combine(element: ElementType, operation: Operation, forms: Forms, 
     macro_rules! arithmetic {
         ($apply:ty) => {
             by_type!($apply,
-                F16 => widened::<$apply, f16>(forms, set),
-                Bf16 => widened::<$apply, bf16>(forms, set),
+                F16 => widened::<$apply, f16, f16>(forms, set),
+                Bf16 => widened::<$apply, bf16, PairedBf16>(forms, set),
                 F32 => uniform::<$apply, f32>(set),
                 F64 => uniform::<$apply, f64>(set),
                 ComplexF32 => uniform::<$apply, Complex32>(set),
@@ -77,10 +78,11 @@ fn uniform<A: Apply<V>, V: Copy>(set: Instructions) -> Combine {
     kernel::combine::<A, V, V, V, V>(set)
 }
 
-fn widened<A: Apply<f32>, H: Holds<f32>>(forms: Forms, set: Instructions) -> Combine {
+/// The kernel on a type held as `H`, or as `Same` where operands and result are all elements.
+fn widened<A: Apply<f32>, H: Holds<f32>, Same: Holds<f32>>(forms: Forms, set: Instructions) -> Combine {
     use Form::{Element, Partial};
     match (forms.left, forms.right, forms.into) {
-        (Element, Element, Element) => kernel::combine::<A, f32, H, H, H>(set),
+        (Element, Element, Element) => kernel::combine::<A, f32, Same, Same, Same>(set),
         (Element, Element, Partial) => kernel::combine::<A, f32, H, H, f32>(set),
         (Element, Partial, Element) => kernel::combine::<A, f32, H, f32, H>(set),
         (Element, Partial, Partial) => kernel::combine::<A, f32, H, f32, f32>(set),
