@@ -83,7 +83,7 @@ const fn scatter_then_gather<S: Scatterer>() -> Method<Reduce> {
     Method {
         name: S::NAME,
         unfit: |_, args| S::unfit(args.load.traits),
-        cost: |_, Args { load, .. }| S::cost(load) + Route::cheapest(load).cost(load),
+        cost: |_, Args { load, .. }| S::cost(load) + load.scratch(load.share) + Route::cheapest(load).cost(load),
         build: |cx, Args { cuts, load, root, input, output }, builder| {
             let flow = &mut Flow::new(cx, builder, load.traits);
             let share = flow.place(cuts.share(cx.rank), Form::Element, *output)?;

@@ -1,6 +1,6 @@
 //! Allreduce after Rabenseifner: the halving of the reduce-scatter of that name, and then its steps in reverse.
 //!
-//! Cost: 2 log2 P rounds, and two more for each further binary digit of P. Two vectors sent, mostly to near ranks.
+//! Cost: 2 log2 P rounds, and two more for each further team. Two vectors sent, mostly to near ranks.
 //! No scratch, or half a vector of wide partial results.
 
 use super::{Allreduce, Args};

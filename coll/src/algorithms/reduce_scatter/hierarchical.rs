@@ -21,7 +21,7 @@ impl Scatterer for Hierarchical {
         let (nodes, widest) = (load.model.nodes, load.model.widest);
         let (slice, share) = (load.vector / widest * load.widening, load.share * load.widening);
         load.two_levels(load.widening)
-            + load.in_turn(nodes, share)
+            + load.in_turn(nodes.max(widest), share)
             + (widest - 1.0) * load.reduce(slice)
             + (nodes - 1.0) * load.reduce(share)
             + load.scratch(slice)

@@ -4,7 +4,8 @@ use super::{Cuts, distances};
 use crate::call::ReductionTraits;
 use crate::plan::{Context, Model};
 
-/// Messages past this size are taken to wait for their receive, so that one after another they pay latency each.
+/// Messages of this size are taken to wait for their receive, and so to pay a latency each if taken in turn.
+/// Smaller ones pay in proportion, so that choices do not flip back and forth around a limit that varies by lane.
 const EAGER_BYTES: f64 = 16384.0;
 /// The part of a reduction's time that still shows when it takes the place of the receiver's copy.
 const FUSED_PART: f64 = 0.125;
@@ -56,7 +57,7 @@ impl Load {
 
     /// What it adds to take `messages` of `bytes` each one after another.
     pub fn in_turn(&self, messages: f64, bytes: f64) -> f64 {
-        if bytes > EAGER_BYTES { (messages - 1.0).max(0.0) * self.model.latency() } else { 0.0 }
+        (messages - 1.0).max(0.0) * self.model.latency() * (bytes / EAGER_BYTES).min(1.0)
     }
 
     /// A round in which at most one rank of a node sends.
@@ -66,7 +67,7 @@ impl Load {
 
     /// A step of a ring that passes through each node once.
     pub fn ring_step(&self, bytes: f64) -> f64 {
-        self.alone(1.0, bytes).max(self.model.node(self.model.widest.min(2.0) - 1.0, bytes))
+        self.alone(1.0, bytes).max(self.model.node(self.model.widest.min(2.0) - 1.0, bytes)) + self.in_turn(2.0, bytes)
     }
 
     /// Whether ranks `distance` apart in an aligned run of twice that share a node.
