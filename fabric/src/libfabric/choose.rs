@@ -66,7 +66,9 @@ fn attempt(
     ports: &[Port],
 ) -> Result<(FabricEndpoint, String), String> {
     let name = &provider.0;
-    if !library.providers.iter().any(|built| built.eq_ignore_ascii_case(provider.core())) {
+    // Some releases list verbs only where it has a device.
+    if provider.core() != "verbs" && !library.providers.iter().any(|built| built.eq_ignore_ascii_case(provider.core()))
+    {
         return Err(format!("libfabric {} has no provider named {name}", library.version));
     }
     if provider.core() == "shm" && request.size > SHM_MAX_RANKS {
@@ -125,8 +127,8 @@ fn why_no_device(provider: &Provider, ports: &[Port]) -> &'static str {
     } else if !ports.iter().any(Port::is_usable) {
         " (no port is active: check the cable and the subnet manager)"
     } else {
-        " (it needs the device's user-space driver from rdma-core, access to /dev/infiniband, and an IP address on the \
-         port's interface)"
+        " (it needs a libfabric built with verbs, the device's driver from rdma-core, access to /dev/infiniband, and an \
+         IP address on the port's interface)"
     }
 }
 

@@ -20,7 +20,7 @@ pub struct Port {
     pub link_layer: Option<String>,
     /// The IP interface on this port, through which verbs connections are made.
     pub interface: Option<String>,
-    /// The MTU of that interface. The port's own is not in sysfs.
+    /// The MTU of that interface. The port's own is not in sysfs: see [`Available`](super::Available).
     pub interface_mtu: Option<u32>,
 }
 

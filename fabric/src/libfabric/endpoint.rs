@@ -9,7 +9,7 @@ use super::contexts::{Contexts, Direction, Operation};
 use super::fault::Faults;
 use super::objects::Objects;
 use super::offer::{Offer, text};
-use super::regions::Regions;
+use super::regions::{Located, Regions};
 use super::{Request, strict};
 use crate::Rank;
 use crate::endpoint::*;
@@ -80,18 +80,22 @@ impl FabricEndpoint {
         }
     }
 
-    /// Posts an operation through `post`, which takes the descriptor and the context.
-    fn post(
+    /// Posts an operation through `post`, which takes the memory and the context.
+    ///
+    /// # Safety
+    /// `memory` is still registered.
+    unsafe fn post(
         &mut self,
         operation: Operation,
         tag: u64,
         memory: Registered,
-        post: impl FnOnce(*mut fid_ep, *mut c_void, *mut c_void) -> isize,
+        post: impl FnOnce(*mut fid_ep, Located, *mut c_void) -> isize,
     ) -> Result<Post, EndpointError> {
         self.check_limits(tag, memory.len_bytes(), self.limits.message_bytes)?;
-        let descriptor = self.regions.descriptor(memory.handle())?;
+        // SAFETY: as the caller promises.
+        let located = unsafe { self.regions.locate(memory, operation.direction) }?;
         let context = self.contexts.lend(operation);
-        let code = post(self.objects.endpoint.as_ptr(), descriptor, context);
+        let code = post(self.objects.endpoint.as_ptr(), located, context);
         if code != 0 {
             self.contexts.take_back(context);
         }
@@ -205,20 +209,23 @@ impl Endpoint for FabricEndpoint {
     }
 
     unsafe fn send(&mut self, peer: Rank, tag: u64, data: Registered, token: u64) -> Result<Post, EndpointError> {
-        let to = self.destination(peer)?;
-        self.post(Operation { token, direction: Direction::Send }, tag, data, |endpoint, descriptor, context| {
-            // SAFETY: the caller keeps the data, and the pool the context, until the completion.
-            unsafe { fi_tsend(endpoint, data.start().cast(), data.len_bytes(), descriptor, to, tag, context) }
-        })
+        let (to, len) = (self.destination(peer)?, data.len_bytes());
+        // SAFETY: the caller keeps the data, and the pool the context, until the completion.
+        unsafe {
+            self.post(Operation { token, direction: Direction::Send }, tag, data, |endpoint, data, context| {
+                fi_tsend(endpoint, data.start, len, data.descriptor, to, tag, context)
+            })
+        }
     }
 
     unsafe fn recv(&mut self, tag: u64, into: Registered, token: u64) -> Result<Post, EndpointError> {
-        self.post(Operation { token, direction: Direction::Receive }, tag, into, |endpoint, descriptor, context| {
-            // SAFETY: the caller keeps the buffer, and the pool the context, until the completion.
-            unsafe {
-                fi_trecv(endpoint, into.start().cast(), into.len_bytes(), descriptor, FI_ADDR_UNSPEC, tag, context)
-            }
-        })
+        let len = into.len_bytes();
+        // SAFETY: the caller keeps the buffer, and the pool the context, until the completion.
+        unsafe {
+            self.post(Operation { token, direction: Direction::Receive }, tag, into, |endpoint, into, context| {
+                fi_trecv(endpoint, into.start, len, into.descriptor, FI_ADDR_UNSPEC, tag, context)
+            })
+        }
     }
 
     fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<(), EndpointError> {
@@ -248,13 +255,7 @@ impl Endpoint for FabricEndpoint {
     }
 
     fn prepare_sleep(&mut self) -> Sleep {
-        let Some(fd) = self.objects.wait_fd else { return Sleep::Nap };
-        // SAFETY: the fabric and the queue are open.
-        match -unsafe { fi_trywait(self.objects.fabric.as_ptr(), &mut self.objects.queue.fid(), 1) } {
-            0 => Sleep::On(fd),
-            FI_EAGAIN => Sleep::Busy,
-            _ => Sleep::Nap,
-        }
+        self.objects.prepare_sleep()
     }
 }
 

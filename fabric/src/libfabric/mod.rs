@@ -12,6 +12,7 @@ mod offer;
 mod provider;
 mod regions;
 mod strict;
+mod survey;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -22,6 +23,7 @@ pub use choose::open;
 pub use environment::{job_environment, prepare_environment};
 pub use fault::{MEMLOCK_REMEDY, memlock_limit_bytes};
 pub use selvedge_libfabric_sys::LoadError;
+pub use survey::{Available, Survey, survey};
 
 use crate::Rank;
 

@@ -9,7 +9,8 @@ use selvedge_libfabric_sys::*;
 
 use super::fault::Faults;
 use super::offer::Offer;
-use crate::endpoint::EndpointError;
+use super::provider::Waking;
+use crate::endpoint::{EndpointError, Sleep};
 
 /// An open libfabric object, whose first field is its `fid`.
 pub(super) struct Object<T>(*mut T);
@@ -56,19 +57,20 @@ impl<T> Drop for Object<T> {
 pub(super) struct Objects {
     pub endpoint: Object<fid_ep>,
     pub queue: Object<fid_cq>,
+    wait_set: Option<Object<fid_wait>>,
     pub addresses: Object<fid_av>,
     pub domain: Object<fid_domain>,
-    pub fabric: Object<fid_fabric>,
+    fabric: Object<fid_fabric>,
     /// Some providers keep pointers into it.
     pub offer: Offer,
     /// Readable when the queue has news.
-    pub wait_fd: Option<RawFd>,
+    wait_fd: Option<RawFd>,
 }
 
 impl Objects {
     pub fn open(offer: Offer, peers: usize, faults: &Faults) -> Result<Self, EndpointError> {
         let (library, info) = (offer.library, offer.as_ptr());
-        let wait = faults.provider.wakes_sleepers(library.version);
+        let waking = faults.provider.waking();
         // SAFETY: each call gets open objects and attributes for which zero means the default, and each object is
         // wrapped at once. On an early return they close in the reverse of this order, children first.
         unsafe {
@@ -78,24 +80,46 @@ impl Objects {
             let mut attr = fi_av_attr { type_: offer.domain().av_type, count: peers, ..mem::zeroed() };
             let addresses = Object::open(faults, "fi_av_open", |out| fi_av_open(domain.as_ptr(), &mut attr, out))?;
 
-            let open_queue = |wait_obj| {
-                let mut attr = fi_cq_attr { format: FI_CQ_FORMAT_TAGGED, wait_obj, ..mem::zeroed() };
-                Object::open(faults, "fi_cq_open", |out| fi_cq_open(domain.as_ptr(), &mut attr, out))
+            let mut attr = fi_wait_attr { wait_obj: FI_WAIT_FD, flags: 0 };
+            let open_set = || Object::open(faults, "fi_wait_open", |out| fi_wait_open(fabric.as_ptr(), &mut attr, out));
+            let wait_set = (waking == Waking::WaitSet).then(open_set).transpose()?;
+            let mut attr = fi_cq_attr {
+                format: FI_CQ_FORMAT_TAGGED,
+                wait_obj: match waking {
+                    Waking::Queue => FI_WAIT_FD,
+                    Waking::WaitSet => FI_WAIT_SET,
+                    Waking::Never => FI_WAIT_NONE,
+                },
+                wait_set: wait_set.as_ref().map_or(null_mut(), Object::as_ptr),
+                ..mem::zeroed()
             };
-            let (queue, wait_fd) = match wait.then(|| open_queue(FI_WAIT_FD)) {
-                Some(Ok(queue)) => {
-                    let mut fd: RawFd = -1;
-                    let code = fi_control(queue.fid(), FI_GETWAIT, (&raw mut fd).cast());
-                    (queue, (code == 0).then_some(fd))
-                }
-                _ => (open_queue(FI_WAIT_NONE)?, None),
-            };
+            let queue = Object::open(faults, "fi_cq_open", |out| fi_cq_open(domain.as_ptr(), &mut attr, out))?;
+            let mut fd: RawFd = -1;
+            let owner = wait_set.as_ref().map_or(queue.fid(), Object::fid);
+            let granted = waking != Waking::Never && fi_control(owner, FI_GETWAIT, (&raw mut fd).cast()) == 0;
+            let wait_fd = granted.then_some(fd);
 
             let endpoint = Object::open(faults, "fi_endpoint", |out| fi_endpoint(domain.as_ptr(), info, out))?;
             faults.check("fi_ep_bind", fi_ep_bind(endpoint.as_ptr(), addresses.fid(), 0))?;
             faults.check("fi_ep_bind", fi_ep_bind(endpoint.as_ptr(), queue.fid(), FI_SEND | FI_RECV))?;
             faults.check("fi_enable", fi_enable(endpoint.as_ptr()))?;
-            Ok(Self { endpoint, queue, addresses, domain, fabric, offer, wait_fd })
+            Ok(Self { endpoint, queue, wait_set, addresses, domain, fabric, offer, wait_fd })
+        }
+    }
+
+    /// Clears the descriptor and arms it, unless there is work already.
+    pub fn prepare_sleep(&self) -> Sleep {
+        let Some(fd) = self.wait_fd else { return Sleep::Nap };
+        let (code, idle, busy) = match &self.wait_set {
+            // SAFETY: the set is open.
+            Some(set) => (unsafe { fi_wait(set.as_ptr(), 0) }, -FI_ETIMEDOUT, 0),
+            // SAFETY: the fabric and the queue are open.
+            None => (unsafe { fi_trywait(self.fabric.as_ptr(), &mut self.queue.fid(), 1) }, 0, -FI_EAGAIN),
+        };
+        match code {
+            _ if code == idle => Sleep::On(fd),
+            _ if code == busy => Sleep::Busy,
+            _ => Sleep::Nap,
         }
     }
 

@@ -124,6 +124,13 @@ impl Offer {
         unsafe { text(self.domain().name) }
     }
 
+    /// The link's largest packet, if the provider tells.
+    pub fn link_mtu(&self) -> Option<usize> {
+        // SAFETY: each pointer is null or valid.
+        let link = unsafe { self.info().nic.as_ref()?.link_attr.as_ref()? };
+        (link.mtu > 0).then_some(link.mtu)
+    }
+
     /// Whether the domain is that RDMA device's. efa adds a suffix to the device's name.
     pub fn is_on_device(&self, device: &str) -> bool {
         self.domain_name().strip_prefix(device).is_some_and(|rest| matches!(rest, "" | "-rdm"))

@@ -9,6 +9,17 @@ const AUTOMATIC: [&str; 5] = ["opx", "psm2", "verbs", "tcp", "sockets"];
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Provider(pub String);
 
+/// Which descriptor is readable just when a provider has work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Waking {
+    /// The completion queue's.
+    Queue,
+    /// That of a wait set around the queue. net's `fi_trywait` clears nothing, so the queue's own stays readable.
+    WaitSet,
+    /// None. sockets, psm2 and psm3 grant one, but only a progress thread would wake it.
+    Never,
+}
+
 /// What to try, in order.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Candidates {
@@ -56,7 +67,9 @@ fn meanings(name: &str, library: Version) -> Vec<Provider> {
     let names: &[&str] = match name {
         "verbs" => &["verbs;ofi_rxm"],
         "udp" => &["udp;ofi_rxd"],
-        "tcp" if library >= Version::new(1, 18) => &["tcp", "tcp;ofi_rxm"],
+        // Not on 1.18: release 1.18.1 reads past a message that is half there when a longer receive takes it, which an
+        // overrun ring brings about, and the library does not tell its patch level.
+        "tcp" if library >= Version::new(1, 19) => &["tcp", "tcp;ofi_rxm"],
         "tcp" if library == Version::new(1, 17) => &["net", "tcp;ofi_rxm"],
         "tcp" => &["tcp;ofi_rxm"],
         other => &[other],
@@ -101,12 +114,12 @@ impl Provider {
         }
     }
 
-    /// Whether the completion queue's descriptor is readable just when there is work.
-    ///
-    /// Others grant one too, but under manual progress it never wakes (sockets, psm2, psm3), or once woken it never
-    /// sleeps again (the native tcp provider, until its `fi_trywait` cleared the signal).
-    pub fn wakes_sleepers(&self, library: Version) -> bool {
-        (self.is_rxm() && self.core() != "net") || (self.0 == "tcp" && library >= Version::new(1, 19))
+    pub fn waking(&self) -> Waking {
+        match self.0.as_str() {
+            "net" => Waking::WaitSet,
+            "tcp" | "tcp;ofi_rxm" | "verbs;ofi_rxm" => Waking::Queue,
+            _ => Waking::Never,
+        }
     }
 }
 
@@ -128,10 +141,11 @@ mod tests {
     }
 
     #[test]
-    fn tcp_means_the_native_provider_where_there_is_one() {
+    fn tcp_means_the_native_provider_where_there_is_a_sound_one() {
         assert_eq!(tried(Some("tcp"), 1, 15), "tcp;ofi_rxm");
         assert_eq!(tried(Some("tcp"), 1, 17), "net tcp;ofi_rxm");
-        assert_eq!(tried(Some("tcp"), 1, 18), "tcp tcp;ofi_rxm");
+        assert_eq!(tried(Some("tcp"), 1, 18), "tcp;ofi_rxm");
+        assert_eq!(tried(Some("tcp"), 1, 19), "tcp tcp;ofi_rxm");
         assert_eq!(tried(Some("tcp;ofi_rxm"), 2, 6), "tcp;ofi_rxm");
     }
 

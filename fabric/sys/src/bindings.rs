@@ -127,7 +127,19 @@ pub struct fi_info {
     pub ep_attr: *mut fi_ep_attr,
     pub domain_attr: *mut fi_domain_attr,
     pub fabric_attr: *mut fi_fabric_attr,
-    pub nic: *mut ffi::c_void,
+    pub nic: *mut fid_nic,
+}
+pub const FI_LINK_UNKNOWN: fi_link_state = 0;
+pub const FI_LINK_DOWN: fi_link_state = 1;
+pub const FI_LINK_UP: fi_link_state = 2;
+pub type fi_link_state = ffi::c_uint;
+#[repr(C)]
+pub struct fi_link_attr {
+    pub address: *mut ffi::c_char,
+    pub mtu: usize,
+    pub speed: usize,
+    pub state: fi_link_state,
+    pub network_type: *mut ffi::c_char,
 }
 #[repr(C)]
 pub struct fi_ops {
@@ -191,8 +203,8 @@ pub struct fi_ops_fabric {
     pub wait_open: Option<
         unsafe extern "C" fn(
             fabric: *mut fid_fabric,
-            attr: *mut ffi::c_void,
-            waitset: *mut *mut ffi::c_void,
+            attr: *mut fi_wait_attr,
+            waitset: *mut *mut fid_wait,
         ) -> ffi::c_int,
     >,
     pub trywait:
@@ -203,6 +215,14 @@ pub struct fid_fabric {
     pub fid: fid,
     pub ops: *mut fi_ops_fabric,
     pub api_version: u32,
+}
+#[repr(C)]
+pub struct fid_nic {
+    pub fid: fid,
+    pub device_attr: *mut ffi::c_void,
+    pub bus_attr: *mut ffi::c_void,
+    pub link_attr: *mut fi_link_attr,
+    pub prov_attr: *mut ffi::c_void,
 }
 #[repr(C)]
 pub struct fi_context2 {
@@ -216,6 +236,21 @@ pub const FI_WAIT_MUTEX_COND: fi_wait_obj = 4;
 pub const FI_WAIT_YIELD: fi_wait_obj = 5;
 pub const FI_WAIT_POLLFD: fi_wait_obj = 6;
 pub type fi_wait_obj = ffi::c_uint;
+#[repr(C)]
+pub struct fi_wait_attr {
+    pub wait_obj: fi_wait_obj,
+    pub flags: u64,
+}
+#[repr(C)]
+pub struct fi_ops_wait {
+    pub size: usize,
+    pub wait: Option<unsafe extern "C" fn(waitset: *mut fid_wait, timeout: ffi::c_int) -> ffi::c_int>,
+}
+#[repr(C)]
+pub struct fid_wait {
+    pub fid: fid,
+    pub ops: *mut fi_ops_wait,
+}
 pub const FI_CQ_FORMAT_UNSPEC: fi_cq_format = 0;
 pub const FI_CQ_FORMAT_CONTEXT: fi_cq_format = 1;
 pub const FI_CQ_FORMAT_MSG: fi_cq_format = 2;
@@ -256,7 +291,7 @@ pub struct fi_cq_attr {
     pub wait_obj: fi_wait_obj,
     pub signaling_vector: ffi::c_int,
     pub wait_cond: fi_cq_wait_cond,
-    pub wait_set: *mut ffi::c_void,
+    pub wait_set: *mut fid_wait,
 }
 #[repr(C)]
 pub struct fi_ops_cq {
@@ -660,4 +695,6 @@ pub const FI_ENOMEM: ffi::c_int = 12;
 pub const FI_EINVAL: ffi::c_int = 22;
 pub const FI_EAVAIL: ffi::c_int = 259;
 pub const FI_ENOSYS: ffi::c_int = 38;
+pub const FI_EFAULT: ffi::c_int = 14;
+pub const FI_ETIMEDOUT: ffi::c_int = 110;
 pub const FI_EINTR: ffi::c_int = 4;

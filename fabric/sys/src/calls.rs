@@ -36,6 +36,9 @@ calls! {
         = ops => domain(fabric, info, domain, null_mut());
     fn fi_trywait(fabric: fid_fabric, objects: *mut *mut fid, count: c_int) -> c_int
         = ops => trywait(fabric, objects, count);
+    fn fi_wait_open(fabric: fid_fabric, attr: *mut fi_wait_attr, set: *mut *mut fid_wait) -> c_int
+        = ops => wait_open(fabric, attr, set);
+    fn fi_wait(set: fid_wait, timeout_ms: c_int) -> c_int = ops => wait(set, timeout_ms);
     fn fi_av_open(domain: fid_domain, attr: *mut fi_av_attr, av: *mut *mut fid_av) -> c_int
         = ops => av_open(domain, attr, av, null_mut());
     fn fi_cq_open(domain: fid_domain, attr: *mut fi_cq_attr, cq: *mut *mut fid_cq) -> c_int

@@ -55,7 +55,7 @@ pub struct Library {
     /// The file, as the loader found it.
     pub path: PathBuf,
     pub version: Version,
-    /// The providers built or plugged in, whether or not they have a device here.
+    /// The providers built or plugged in. Most are listed even with no device here.
     pub providers: Vec<String>,
     pub fi_getinfo:
         unsafe extern "C" fn(u32, *const c_char, *const c_char, u64, *const fi_info, *mut *mut fi_info) -> c_int,

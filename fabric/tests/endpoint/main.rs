@@ -12,10 +12,11 @@ mod verbs;
 use ranks::{Job, Process};
 
 fn conforms(process: &mut Process) {
+    transfers::a_sleeper_is_woken_by_a_new_connection(process);
     transfers::every_size_arrives_whole(process);
     transfers::tags_of_the_full_width_do_not_alias(process);
     transfers::an_overrun_ring_loses_nothing(process);
-    transfers::a_sleeper_is_woken(process);
+    transfers::a_sleeper_is_woken_only_by_work(process);
     transfers::a_remapped_address_sends_its_new_bytes(process);
     transfers::a_fork_harms_neither_side(process);
     transfers::posting_and_polling_allocate_nothing(process);

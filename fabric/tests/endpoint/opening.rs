@@ -69,7 +69,7 @@ fn with_no_hardware_the_choice_is_tcp_and_says_why() {
     let automatic = Request { provider: None, ..request("") };
     let Some((_, choice)) = open_or_skip(&automatic) else { return };
     let expected = match choice.library_version.as_str() {
-        "1.15" | "1.16" => "tcp;ofi_rxm",
+        "1.15" | "1.16" | "1.18" => "tcp;ofi_rxm",
         "1.17" => "net",
         _ => "tcp",
     };

@@ -91,16 +91,22 @@ pub fn tags_of_the_full_width_do_not_alias(process: &mut Process) {
     process.barrier();
 }
 
+pub fn an_overrun_ring_loses_nothing(process: &mut Process) {
+    let Limits { inject_bytes, packet_bytes, .. } = process.endpoint.limits();
+    overrun(process, [8, inject_bytes.min(packet_bytes), 9, 129, packet_bytes, 1000, 8, packet_bytes / 2]);
+    // Short packets alone: tcp sets these aside, some of them half read, until a receive is posted.
+    overrun(process, [8, 127, 9, 128, 100, 57, 8, 120]);
+}
+
 /// All others send to rank 0's 64 receives far faster than it reposts them. Last, each sends under a tag whose
 /// receive was posted all along, which must not be stuck behind the packets for good.
-pub fn an_overrun_ring_loses_nothing(process: &mut Process) {
+fn overrun(process: &mut Process, lens: [usize; 8]) {
     const SLOTS: usize = 64;
     const WINDOW: usize = 200;
     const RING: u64 = 3;
     const LAST: u64 = 4;
     let count = if process.choice.rdma { 300 } else { 1500 };
     let Limits { inject_bytes, packet_bytes, .. } = process.endpoint.limits();
-    let lens = [8, inject_bytes.min(packet_bytes), 9, 129, packet_bytes, 1000, 8, packet_bytes / 2];
     let packet = |sender: Rank, number: usize| {
         let mut bytes = pattern(sender, number, lens[number % 13 % lens.len()]);
         bytes[..8].copy_from_slice(bytemuck::bytes_of(&[sender, number as u32]));
@@ -156,35 +162,52 @@ pub fn an_overrun_ring_loses_nothing(process: &mut Process) {
     process.barrier();
 }
 
-pub fn a_sleeper_is_woken(process: &mut Process) {
-    let into = process.buffer(vec![0; 8]);
-    if process.rank == 1 {
-        process.recv(5, into.part(0, 8), RECEIVED);
-    }
-    process.barrier();
-    if process.rank == 0 {
-        thread::sleep(Duration::from_millis(200));
-        process.post(|endpoint| endpoint.inject(1, 5, b"wake up!"));
-    } else if process.rank == 1 {
-        let mut wakings = 0;
-        while process.done.is_empty() {
-            match process.endpoint.prepare_sleep() {
-                Sleep::On(fd) => {
-                    // SAFETY: the descriptor lives as long as the endpoint.
-                    let mut wanted = [PollFd::new(unsafe { BorrowedFd::borrow_raw(fd) }, PollFlags::POLLIN)];
-                    assert_eq!(poll(&mut wanted, 60_000_u16), Ok(1), "the message did not wake its receiver");
-                    wakings += 1;
-                }
-                Sleep::Busy => wakings += 1,
-                Sleep::Nap => thread::sleep(Duration::from_millis(1)),
+/// Waits for `token`, sleeping whenever the endpoint allows, and returns how often it was woken or kept awake.
+fn sleep_until(process: &mut Process, token: u64) -> usize {
+    let mut wakings = 0;
+    while !process.done.iter().any(|completion| completion.token == token) {
+        match process.endpoint.prepare_sleep() {
+            Sleep::On(fd) => {
+                // SAFETY: the descriptor lives as long as the endpoint.
+                let mut wanted = [PollFd::new(unsafe { BorrowedFd::borrow_raw(fd) }, PollFlags::POLLIN)];
+                assert_eq!(poll(&mut wanted, 30_000_u16), Ok(1), "rank {} was not woken", process.rank);
+                wakings += 1;
             }
-            process.progress();
+            Sleep::Busy => wakings += 1,
+            Sleep::Nap => thread::sleep(Duration::from_micros(100)),
         }
-        assert!(wakings < 100, "an idle endpoint woke its sleeper {wakings} times");
-        assert_eq!(process.wait(RECEIVED), Ok(8));
-        assert_eq!(into.read(0, 8), b"wake up!");
+        process.progress();
+    }
+    process.wait(token).unwrap();
+    wakings
+}
+
+/// After a pause, rank 0 sends `len` bytes to rank 1, and both sleep until that is done. Returns the rank's wakings.
+fn send_to_a_sleeper(process: &mut Process, len: usize) -> usize {
+    let buffer = process.buffer(pattern(process.rank, 0, len));
+    process.barrier();
+    let mut wakings = 0;
+    if process.rank == 0 {
+        thread::sleep(Duration::from_millis(100));
+        process.send(1, 5, buffer.part(0, len), SENT);
+        wakings = sleep_until(process, SENT);
+    } else if process.rank == 1 {
+        process.recv(5, buffer.part(0, len), RECEIVED);
+        wakings = sleep_until(process, RECEIVED);
+        assert!(buffer.read(0, len) == pattern(0, 0, len));
     }
     process.barrier();
+    wakings
+}
+
+/// The message is more than a socket holds, so the sender has to be woken too.
+pub fn a_sleeper_is_woken_by_a_new_connection(process: &mut Process) {
+    send_to_a_sleeper(process, process.endpoint.limits().message_bytes.min(8 << 20));
+}
+
+pub fn a_sleeper_is_woken_only_by_work(process: &mut Process) {
+    let wakings = send_to_a_sleeper(process, 8);
+    assert!(wakings < 100, "an idle endpoint woke its sleeper {wakings} times");
 }
 
 /// The pages are read-only while they are sent, as a mapped file's may be.
