@@ -1,5 +1,6 @@
 //! The `selvedge` command: reads the command line and hands over to a subcommand.
 
+mod info;
 mod job_options;
 mod run;
 mod topo;
@@ -22,6 +23,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show the providers and devices, what a job would choose and why, and what is wrong
+    Info(info::Args),
     /// Start, bind and supervise the ranks of a job on this machine
     Run(run::Args),
     /// Show where ranks would run, on this machine or a described one
@@ -31,6 +34,7 @@ enum Command {
 impl Command {
     fn execute(self) -> Outcome {
         match self {
+            Self::Info(args) => info::main(args),
             Self::Run(args) => run::main(args),
             Self::Topo(args) => topo::main(args),
         }
