@@ -6,3 +6,4 @@ pub mod check;
 pub mod plan;
 pub mod reduction;
 pub mod schedule;
+pub mod sequence;

@@ -23,6 +23,22 @@ pub enum PlanError {
     OverBound { peer: usize, bytes: usize, largest_bytes: usize },
     #[error("root {root} is not one of the {ranks} ranks")]
     Root { root: usize, ranks: usize },
+    #[error("the send counts make {needed_bytes} bytes, but the send buffer has {send_bytes}")]
+    ShortInput { needed_bytes: usize, send_bytes: usize },
+    #[error(
+        "rank {rank} needs room for {needed_bytes} bytes but has {capacity_bytes}; nothing has moved, so enlarge its buffer and call again"
+    )]
+    NoRoom { rank: usize, needed_bytes: usize, capacity_bytes: usize },
+    #[error(
+        "rank {rank} has a budget of {budget_bytes} bytes but needs {needed_bytes}; nothing has moved, so raise it and call again"
+    )]
+    Budget { rank: usize, needed_bytes: usize, budget_bytes: usize },
+    #[error("rank {peer} sends elements or rows of {theirs} bytes, unlike rank {rank}; give all ranks the same width")]
+    Width { rank: usize, peer: usize, theirs: usize },
+    #[error(
+        "rank {peer} sends {sent} elements to rank {rank}, which expects another number; make the two counts agree"
+    )]
+    Count { rank: usize, peer: usize, sent: usize },
     /// Any other misuse, as a whole sentence with its remedy.
     #[error("{0}")]
     Invalid(&'static str),

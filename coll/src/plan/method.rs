@@ -2,7 +2,7 @@
 
 use selvedge_topo::Layout;
 
-use super::{Collective, Model, PlanError};
+use super::{Collective, Model, PlanError, Settings};
 use crate::schedule::Builder;
 
 /// What every algorithm may read besides its collective's arguments.
@@ -20,6 +20,31 @@ pub(crate) struct Context<'a> {
     pub throttle: Option<usize>,
     /// The position among its family of the algorithm that the user asks for.
     pub forced: Option<usize>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(
+        collective: Collective,
+        rank: usize,
+        layout: &'a Layout,
+        settings: &Settings,
+    ) -> Result<Self, PlanError> {
+        if rank >= layout.size() {
+            return Err(PlanError::Invalid("the calling rank is not in the communicator"));
+        }
+        let choice = settings.overrides[collective as usize];
+        let parameter = choice.and_then(|choice| choice.parameter);
+        Ok(Self {
+            collective,
+            rank,
+            ranks: layout.size(),
+            layout,
+            model: Model::new(layout, settings),
+            radix: parameter.or(settings.radix).map(|radix| radix.max(2) as usize),
+            throttle: parameter.or(settings.throttle).map(|throttle| throttle as usize),
+            forced: choice.map(|choice| choice.number.into()),
+        })
+    }
 }
 
 /// The algorithms of one collective.

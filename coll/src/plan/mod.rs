@@ -7,6 +7,7 @@ mod dispatch;
 mod error;
 mod method;
 mod settings;
+mod survey;
 
 use selvedge_topo::Layout;
 
@@ -17,6 +18,7 @@ pub(crate) use error::{product, sum};
 pub use method::{Algorithm, Candidate};
 pub(crate) use method::{Context, Family, Method, Selector};
 pub use settings::{Network, Settings, SettingsError};
+pub use survey::{Survey, Traffic, survey};
 
 use crate::call::Call;
 use crate::schedule::{Builder, Schedule};
@@ -44,26 +46,10 @@ fn list_steps(
     settings: &Settings,
     selector: &mut Selector,
 ) -> Result<Algorithm, PlanError> {
-    let ranks = layout.size();
-    if rank >= ranks {
-        return Err(PlanError::Invalid("the calling rank is not in the communicator"));
+    let cx = Context::new(call.collective(), rank, layout, settings)?;
+    if let Some(root) = call.root().filter(|&root| root >= cx.ranks) {
+        return Err(PlanError::Root { root, ranks: cx.ranks });
     }
-    if let Some(root) = call.root().filter(|&root| root >= ranks) {
-        return Err(PlanError::Root { root, ranks });
-    }
-    let collective = call.collective();
-    let choice = settings.overrides[collective as usize];
-    let parameter = choice.and_then(|choice| choice.parameter);
-    let cx = Context {
-        collective,
-        rank,
-        ranks,
-        layout,
-        model: Model::new(layout, settings),
-        radix: parameter.or(settings.radix).map(|radix| radix.max(2) as usize),
-        throttle: parameter.or(settings.throttle).map(|throttle| throttle as usize),
-        forced: choice.map(|choice| choice.number.into()),
-    };
     selector.builder.reset(call.reduction());
     dispatch::dispatch(call, &cx, selector)
 }

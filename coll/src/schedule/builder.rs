@@ -51,6 +51,7 @@ impl Builder {
         self.reserved = steps;
         grow(&mut self.steps, steps);
         grow(&mut self.spans, steps);
+        self.hazards.reserve(steps);
         grow(&mut self.edges, steps);
         if !self.shapes.is_empty() {
             grow(&mut self.shapes, steps);
@@ -60,6 +61,24 @@ impl Builder {
     /// The steps so far.
     pub fn steps(&self) -> &[Step] {
         &self.steps
+    }
+
+    /// The scratch taken so far.
+    pub fn scratch_bytes(&self) -> usize {
+        self.scratch_end
+    }
+
+    /// Adds `base` to the tag of every message so far.
+    pub fn add_to_tags(&mut self, base: u32) {
+        for step in &mut self.steps {
+            if let Step::Send { tag, .. }
+            | Step::Recv { tag, .. }
+            | Step::RecvReduce { tag, .. }
+            | Step::Swap { tag, .. } = step
+            {
+                *tag += base;
+            }
+        }
     }
 
     /// Takes `len` fresh bytes of scratch. The first range taken starts at 0.
@@ -253,6 +272,6 @@ impl Builder {
     }
 }
 
-fn grow<T>(list: &mut Vec<T>, capacity: usize) {
+pub(super) fn grow<T>(list: &mut Vec<T>, capacity: usize) {
     list.reserve(capacity.saturating_sub(list.len()));
 }

@@ -1,5 +1,6 @@
 //! Derives the edges that keep steps which touch the same bytes in the order they were listed.
 
+use super::builder::grow;
 use super::overlap::Span;
 
 const NONE: u32 = u32::MAX;
@@ -22,6 +23,11 @@ pub(super) struct Hazards {
 }
 
 impl Hazards {
+    pub fn reserve(&mut self, spans: usize) {
+        grow(&mut self.cells, 2 * spans);
+        grow(&mut self.readers, spans);
+    }
+
     /// Adds an edge for each read after a write, and each write after a read or write, within one cluster.
     pub fn derive(&mut self, cluster: &mut [Span], edges: &mut Vec<(u32, u32)>) {
         if !cluster.iter().any(|span| span.writes) {

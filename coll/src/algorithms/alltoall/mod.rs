@@ -1,19 +1,25 @@
 //! Alltoall: its arguments and its algorithms.
 
+pub(super) mod bruck;
+pub(super) mod hierarchical;
+mod slots;
 mod straight;
 
 use crate::plan::{Algorithm, Context, Family, Method, PlanError, Selector, product};
 use crate::schedule::{Buffer, Range};
 
 pub(crate) struct Args {
-    block_bytes: usize,
-    in_place: bool,
+    pub block_bytes: usize,
     /// The whole input, which in place is also the output.
-    input: Range,
-    output: Range,
+    pub input: Range,
+    pub output: Range,
 }
 
 impl Args {
+    fn in_place(&self) -> bool {
+        self.input == self.output
+    }
+
     fn sent(&self, peer: usize) -> Range {
         self.input.block(peer, self.block_bytes)
     }
@@ -27,8 +33,34 @@ pub(crate) struct Alltoall;
 
 impl Family for Alltoall {
     type Args<'a> = Args;
-    const METHODS: &'static [Method<Self>] =
-        &[straight::DIRECT, straight::LINEAR, straight::PERMUTED, straight::PAIRWISE];
+    const METHODS: &'static [Method<Self>] = &[
+        straight::DIRECT,
+        straight::LINEAR,
+        straight::PERMUTED,
+        straight::PAIRWISE,
+        Method {
+            name: "bruck",
+            unfit: |_, _| None,
+            cost: |cx, args| bruck::choose(cx, args.block_bytes).1,
+            build: |cx, args, builder| {
+                bruck::build(cx, builder, args.block_bytes, |_, peer| args.sent(peer), |_, peer| args.received(peer))
+            },
+        },
+        Method {
+            name: "hierarchical",
+            unfit: |_, _| None,
+            cost: |cx, args| hierarchical::cost(cx, args.block_bytes),
+            build: |cx, args, builder| {
+                hierarchical::build(
+                    cx,
+                    builder,
+                    args.block_bytes,
+                    |_, peer| args.sent(peer),
+                    |_, peer| args.received(peer),
+                )
+            },
+        },
+    ];
 }
 
 pub(crate) fn plan(
@@ -39,5 +71,5 @@ pub(crate) fn plan(
 ) -> Result<Algorithm, PlanError> {
     let output = Range::new(Buffer::Recv, 0, product(block_bytes, cx.ranks)?);
     let input = if in_place { output } else { Range { buffer: Buffer::Send, ..output } };
-    selector.run::<Alltoall>(cx, &Args { block_bytes, in_place, input, output })
+    selector.run::<Alltoall>(cx, &Args { block_bytes, input, output })
 }

@@ -13,7 +13,7 @@ pub(super) const DIRECT: Method<Alltoall> = Method {
     unfit: |_, _| None,
     cost: |cx, args| cost(cx, args, 0),
     build: |cx, args, builder| {
-        if args.in_place {
+        if args.in_place() {
             exchange::swaps(cx, builder, 0, |_, peer| args.received(peer));
         } else {
             exchange::direct(cx, builder, |_, peer| args.sent(peer), |_, peer| args.received(peer));
@@ -25,7 +25,7 @@ pub(super) const DIRECT: Method<Alltoall> = Method {
 /// All at once, every receive before any send.
 pub(super) const LINEAR: Method<Alltoall> = Method {
     name: "linear",
-    unfit: |_, args| args.in_place.then_some("cannot work in place"),
+    unfit: |_, args| args.in_place().then_some("cannot work in place"),
     cost: |cx, args| cost(cx, args, 0),
     build: |cx, args, builder| {
         exchange::windowed(cx, builder, 0, |_, peer| args.sent(peer), |_, peer| args.received(peer));
@@ -50,12 +50,12 @@ pub(super) const PAIRWISE: Method<Alltoall> = Method {
 };
 
 fn cost(cx: &Context, args: &Args, window: usize) -> f64 {
-    let own = if args.in_place { 0.0 } else { cx.model.copy(args.block_bytes as f64) };
+    let own = if args.in_place() { 0.0 } else { cx.model.copy(args.block_bytes as f64) };
     exchange::cost(cx, args.block_bytes, window) + own
 }
 
 fn batches(cx: &Context, args: &Args, builder: &mut Builder, throttle: usize) -> Result<(), PlanError> {
-    if args.in_place {
+    if args.in_place() {
         exchange::swaps(cx, builder, throttle, |_, peer| args.received(peer));
         return Ok(());
     }

@@ -1,5 +1,6 @@
 //! Alltoallv: its arguments and its algorithms.
 
+mod padded;
 mod straight;
 
 use crate::call::Blocks;
@@ -12,11 +13,15 @@ pub(crate) struct Args {
     largest_block_bytes: Option<usize>,
 }
 
+/// The algorithms with numbers below this need no scratch.
+pub(crate) const WITHOUT_SCRATCH: usize = 2;
+
 pub(crate) struct Alltoallv;
 
 impl Family for Alltoallv {
     type Args<'a> = Args;
-    const METHODS: &'static [Method<Self>] = &[straight::LINEAR, straight::WINDOWED];
+    const METHODS: &'static [Method<Self>] =
+        &[straight::LINEAR, straight::WINDOWED, padded::HIERARCHICAL, padded::BRUCK];
 }
 
 pub(crate) fn plan(

@@ -1,0 +1,58 @@
+//! What a call would do on a whole job, counted from every rank's real steps.
+
+use selvedge_topo::Layout;
+
+use super::{Algorithm, Candidate, PlanError, Selector, Settings, list_steps};
+use crate::call::Call;
+use crate::schedule::{Builder, Step};
+
+/// Messages and their payload. A swap is one message each way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    /// How many, in the whole job.
+    pub messages: u64,
+    /// Their bytes, without headers.
+    pub bytes: u128,
+}
+
+/// The choice for a call, and what it costs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Survey {
+    /// The one chosen.
+    pub algorithm: Algorithm,
+    /// All of the collective's algorithms, in the order of their numbers.
+    pub candidates: Vec<Candidate>,
+    /// Between nodes.
+    pub network: Traffic,
+    /// Within nodes.
+    pub node: Traffic,
+    /// The most scratch that any rank takes.
+    pub scratch_bytes: usize,
+}
+
+/// Lists the steps of `call_of(rank)` on every rank of `layout`, and counts them.
+pub fn survey<'a>(
+    layout: &Layout,
+    settings: &Settings,
+    call_of: impl Fn(usize) -> Call<'a>,
+) -> Result<Survey, PlanError> {
+    let mut builder = Builder::default();
+    let mut candidates = Vec::new();
+    let selector = &mut Selector { builder: &mut builder, candidates: Some(&mut candidates) };
+    let algorithm = list_steps(&call_of(0), 0, layout, settings, selector)?;
+    let mut survey =
+        Survey { algorithm, candidates, network: Traffic::default(), node: Traffic::default(), scratch_bytes: 0 };
+    for rank in 0..layout.size() {
+        list_steps(&call_of(rank), rank, layout, settings, &mut Selector { builder: &mut builder, candidates: None })?;
+        survey.scratch_bytes = survey.scratch_bytes.max(builder.scratch_bytes());
+        for step in builder.steps() {
+            if let Step::Send { peer, from, .. } | Step::Swap { peer, range: from, .. } = step {
+                let near = layout.node_of(*peer) == layout.node_of(rank);
+                let traffic = if near { &mut survey.node } else { &mut survey.network };
+                traffic.messages += 1;
+                traffic.bytes += from.len as u128;
+            }
+        }
+    }
+    Ok(survey)
+}

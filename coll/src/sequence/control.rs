@@ -1,0 +1,158 @@
+//! How the ranks of a sequence tell each other a few numbers, and agree to go on or to refuse.
+
+use std::sync::Arc;
+
+use selvedge_topo::Layout;
+
+use super::Next;
+use crate::algorithms::alltoall::{Alltoall, Args};
+use crate::plan::{Collective, Context, PlanError, Selector, Settings, product, sum};
+use crate::schedule::{Buffer, Builder, Range, Schedule};
+
+const WORD_BYTES: usize = 8;
+/// Words in the records that follow the first exchange.
+pub(super) const SHORT_WORDS: usize = 4;
+/// Each schedule has this many tags to itself. They come round again only after 2^14 exchanges among all ranks.
+const TAGS_PER_STAGE: u32 = 1 << 10;
+const STAGES: u32 = 1 << 14;
+/// The tags below this are the exchange's own.
+pub(super) const FIRST_DATA_TAG: u32 = 4;
+
+/// A rank of a communicator.
+#[derive(Clone, Debug)]
+pub struct Member {
+    /// Its number, below the layout's size.
+    pub rank: usize,
+    /// Where all ranks run.
+    pub layout: Arc<Layout>,
+    /// The same on all ranks.
+    pub settings: Settings,
+}
+
+/// Why one rank cannot go on.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Objection {
+    NoRoom { needed_bytes: usize, capacity_bytes: usize },
+    Budget { needed_bytes: usize, budget_bytes: usize },
+    Width { peer: usize, theirs: usize },
+    Count { peer: usize, sent: usize },
+}
+
+/// The control area: a record for each rank, then a record from each.
+#[derive(Debug)]
+pub(super) struct Control {
+    pub member: Member,
+    half_bytes: usize,
+    /// Words in each record of the latest exchange.
+    words: usize,
+    stage: u32,
+    /// The scratch that exchanges take, the control area included.
+    pub scratch_bytes: usize,
+}
+
+impl Control {
+    /// For a first exchange of `first_words` a rank, and later ones of [`SHORT_WORDS`].
+    pub fn new(member: Member, first_words: usize, builder: &mut Builder) -> Result<Self, PlanError> {
+        let half_bytes = product(product(first_words.max(SHORT_WORDS), WORD_BYTES)?, member.layout.size())?;
+        sum(half_bytes, half_bytes)?;
+        let mut control = Self { member, half_bytes, words: 0, stage: 0, scratch_bytes: 0 };
+        for words in [first_words, SHORT_WORDS] {
+            control.begin(builder)?;
+            control.list_exchange(words, builder)?;
+            control.scratch_bytes = control.scratch_bytes.max(builder.scratch_bytes());
+        }
+        Ok(control)
+    }
+
+    pub fn ranks(&self) -> usize {
+        self.member.layout.size()
+    }
+
+    pub fn bytes(&self) -> usize {
+        2 * self.half_bytes
+    }
+
+    pub fn context(&self, collective: Collective) -> Result<Context<'_>, PlanError> {
+        Context::new(collective, self.member.rank, &self.member.layout, &self.member.settings)
+    }
+
+    /// Starts a schedule.
+    pub fn begin(&self, builder: &mut Builder) -> Result<(), PlanError> {
+        builder.reset(None);
+        builder.scratch(self.bytes()).map(drop)
+    }
+
+    /// Ends a schedule.
+    pub fn finish(&mut self, builder: &mut Builder, into: &mut Schedule) -> Result<Next, PlanError> {
+        builder.add_to_tags(self.stage * TAGS_PER_STAGE);
+        self.stage = (self.stage + 1) % STAGES;
+        builder.finish(into).map(|()| Next::Run)
+    }
+
+    /// Adds the steps that send each rank its record of `words`, which is `word(peer, index)` for each index.
+    pub fn exchange(
+        &mut self,
+        area: &mut [u8],
+        builder: &mut Builder,
+        words: usize,
+        word: impl Fn(usize, usize) -> usize,
+    ) -> Result<(), PlanError> {
+        for (at, bytes) in area.chunks_exact_mut(WORD_BYTES).take(self.ranks() * words).enumerate() {
+            bytes.copy_from_slice(&(word(at / words, at % words) as u64).to_le_bytes());
+        }
+        self.words = words;
+        self.list_exchange(words, builder)
+    }
+
+    fn list_exchange(&self, words: usize, builder: &mut Builder) -> Result<(), PlanError> {
+        let block_bytes = words * WORD_BYTES;
+        let half = |offset| Range::new(Buffer::Scratch, offset, block_bytes * self.ranks());
+        let args = Args { block_bytes, input: half(0), output: half(self.half_bytes) };
+        Selector { builder, candidates: None }.run::<Alltoall>(&self.context(Collective::Alltoall)?, &args).map(drop)
+    }
+
+    /// A word of the record that `peer` sent in the latest exchange.
+    pub fn received(&self, area: &[u8], peer: usize, index: usize) -> usize {
+        let word = area[self.half_bytes..].as_chunks::<WORD_BYTES>().0[peer * self.words + index];
+        usize::try_from(u64::from_le_bytes(word)).unwrap_or(usize::MAX)
+    }
+
+    /// An objection to the first rank whose record does not start with `width`.
+    pub fn compare_widths(&self, area: &[u8], width: usize) -> Option<Objection> {
+        let mut widths = (0..self.ranks()).map(|peer| (peer, self.received(area, peer, 0)));
+        widths.find(|&(_, theirs)| theirs != width).map(|(peer, theirs)| Objection::Width { peer, theirs })
+    }
+
+    /// Adds the steps that tell every rank whether this one objects.
+    pub fn vote(
+        &mut self,
+        area: &mut [u8],
+        builder: &mut Builder,
+        objection: Option<Objection>,
+    ) -> Result<(), PlanError> {
+        let record: [usize; SHORT_WORDS] = match objection {
+            None => [0; SHORT_WORDS],
+            Some(Objection::NoRoom { needed_bytes, capacity_bytes }) => [1, needed_bytes, capacity_bytes, 0],
+            Some(Objection::Budget { needed_bytes, budget_bytes }) => [2, needed_bytes, budget_bytes, 0],
+            Some(Objection::Width { peer, theirs }) => [3, peer, theirs, 0],
+            Some(Objection::Count { peer, sent }) => [4, peer, sent, 0],
+        };
+        self.exchange(area, builder, SHORT_WORDS, |_, index| record[index])
+    }
+
+    /// After a vote, fails with the objection of the lowest rank that has one.
+    pub fn tally(&self, area: &[u8]) -> Result<(), PlanError> {
+        (0..self.ranks()).try_for_each(|rank| match [0, 1, 2].map(|index| self.received(area, rank, index)) {
+            [0, ..] => Ok(()),
+            [1, needed_bytes, capacity_bytes] => Err(PlanError::NoRoom { rank, needed_bytes, capacity_bytes }),
+            [2, needed_bytes, budget_bytes] => Err(PlanError::Budget { rank, needed_bytes, budget_bytes }),
+            [3, peer, theirs] => Err(PlanError::Width { rank, peer, theirs }),
+            [_, peer, sent] => Err(PlanError::Count { rank, peer, sent }),
+        })
+    }
+}
+
+/// The bytes of `counts` elements, or `usize::MAX`, which fits in no buffer, if they overflow.
+pub(super) fn total_bytes(counts: &[usize], width: usize) -> usize {
+    counts.iter().fold(0, |total: usize, count| total.saturating_add(count.saturating_mul(width)))
+}

@@ -1,0 +1,127 @@
+//! The alltoallv that needs only send counts: ranks trade counts, agree that all results fit, and then trade rows.
+//!
+//! Cost: two small alltoalls and an alltoallv.
+
+use super::control::{Control, Member, Objection, total_bytes};
+use super::{Next, Sequence};
+use crate::algorithms::alltoallv;
+use crate::call::Blocks;
+use crate::plan::{Collective, Context, PlanError, Selector};
+use crate::schedule::{Builder, Schedule};
+
+#[derive(Clone, Copy, Debug)]
+enum Stage {
+    Counts,
+    Vote,
+    Rows,
+    Done,
+}
+
+/// Rows lie packed from the front of both buffers, in the order of their counts.
+#[derive(Debug)]
+pub struct Counted {
+    control: Control,
+    stage: Stage,
+    row_bytes: usize,
+    capacity_bytes: usize,
+    counts_per_peer: usize,
+    send_counts: Vec<usize>,
+    recv_counts: Vec<usize>,
+}
+
+impl Counted {
+    /// Sends each rank `counts_per_peer` groups of rows, whose sizes are listed rank by rank in `send_counts`.
+    /// `send_bytes` and `capacity_bytes` are the lengths of the two buffers.
+    pub fn new(
+        member: Member,
+        send_counts: &[usize],
+        counts_per_peer: usize,
+        row_bytes: usize,
+        send_bytes: usize,
+        capacity_bytes: usize,
+        builder: &mut Builder,
+    ) -> Result<Self, PlanError> {
+        let expected = member.layout.size().saturating_mul(counts_per_peer.max(1));
+        if counts_per_peer == 0 || row_bytes == 0 {
+            return Err(PlanError::Invalid("rows must have at least one byte, and each rank at least one count"));
+        }
+        if send_counts.len() != expected {
+            return Err(PlanError::ListLength { side: "send", list: "counts", len: send_counts.len(), expected });
+        }
+        let needed_bytes = total_bytes(send_counts, row_bytes);
+        if needed_bytes > send_bytes {
+            return Err(PlanError::ShortInput { needed_bytes, send_bytes });
+        }
+        Ok(Self {
+            control: Control::new(member, 1 + counts_per_peer, builder)?,
+            stage: Stage::Counts,
+            row_bytes,
+            capacity_bytes,
+            counts_per_peer,
+            send_counts: send_counts.to_vec(),
+            recv_counts: Vec::new(),
+        })
+    }
+
+    fn learn_counts(&mut self, area: &[u8]) -> Option<Objection> {
+        let per_peer = self.counts_per_peer;
+        let counts =
+            (0..self.send_counts.len()).map(|at| self.control.received(area, at / per_peer, 1 + at % per_peer));
+        self.recv_counts = counts.collect();
+        let (needed_bytes, capacity_bytes) = (total_bytes(&self.recv_counts, self.row_bytes), self.capacity_bytes);
+        let no_room = (needed_bytes > capacity_bytes).then_some(Objection::NoRoom { needed_bytes, capacity_bytes });
+        self.control.compare_widths(area, self.row_bytes).or(no_room)
+    }
+
+    fn list_rows(&self, builder: &mut Builder) -> Result<(), PlanError> {
+        let [send, recv] = [&self.send_counts, &self.recv_counts].map(|counts| {
+            counts.chunks(self.counts_per_peer).map(|groups| groups.iter().sum()).collect::<Vec<usize>>()
+        });
+        let blocks = |counts| Blocks { element_bytes: self.row_bytes, counts, displacements: None, shapes: None };
+        // The algorithms that pad need scratch, whose size was fixed before the counts were known.
+        let cx = self.control.context(Collective::Alltoallv)?;
+        let cx = Context { forced: cx.forced.filter(|&number| number < alltoallv::WITHOUT_SCRATCH), ..cx };
+        alltoallv::plan(&cx, &blocks(&send), &blocks(&recv), None, &mut Selector { builder, candidates: None })
+            .map(drop)
+    }
+}
+
+impl Sequence for Counted {
+    fn scratch_bytes(&self) -> usize {
+        self.control.scratch_bytes
+    }
+
+    fn control_bytes(&self) -> usize {
+        self.control.bytes()
+    }
+
+    fn next(&mut self, area: &mut [u8], builder: &mut Builder, into: &mut Schedule) -> Result<Next, PlanError> {
+        self.control.begin(builder)?;
+        self.stage = match self.stage {
+            Stage::Counts => {
+                let per_peer = self.counts_per_peer;
+                self.control.exchange(area, builder, 1 + per_peer, |peer, index| match index {
+                    0 => self.row_bytes,
+                    _ => self.send_counts[peer * per_peer + index - 1],
+                })?;
+                Stage::Vote
+            }
+            Stage::Vote => {
+                let objection = self.learn_counts(area);
+                self.control.vote(area, builder, objection)?;
+                Stage::Rows
+            }
+            Stage::Rows => {
+                self.control.tally(area)?;
+                self.list_rows(builder)?;
+                Stage::Done
+            }
+            Stage::Done => return Ok(Next::Done),
+        };
+        self.control.finish(builder, into)
+    }
+
+    fn received_counts(&self) -> &[usize] {
+        &self.recv_counts
+    }
+}

@@ -1,0 +1,211 @@
+//! The asymmetric in-place alltoallv: one buffer holds the input and then the result, under a budget of scratch.
+//!
+//! In each round a rank grants its sources as many pages of the result as it has free slots (see [`super::pages`]),
+//! and what it sends frees slots for the next. The grants for one round travel with the data of the round before.
+//! A rank without a free slot has more left to send than to receive, which cannot hold of all that still
+//! receive, so every round moves something. At the end each rank takes its parked pages home.
+//!
+//! Cost: each byte is sent once and copied at most once more, a cycle of pages taking one extra copy. There are
+//! about (buffer / budget) rounds, each with an alltoall of 32-byte records and O(P) bookkeeping.
+
+use std::ops::Range as Interval;
+
+use super::control::{Control, Member, Objection, SHORT_WORDS, total_bytes};
+use super::pages::Geometry;
+use super::rounds::{Exchange, share};
+use super::{Next, Sequence};
+use crate::plan::PlanError;
+use crate::schedule::{Builder, Schedule};
+
+/// What the budget sets aside for each step of a schedule: its copies in the builder, the schedule and the executor.
+const BYTES_PER_STEP: usize = 640;
+/// Steps in a round for each peer: two of the exchange of grants, and a piece each way beyond the shared quota.
+const STEPS_PER_PEER: usize = 4;
+/// The streams and counts kept for each peer.
+const BYTES_PER_PEER: usize = 128;
+/// The most pieces that a rank sends, and receives, in a round, besides one for each peer.
+const QUOTA: Interval<usize> = 2..512;
+/// The alignment of ranges of scratch costs no more than this.
+const PADDING_BYTES: usize = 128;
+
+#[derive(Debug)]
+enum Stage {
+    Counts,
+    Vote,
+    Tally,
+    Rounds(Box<Exchange>),
+    Settle(Box<Exchange>),
+}
+
+/// Blocks lie packed from the front of the buffer in rank order, before and after. Past the larger of the two
+/// totals the buffer is untouched; between them it is left with stale bytes.
+#[derive(Debug)]
+pub struct InPlace {
+    control: Control,
+    stage: Stage,
+    element_bytes: usize,
+    capacity_bytes: usize,
+    /// Or why there is none.
+    geometry: Result<Geometry, Objection>,
+    quota: usize,
+    send_counts: Vec<usize>,
+    /// The caller's, until the true ones have arrived.
+    recv_counts: Vec<usize>,
+    /// The most pieces that each source sends this rank in a round.
+    allowances: Vec<usize>,
+}
+
+impl InPlace {
+    /// Exchanges blocks within a buffer of `capacity_bytes`, using at most `budget_bytes` more, bookkeeping included.
+    /// `recv_counts` need not be known; if given, they are checked against what the peers send.
+    pub fn new(
+        member: Member,
+        send_counts: &[usize],
+        recv_counts: Option<&[usize]>,
+        element_bytes: usize,
+        capacity_bytes: usize,
+        budget_bytes: usize,
+        builder: &mut Builder,
+    ) -> Result<Self, PlanError> {
+        let ranks = member.layout.size();
+        for (side, counts) in [("send", Some(send_counts)), ("receive", recv_counts)] {
+            if let Some(len) = counts.map(<[_]>::len).filter(|&len| len != ranks) {
+                return Err(PlanError::ListLength { side, list: "counts", len, expected: ranks });
+            }
+        }
+        let control = Control::new(member, SHORT_WORDS, builder)?;
+        let overhead = |quota| {
+            control.scratch_bytes + PADDING_BYTES + ranks * BYTES_PER_PEER + step_limit(quota, ranks) * BYTES_PER_STEP
+        };
+        let spend = |quota| {
+            let left = budget_bytes.checked_sub(overhead(quota));
+            let geometry = Geometry::within(left.unwrap_or(0), capacity_bytes, ranks);
+            let geometry = geometry.and_then(|geometry| left.map(|_| geometry).ok_or(0));
+            let needed = |more: usize| more.saturating_add(overhead(quota));
+            (quota, geometry.map_err(|more| Objection::Budget { needed_bytes: needed(more), budget_bytes }))
+        };
+        // Steps get a sixteenth of the budget, unless the pages cannot spare it.
+        let generous = spend((budget_bytes / 16 / (2 * BYTES_PER_STEP)).clamp(QUOTA.start, QUOTA.end));
+        let (quota, geometry) = if generous.1.is_ok() { generous } else { spend(QUOTA.start) };
+        Ok(Self {
+            control,
+            stage: Stage::Counts,
+            element_bytes,
+            capacity_bytes,
+            geometry,
+            quota,
+            send_counts: send_counts.to_vec(),
+            recv_counts: recv_counts.unwrap_or_default().to_vec(),
+            allowances: Vec::new(),
+        })
+    }
+
+    fn spare_bytes(&self) -> usize {
+        self.geometry.map_or(0, |geometry| geometry.spare_bytes())
+    }
+
+    fn tell_counts(&mut self, area: &mut [u8], builder: &mut Builder) -> Result<(), PlanError> {
+        let total = total_bytes(&self.send_counts, 1);
+        self.control.exchange(area, builder, SHORT_WORDS, |peer, index| {
+            let count = self.send_counts[peer];
+            [self.element_bytes, count, share(self.quota, count, total), 0][index]
+        })
+    }
+
+    fn learn_counts(&mut self, area: &[u8]) -> Option<Objection> {
+        let column = |index| (0..self.control.ranks()).map(|peer| self.control.received(area, peer, index)).collect();
+        self.allowances = column(2);
+        let expected = std::mem::replace(&mut self.recv_counts, column(1));
+        let surprise = expected.iter().zip(&self.recv_counts).position(|(expected, sent)| expected != sent);
+        let [input, result] =
+            [&self.send_counts, &self.recv_counts].map(|counts| total_bytes(counts, self.element_bytes));
+        let (needed_bytes, capacity_bytes) = (input.max(result), self.capacity_bytes);
+        self.control
+            .compare_widths(area, self.element_bytes)
+            .or(surprise.map(|peer| Objection::Count { peer, sent: self.recv_counts[peer] }))
+            .or((needed_bytes > capacity_bytes).then_some(Objection::NoRoom { needed_bytes, capacity_bytes }))
+            .or(self.geometry.err())
+    }
+
+    fn grant(
+        &mut self,
+        mut exchange: Box<Exchange>,
+        area: &mut [u8],
+        builder: &mut Builder,
+    ) -> Result<Stage, PlanError> {
+        let unfinished = exchange.grant(&self.allowances, self.quota);
+        self.control.exchange(area, builder, SHORT_WORDS, |peer, index| exchange.record(peer, unfinished)[index])?;
+        Ok(Stage::Rounds(exchange))
+    }
+}
+
+/// The bytes of blocks that follow each other from 0.
+fn packed(counts: &[usize], element_bytes: usize) -> Vec<Interval<usize>> {
+    let next = |end: &mut usize, count: &usize| {
+        let start = std::mem::replace(end, *end + count * element_bytes);
+        Some(start..*end)
+    };
+    counts.iter().scan(0, next).collect()
+}
+
+/// The most steps in one schedule.
+fn step_limit(quota: usize, ranks: usize) -> usize {
+    2 * quota + STEPS_PER_PEER * ranks
+}
+
+impl Sequence for InPlace {
+    fn scratch_bytes(&self) -> usize {
+        self.control.scratch_bytes + PADDING_BYTES + self.spare_bytes()
+    }
+
+    fn control_bytes(&self) -> usize {
+        self.control.bytes()
+    }
+
+    fn next(&mut self, area: &mut [u8], builder: &mut Builder, into: &mut Schedule) -> Result<Next, PlanError> {
+        self.control.begin(builder)?;
+        let spare = builder.scratch(self.spare_bytes())?;
+        self.stage = match std::mem::replace(&mut self.stage, Stage::Tally) {
+            Stage::Counts => {
+                self.tell_counts(area, builder)?;
+                Stage::Vote
+            }
+            Stage::Vote => {
+                let objection = self.learn_counts(area);
+                self.control.vote(area, builder, objection)?;
+                Stage::Tally
+            }
+            Stage::Tally => {
+                self.control.tally(area)?;
+                let geometry = self.geometry.map_err(|_| PlanError::Invalid("this rank's objection was lost"))?;
+                let [input, result] =
+                    [&self.send_counts, &self.recv_counts].map(|counts| packed(counts, self.element_bytes));
+                self.grant(
+                    Box::new(Exchange::new(self.control.member.rank, input, result, geometry, spare, self.quota)),
+                    area,
+                    builder,
+                )?
+            }
+            Stage::Rounds(mut exchange) => {
+                if exchange.transfer(&self.control, area, builder) {
+                    self.grant(exchange, area, builder)?
+                } else {
+                    Stage::Settle(exchange)
+                }
+            }
+            Stage::Settle(mut exchange) => {
+                exchange.settle(builder, step_limit(self.quota, self.control.ranks()));
+                if builder.steps().is_empty() {
+                    self.stage = Stage::Settle(exchange);
+                    return Ok(Next::Done);
+                }
+                Stage::Settle(exchange)
+            }
+        };
+        self.control.finish(builder, into)
+    }
+
+    fn received_counts(&self) -> &[usize] {
+        &self.recv_counts
+    }
+}
