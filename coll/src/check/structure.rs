@@ -104,3 +104,22 @@ fn find_race(schedule: &Schedule, mut touches: Vec<Touch>) -> Option<(usize, usi
             .find(|&(first, second)| follows[first * words + second / 64] & (1 << (second % 64)) == 0)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schedule::Builder;
+
+    #[test]
+    fn a_missing_edge_is_a_race_unless_a_longer_path_replaces_it() {
+        let (mut builder, mut schedule) = (Builder::default(), Schedule::default());
+        builder.recv(1, 0, Range::new(Buffer::Recv, 0, 4));
+        builder.push(Step::Join);
+        builder.send(1, 0, Range::new(Buffer::Recv, 3, 4));
+        builder.finish(&mut schedule).unwrap();
+        schedule.link(&[(0, 1), (1, 2)]);
+        assert_eq!(check(0, 2, &schedule, [0, 7, 0]), Ok(()));
+        schedule.link(&[(0, 1)]);
+        assert_eq!(check(0, 2, &schedule, [0, 7, 0]), Err(Fault::Race { rank: 0, first: 0, second: 2 }));
+    }
+}

@@ -46,6 +46,8 @@ pub enum SettingsError {
     Collective(String),
     #[error("{collective} has no algorithm `{name}`; use one of auto, {}", collective.algorithms().join(", "))]
     Algorithm { collective: Collective, name: String },
+    #[error("the {collective} algorithm `{name}` takes no number; drop the colon and what follows it")]
+    Parameter { collective: Collective, name: &'static str },
     #[error("`{text}` is not a value for {key}; use {expected}")]
     Value { key: &'static str, text: String, expected: &'static str },
     #[error("`{0}` is not a setting; write COLLECTIVE=ALGORITHM, as in alltoall=bruck:4")]
@@ -68,8 +70,12 @@ impl Settings {
         } else {
             let number = collective.algorithms().iter().position(|known| same_name(name, known));
             let number = number.ok_or_else(|| SettingsError::Algorithm { collective, name: name.trim().into() })?;
-            let throttled = ["permuted", "windowed"].iter().any(|known| same_name(name, known));
-            let parameter = parameter.map(if throttled { parse_throttle } else { parse_radix }).transpose()?;
+            let parse = |text| match (collective, collective.algorithms()[number]) {
+                (_, "permuted" | "windowed") => parse_throttle(text),
+                (Collective::Barrier, _) | (Collective::Alltoall | Collective::Alltoallv, "bruck") => parse_radix(text),
+                (_, name) => Err(SettingsError::Parameter { collective, name }),
+            };
+            let parameter = parameter.map(parse).transpose()?;
             Some(Override { number: number as u8, parameter })
         };
         Ok(())

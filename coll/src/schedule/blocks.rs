@@ -1,5 +1,8 @@
 //! Checks a caller's counts, displacements and shapes, and turns them into ranges.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use selvedge_fabric::Shape;
 
 use super::overlap::{Span, for_each_cluster};
@@ -79,15 +82,13 @@ impl Builder {
 
 /// Two blocks of `cluster` that share a byte, found by walking all their runs in the order of memory.
 fn first_overlap(cluster: &[Span], blocks: &[Range], shapes: &[Shape]) -> Option<(usize, usize)> {
-    use std::cmp::Reverse;
     let run = |peer: usize, done: usize| {
         let block = blocks[peer];
         let shape = block.shape.map_or(Shape::contiguous(block.len), |shape| shapes[shape as usize]);
         let (offset, len) = shape.runs(done, block.len - done).next()?;
         Some(Reverse((block.offset + offset, len, peer, done + len)))
     };
-    let mut runs: std::collections::BinaryHeap<_> =
-        cluster.iter().filter_map(|span| run(span.owner as usize, 0)).collect();
+    let mut runs: BinaryHeap<_> = cluster.iter().filter_map(|span| run(span.owner as usize, 0)).collect();
     let (mut end, mut last) = (0, 0);
     while let Some(Reverse((start, len, peer, done))) = runs.pop() {
         if start < end {

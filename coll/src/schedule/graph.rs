@@ -50,7 +50,7 @@ impl Schedule {
     }
 
     /// Replaces the edges by `edges`, which are sorted, unique and pairs of (earlier, later).
-    pub(super) fn link(&mut self, edges: &[(u32, u32)]) {
+    pub(crate) fn link(&mut self, edges: &[(u32, u32)]) {
         self.waits_for.clear();
         self.waits_for.resize(self.steps.len(), 0);
         self.starts.clear();

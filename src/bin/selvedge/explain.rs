@@ -84,7 +84,8 @@ pub fn main(args: Args) -> Outcome {
         return Err(format!("{} sums f32, so --size must be a multiple of {ELEMENT_BYTES}", args.case).into());
     }
     let survey = survey(&layout, &settings, |rank| args.call(rank, &counts))?;
-    let report = if args.json { serde_json::to_string_pretty(&to_json(&survey)?)? } else { args.to_text(&layout, &survey) };
+    let report =
+        if args.json { serde_json::to_string_pretty(&to_json(&survey)?)? } else { args.to_text(&layout, &survey) };
     writeln!(std::io::stdout(), "{report}")?;
     Ok(ExitCode::SUCCESS)
 }
@@ -116,7 +117,9 @@ impl Args {
         match self.case {
             Collective::Barrier => Call::Barrier,
             Collective::Alltoall => Call::Alltoall { block_bytes, in_place },
-            Collective::Alltoallv if !in_place => Call::Alltoallv { send: blocks, recv: blocks, largest_block_bytes: Some(bytes) },
+            Collective::Alltoallv if !in_place => {
+                Call::Alltoallv { send: blocks, recv: blocks, largest_block_bytes: Some(bytes) }
+            }
             Collective::Alltoallv | Collective::AlltoallvInPlace => Call::AlltoallvInPlace { blocks },
             Collective::ReduceScatter => Call::ReduceScatter { shares: Shares::Equal(count), reduction, in_place },
             Collective::Allreduce => Call::Allreduce { count, reduction, in_place },
@@ -143,7 +146,8 @@ impl Args {
             });
         }
         table.column_iter_mut().skip(1).take(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-        let cheaper = survey.candidates.iter().any(|other| other.usec.is_ok_and(|usec| Some(usec) < predicted_usec(survey)));
+        let cheaper =
+            survey.candidates.iter().any(|other| other.usec.is_ok_and(|usec| Some(usec) < predicted_usec(survey)));
         let why = if cheaper { "as forced" } else { "the cheapest by the cost model" };
         format!(
             "{} of {} bytes on {} ranks, {} nodes: {}, {why}\n\n{}\n\n\
@@ -170,7 +174,8 @@ fn predicted_usec(survey: &Survey) -> Option<f64> {
 }
 
 fn to_json(survey: &Survey) -> Result<serde_json::Value, &'static str> {
-    let bytes = |bytes: u128| u64::try_from(bytes).map_err(|_| "the job would move over 2^64 bytes; use a smaller --size");
+    let bytes =
+        |bytes: u128| u64::try_from(bytes).map_err(|_| "the job would move over 2^64 bytes; use a smaller --size");
     let candidates = survey.candidates.iter().map(|candidate| {
         json!({ "algorithm": candidate.name, "predicted_usec": candidate.usec.ok(), "unfit": candidate.usec.err() })
     });

@@ -1,5 +1,6 @@
 //! The `selvedge` command: reads the command line and hands over to a subcommand.
 
+mod explain;
 mod info;
 mod job_options;
 mod run;
@@ -29,6 +30,8 @@ enum Command {
     Run(run::Args),
     /// Show where ranks would run, on this machine or a described one
     Topo(topo::Args),
+    /// Show which algorithm a collective would use on a described job, and why
+    Explain(explain::Args),
 }
 
 impl Command {
@@ -37,6 +40,7 @@ impl Command {
             Self::Info(args) => info::main(args),
             Self::Run(args) => run::main(args),
             Self::Topo(args) => topo::main(args),
+            Self::Explain(args) => explain::main(args),
         }
     }
 }

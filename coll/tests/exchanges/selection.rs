@@ -1,0 +1,48 @@
+//! What selection chooses, and the traffic of that choice.
+
+use selvedge_coll::call::Call;
+use selvedge_coll::plan::{Survey, Traffic, survey};
+use selvedge_coll::schedule::Step;
+use selvedge_topo::Layout;
+
+use crate::{one_node, packed, planned};
+
+fn alltoall(layout: &Layout, block_bytes: usize, settings: &str) -> Survey {
+    survey(layout, &settings.parse().unwrap(), |_| Call::Alltoall { block_bytes, in_place: false }).unwrap()
+}
+
+#[test]
+fn a_few_ranks_on_one_node_exchange_directly_at_every_size() {
+    for (ranks, block_bytes) in (1..=16).flat_map(|ranks| [0, 8, 4096, 1 << 24].map(|bytes| (ranks, bytes))) {
+        assert_eq!(
+            alltoall(&one_node(ranks), block_bytes, "").algorithm.name,
+            "direct",
+            "{ranks} ranks, {block_bytes} bytes"
+        );
+    }
+}
+
+#[test]
+fn eight_ranks_on_two_nodes_send_two_network_messages_when_blocks_are_small() {
+    let layout = Layout::of_nodes((0..8).map(|rank| rank / 4));
+    assert_eq!(alltoall(&layout, 8, "").network, Traffic { messages: 2, bytes: 32 * 8 });
+    assert_eq!(alltoall(&layout, 8, "alltoall=permuted").network, Traffic { messages: 32, bytes: 32 * 8 });
+    assert_eq!(alltoall(&layout, 1 << 20, "").scratch_bytes, 0);
+    let bounded = |largest_block_bytes| {
+        let call_of = |_| Call::Alltoallv { send: packed(&[8; 8]), recv: packed(&[8; 8]), largest_block_bytes };
+        survey(&layout, &Default::default(), call_of).unwrap().network.messages
+    };
+    assert_eq!([bounded(Some(8)), bounded(None)], [2, 32]);
+}
+
+#[test]
+fn the_hierarchical_alltoall_shares_its_network_messages_among_a_nodes_ranks() {
+    let layout = Layout::of_nodes((0..40).map(|rank| rank / 8));
+    let remote_sends = |rank| {
+        let call = Call::Alltoall { block_bytes: 8, in_place: false };
+        let (_, schedule) = planned(call, rank, &layout, "alltoall=hierarchical").unwrap();
+        let remote = |step: &&_| matches!(step, Step::Send { peer, .. } if *peer >= 8);
+        schedule.steps().iter().filter(remote).count()
+    };
+    assert_eq!((0..8).map(remote_sends).collect::<Vec<_>>(), [1, 0, 1, 0, 1, 0, 1, 0]);
+}
