@@ -6,7 +6,7 @@ use std::mem::{self, MaybeUninit};
 use selvedge_libfabric_sys::*;
 
 use super::contexts::{Contexts, Direction, Operation};
-use super::fault::Faults;
+use super::fault::{Faults, memlock_limit_bytes};
 use super::objects::Objects;
 use super::offer::{Offer, text};
 use super::regions::{Located, Regions};
@@ -15,6 +15,8 @@ use crate::Rank;
 use crate::endpoint::*;
 
 const POLL_BATCH: usize = 64;
+/// A little more than rxm's first send and receive pools together.
+const RXM_POOLS_BYTES: usize = 40 << 20;
 
 pub(super) struct FabricEndpoint {
     objects: Objects,
@@ -52,7 +54,7 @@ impl FabricEndpoint {
         }
         let regions = Regions::new(offer.domain().mr_mode, request.strict);
         let objects = Objects::open(offer, request.size as usize, &faults)?;
-        Ok(Self {
+        let mut endpoint = Self {
             address: objects.name(&faults)?,
             objects,
             regions,
@@ -60,7 +62,21 @@ impl FabricEndpoint {
             peers: vec![FI_ADDR_UNSPEC; request.size as usize],
             limits: if request.strict { strict::shrink(limits) } else { limits },
             faults,
-        })
+        };
+        if endpoint.faults.provider.core() == "verbs" && memlock_limit_bytes().is_some_and(|bytes| bytes < 256 << 20) {
+            endpoint.check_room_to_pin()?;
+        }
+        Ok(endpoint)
+    }
+
+    /// rxm pins its pools at the first transfer, and if it cannot it may answer "try again" for ever.
+    /// Only trying tells, since a privileged process is not held to its limit.
+    fn check_room_to_pin(&mut self) -> Result<(), EndpointError> {
+        let mut trial = vec![0_u8; RXM_POOLS_BYTES];
+        // SAFETY: the bytes outlive the registration.
+        let registration = unsafe { self.register(trial.as_mut_ptr(), trial.len(), Access::ReadWrite) }?;
+        self.deregister(registration);
+        Ok(())
     }
 
     fn destination(&self, peer: Rank) -> Result<fi_addr_t, EndpointError> {

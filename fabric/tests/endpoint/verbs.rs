@@ -1,13 +1,15 @@
 //! What only a verbs device shows. `run-everywhere` runs these on two Soft-RoCE rails.
 
 use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use nix::sys::resource::{Resource, setrlimit};
-use selvedge_fabric::endpoint::{EndpointError, Post};
+use selvedge_fabric::endpoint::Post;
 use selvedge_fabric::libfabric::{self, Request};
 
 use crate::opening::assert_refused;
-use crate::ranks::{Job, in_processes, request};
+use crate::ranks::{Job, Process, in_processes, request};
 use crate::{conforms, transfers};
 
 #[test]
@@ -46,7 +48,7 @@ fn each_rail_carries_its_own_ranks() {
             }
             process.barrier();
             // The kernel refreshes the counters when they are 10 ms old.
-            std::thread::sleep(std::time::Duration::from_millis(50));
+            std::thread::sleep(Duration::from_millis(50));
             if process.rank % 2 == rail {
                 // 2 MiB in packets of at most 4 KiB.
                 assert!(packets(mine) - before.0 >= 512 && packets(other) - before.1 < 16);
@@ -67,40 +69,52 @@ fn too_large_a_universe_is_named_and_the_fallback_is_said_aloud() {
     });
 }
 
-/// Whether the limit is met at opening or at the first send depends on the shared receive queue.
-fn meets_the_memlock_limit(variables: &[(&str, &str)]) {
-    in_processes(1, variables, |_, _| {
-        setrlimit(Resource::RLIMIT_MEMLOCK, 8 << 20, 8 << 20).unwrap();
-        let error = match libfabric::open(&request("verbs")) {
-            Err(error) => error.to_string(),
-            Ok((endpoint, choice)) => {
-                let mut process = crate::ranks::Process::new(endpoint, choice, &request("verbs"), Default::default());
-                let address = process.endpoint.address().to_vec();
-                process.endpoint.add_peer(0, &address).unwrap();
-                // A posted receive must not make the shortage look like a full queue.
-                let into = process.buffer(vec![0; 8]);
-                process.recv(1, into.part(0, 8), 0);
-                loop {
-                    match process.endpoint.inject(0, 0, b"x") {
-                        Ok(Post::Retry) => process.progress(),
-                        Err(EndpointError::Local(text)) => break text,
-                        other => panic!("{other:?}"),
-                    }
-                }
+/// Opens an endpoint and sends itself a packet.
+fn first_transfer() -> Result<(), String> {
+    let request = request("verbs");
+    let (endpoint, choice) = libfabric::open(&request).map_err(|error| error.to_string())?;
+    let mut process = Process::new(endpoint, choice, &request, PathBuf::new());
+    let address = process.endpoint.address().to_vec();
+    process.endpoint.add_peer(0, &address).unwrap();
+    // A posted receive must not make a shortage look like a full queue.
+    let buffer = process.buffer(vec![0; 2000]);
+    process.recv(1, buffer.part(0, 1000), 0);
+    let deadline = Instant::now() + Duration::from_secs(20);
+    // SAFETY: the buffer is leaked.
+    while unsafe { process.endpoint.send(0, 1, buffer.part(1000, 1000), 1) }.map_err(|error| error.to_string())?
+        == Post::Retry
+    {
+        assert!(Instant::now() < deadline, "the send is refused for ever, with no reason given");
+        process.progress();
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    assert_eq!(process.wait(0), Ok(1000));
+    Ok(())
+}
+
+/// Each process has its own limit. Between the least and the greatest, either outcome will do, but a hang will not.
+fn meets_each_memlock_limit(limits_mib: [u64; 4], variables: &[(&str, &str)]) {
+    in_processes(limits_mib.len() as u32, variables, |rank, _| {
+        let limit_mib = limits_mib[rank as usize];
+        setrlimit(Resource::RLIMIT_MEMLOCK, limit_mib << 20, limit_mib << 20).unwrap();
+        match first_transfer() {
+            Ok(()) => assert_ne!(rank, 0),
+            Err(error) => {
+                assert!(rank < 3, "{error}");
+                assert!(error.contains(&format!("memlock limit here is {} KiB: raise it", limit_mib << 10)), "{error}");
             }
-        };
-        assert!(error.contains("memlock limit here is 8192 KiB") && error.contains("ulimit -l"), "{error}");
+        }
     });
 }
 
 #[test]
 #[ignore = "needs Soft-RoCE, and no CAP_IPC_LOCK"]
 fn a_small_memlock_limit_is_named() {
-    meets_the_memlock_limit(&[]);
+    meets_each_memlock_limit([8, 80, 112, 128], &[]);
 }
 
 #[test]
 #[ignore = "needs Soft-RoCE, and no CAP_IPC_LOCK"]
 fn a_small_memlock_limit_is_named_with_no_shared_receive_queue() {
-    meets_the_memlock_limit(&[("FI_OFI_RXM_USE_SRX", "0")]);
+    meets_each_memlock_limit([8, 24, 42, 64], &[("FI_OFI_RXM_USE_SRX", "0")]);
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Args;
 
-/// An endpoint alone pins about 37 MiB, and each buffer in flight adds its own size.
+/// A verbs endpoint alone needs over 100 MiB, and each buffer in flight adds its own size.
 const ENOUGH_MEMLOCK_BYTES: u64 = 1 << 30;
 
 /// What one rank found.
