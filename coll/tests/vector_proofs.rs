@@ -1,5 +1,8 @@
 //! Proves every algorithm of the collectives that reduce or spread one vector, at 1 to 33 ranks.
 
+mod cases;
+
+use cases::ragged_layout;
 use fastrand::Rng;
 use selvedge_coll::call::{Blocks, Call, ReductionTraits, Shares};
 use selvedge_coll::check::{Fault, prove};
@@ -67,16 +70,6 @@ fn for_each_trial(collective: Collective, test: impl Fn(&mut Trial)) {
             test(&mut Trial { rng, layout, ranks, algorithm, settings: settings.clone(), reduction, in_place, root });
         }
     }
-}
-
-fn ragged_layout(rng: &mut Rng, ranks: usize) -> Layout {
-    let (nodes, map) = (rng.u32(1..=ranks as u32), rng.u8(..4));
-    Layout::of_nodes((0..ranks as u32).map(|rank| match map {
-        0 => rank / nodes,
-        1 => rank % nodes,
-        2 => rng.u32(..nodes),
-        _ => rng.u32(..nodes.min(3)),
-    }))
 }
 
 /// Blocks of 2-byte elements that are packed, shuffled with gaps, or strided as well.

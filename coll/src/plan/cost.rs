@@ -45,12 +45,13 @@ pub(crate) struct Model {
     /// The fewest ranks on a node.
     pub narrowest: f64,
     nics: f64,
-    local: Link,
-    remote: Link,
-    nic: Nic,
+    local: &'static Link,
+    remote: &'static Link,
+    nic: &'static Nic,
 }
 
 impl Model {
+    #[inline]
     pub fn new(layout: &Layout, settings: &Settings) -> Self {
         let widths = (0..layout.node_count()).map(|node| layout.ranks_on(node).len());
         let (narrowest, widest) = widths.fold((usize::MAX, 1), |(low, high), width| (low.min(width), high.max(width)));
@@ -60,8 +61,8 @@ impl Model {
             .filter_map(|&rank| layout.location(rank).nic)
             .fold(0_u64, |used, nic| used | 1 << (nic % 64));
         let (remote, nic) = match settings.network {
-            Network::Tcp => TCP,
-            Network::Rdma => RDMA,
+            Network::Tcp => &TCP,
+            Network::Rdma => &RDMA,
         };
         Self {
             ranks: layout.size() as f64,
@@ -69,7 +70,7 @@ impl Model {
             widest: widest as f64,
             narrowest: narrowest as f64,
             nics: f64::from(nics.count_ones().max(1)),
-            local: if settings.node_lane { SHARED_MEMORY } else { remote },
+            local: if settings.node_lane { &SHARED_MEMORY } else { remote },
             remote,
             nic,
         }

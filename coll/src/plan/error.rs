@@ -55,3 +55,8 @@ pub(crate) fn product(a: usize, b: usize) -> Result<usize, PlanError> {
 pub(crate) fn sum(a: usize, b: usize) -> Result<usize, PlanError> {
     a.checked_add(b).ok_or(PlanError::Overflow)
 }
+
+/// Fails unless a list has the `expected` length.
+pub(crate) fn one_each(side: &'static str, list: &'static str, len: usize, expected: usize) -> Result<(), PlanError> {
+    if len == expected { Ok(()) } else { Err(PlanError::ListLength { side, list, len, expected }) }
+}

@@ -23,6 +23,7 @@ pub(crate) struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
+    #[inline]
     pub fn new(
         collective: Collective,
         rank: usize,

@@ -14,7 +14,7 @@ use selvedge_topo::Layout;
 pub use collective::Collective;
 pub(crate) use cost::{Model, rounds};
 pub use error::PlanError;
-pub(crate) use error::{product, sum};
+pub(crate) use error::{one_each, product, sum};
 pub use method::{Algorithm, Candidate};
 pub(crate) use method::{Context, Family, Method, Selector};
 pub use settings::{Network, Settings, SettingsError};

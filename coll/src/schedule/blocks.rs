@@ -8,7 +8,7 @@ use selvedge_fabric::Shape;
 use super::overlap::{Span, for_each_cluster};
 use super::{Buffer, Builder, Range};
 use crate::call::Blocks;
-use crate::plan::{PlanError, product, sum};
+use crate::plan::{PlanError, one_each, product, sum};
 
 /// Names a list of ranges that a [`Builder`] keeps until it is reset.
 #[derive(Clone, Copy, Debug)]
@@ -29,22 +29,15 @@ impl Builder {
 
     /// The blocks of `buffer` for each of `ranks`. Those of the receive buffer must be disjoint.
     pub fn blocks(&mut self, buffer: Buffer, blocks: &Blocks, ranks: usize) -> Result<Table, PlanError> {
-        let lists = [
-            ("counts", Some(blocks.counts.len())),
-            ("displacements", blocks.displacements.map(<[_]>::len)),
-            ("shapes", blocks.shapes.map(<[_]>::len)),
-        ];
-        for (list, len) in lists {
-            if let Some(len) = len.filter(|&len| len != ranks) {
-                let side = if buffer == Buffer::Send { "send" } else { "receive" };
-                return Err(PlanError::ListLength { side, list, len, expected: ranks });
-            }
-        }
+        let side = if buffer == Buffer::Send { "send" } else { "receive" };
+        one_each(side, "counts", blocks.counts.len(), ranks)?;
+        one_each(side, "displacements", blocks.displacements.map_or(ranks, <[_]>::len), ranks)?;
+        one_each(side, "shapes", blocks.shapes.map_or(ranks, <[_]>::len), ranks)?;
         let table = Table(self.tables.len());
         let (mut end, mut ascending) = (0, true);
         for (peer, &count) in blocks.counts.iter().enumerate() {
             let len = product(count, blocks.element_bytes)?;
-            let shape = blocks.shapes.map(|shapes| shapes[peer]);
+            let shape = blocks.shapes.map(|shapes| &shapes[peer]);
             if let Some(shape) = shape.filter(|shape| shape.len() != len) {
                 return Err(PlanError::ShapeLength { peer, shape_bytes: shape.len(), block_bytes: len });
             }
@@ -56,7 +49,7 @@ impl Builder {
                     blocks.displacements.map_or(Ok(end), |starts| product(starts[peer], blocks.element_bytes))?;
                 ascending &= offset >= end;
                 end = sum(offset, shape.map_or(len, |shape| shape.extent()))?;
-                shape.map_or(Range::new(buffer, offset, len), |shape| self.strided(buffer, offset, shape))
+                shape.map_or(Range::new(buffer, offset, len), |shape| self.strided(buffer, offset, *shape))
             };
             self.tables.push(range);
         }

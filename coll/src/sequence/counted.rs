@@ -6,7 +6,7 @@ use super::control::{Control, Member, Objection, total_bytes};
 use super::{Next, Sequence};
 use crate::algorithms::alltoallv;
 use crate::call::Blocks;
-use crate::plan::{Collective, Context, PlanError, Selector};
+use crate::plan::{Collective, Context, PlanError, Selector, one_each};
 use crate::schedule::{Builder, Schedule};
 
 #[derive(Clone, Copy, Debug)]
@@ -41,13 +41,10 @@ impl Counted {
         capacity_bytes: usize,
         builder: &mut Builder,
     ) -> Result<Self, PlanError> {
-        let expected = member.layout.size().saturating_mul(counts_per_peer.max(1));
         if counts_per_peer == 0 || row_bytes == 0 {
             return Err(PlanError::Invalid("rows must have at least one byte, and each rank at least one count"));
         }
-        if send_counts.len() != expected {
-            return Err(PlanError::ListLength { side: "send", list: "counts", len: send_counts.len(), expected });
-        }
+        one_each("send", "counts", send_counts.len(), member.layout.size().saturating_mul(counts_per_peer))?;
         let needed_bytes = total_bytes(send_counts, row_bytes);
         if needed_bytes > send_bytes {
             return Err(PlanError::ShortInput { needed_bytes, send_bytes });

@@ -14,7 +14,7 @@ use super::control::{Control, Member, Objection, SHORT_WORDS, total_bytes};
 use super::pages::Geometry;
 use super::rounds::{Exchange, share};
 use super::{Next, Sequence};
-use crate::plan::PlanError;
+use crate::plan::{PlanError, one_each};
 use crate::schedule::{Builder, Schedule};
 
 /// What the budget sets aside for each step of a schedule: its copies in the builder, the schedule and the executor.
@@ -68,11 +68,8 @@ impl InPlace {
         builder: &mut Builder,
     ) -> Result<Self, PlanError> {
         let ranks = member.layout.size();
-        for (side, counts) in [("send", Some(send_counts)), ("receive", recv_counts)] {
-            if let Some(len) = counts.map(<[_]>::len).filter(|&len| len != ranks) {
-                return Err(PlanError::ListLength { side, list: "counts", len, expected: ranks });
-            }
-        }
+        one_each("send", "counts", send_counts.len(), ranks)?;
+        one_each("receive", "counts", recv_counts.map_or(ranks, <[_]>::len), ranks)?;
         let control = Control::new(member, SHORT_WORDS, builder)?;
         let overhead = |quota| {
             control.scratch_bytes + PADDING_BYTES + ranks * BYTES_PER_PEER + step_limit(quota, ranks) * BYTES_PER_STEP
