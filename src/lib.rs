@@ -1,7 +1,59 @@
 //! Tagged messages and fast collectives for cluster jobs.
+//!
+//! ```
+//! use selvedge::Sum;
+//!
+//! let job = selvedge::init()?; // under `selvedge run`, srun or mpirun, or alone
+//! let world = job.world();
+//! let send = vec![world.rank() as f32; world.size()];
+//! let mut recv = vec![0.0; world.size()];
+//! world.alltoall(&send, &mut recv)?;
+//! world.allreduce_in_place(&mut recv, Sum)?;
+//! job.finish()?;
+//! # Ok::<(), selvedge::Error>(())
+//! ```
+//!
+//! Most calls come in three styles:
+//!
+//! | Style | Example | Memory |
+//! |---|---|---|
+//! | blocking | [`Comm::alltoall`] | borrows slices until it returns |
+//! | nonblocking | [`Comm::ialltoall`] | takes a [`Buf`], a `Vec` or a slice lent by a [`scope`], and gives it back |
+//! | persistent | [`Comm::alltoall_plan`] | the same at each start, which allocates nothing |
+//!
+//! Memory in flight is therefore always owned by a request or borrowed by a call that has not returned. No drop,
+//! `mem::forget`, panic or error lets the network touch freed memory.
 
+mod buf;
+mod collectives;
+mod comm;
+mod error;
+mod job;
+mod join;
+mod memory;
+mod messages;
 mod options;
+mod request;
+mod scope;
 pub mod testing;
+mod waiting;
 
+pub use buf::Buf;
+pub use bytemuck::{self, Pod};
+pub use collectives::{BarrierPlan, Blocks, InPlacePlan, Plan};
+pub use comm::Comm;
+pub use error::{Error, ErrorKind, Failed, Result};
+pub use half::{bf16, f16};
+pub use job::{Counters, Job};
+pub use join::{init, init_with, init_with_allgather};
+pub use memory::{Memory, MemoryMut};
+pub use messages::{MAX_TAG, Persistent, Receive, Source, Status, Tag, start_all};
+pub use num_complex::Complex;
 pub use options::{OptionError, Options, Shm};
+pub use request::Request;
+pub use scope::{Lent, LentMut, Scope, scope};
+pub use selvedge_coll::reduction::typed::{
+    Average, BitAnd, BitOr, BitXor, Custom, Max, Min, Op, Product, Reproducible, Sum,
+};
 pub use selvedge_topo::{Bind, Map};
+pub use waiting::{Pending, test_all, test_any, test_some, wait_all, wait_any, wait_some};

@@ -6,7 +6,11 @@
 //! // In a #[test]:
 //! for size in 1..=4 {
 //!     for path in Path::ALL {
-//!         ranks(size).path(path).launch(|| assert_eq!(std::env::var("PMI_SIZE"), Ok(size.to_string())));
+//!         ranks(size).path(path).run(|job| {
+//!             let mut total = [1];
+//!             job.world().allreduce_in_place(&mut total, selvedge::Sum).unwrap();
+//!             assert_eq!(total, [size]);
+//!         });
 //!     }
 //! }
 //! ```
@@ -25,6 +29,8 @@ use std::process::{self, ExitCode, ExitStatus, Termination};
 use std::time::Duration;
 
 use selvedge_job::launch::{Failure, Launch, Outcome, Output};
+
+use crate::Job;
 
 /// Tells a rank which of its test's jobs it belongs to.
 const JOB_VARIABLE: &str = "SELVEDGE_TEST_JOB";
@@ -110,6 +116,19 @@ impl<'a> Ranks<'a> {
     /// Lets `inspector` judge the job from each rank's exit. Ranks may then fail, and the others are left running.
     pub fn inspect(self, inspector: impl FnOnce(&[Exit]) + 'a) -> Self {
         Self { inspector: Some(Box::new(inspector)), ..self }
+    }
+
+    /// Runs `body` in each rank, between joining the job and finishing it. It panics as [`launch`](Self::launch) does.
+    #[track_caller]
+    pub fn run<T: Termination>(self, body: impl FnOnce(&Job) -> T) {
+        self.launch(|| {
+            let job = crate::init()?;
+            let code = body(&job).report();
+            if code == ExitCode::SUCCESS {
+                job.finish()?;
+            }
+            Ok::<_, crate::Error>(code)
+        });
     }
 
     /// Runs `body` in each rank, which has not joined the job.

@@ -3,6 +3,7 @@
 mod algorithms;
 pub mod call;
 pub mod check;
+pub mod exec;
 pub mod plan;
 pub mod reduction;
 pub mod schedule;

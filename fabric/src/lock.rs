@@ -2,6 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
@@ -20,8 +21,6 @@ const CLOCK_EVERY: u32 = 4096;
 /// How a rank waits.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Waiting {
-    /// Ranks outnumber cores, so a waiting one gives way at once.
-    pub crowded: bool,
     /// A wait that lasts this long fails the job.
     pub timeout: Option<Duration>,
     /// The watcher drives whatever is in flight while the caller computes.
@@ -37,6 +36,7 @@ pub(crate) struct Patience {
 
 pub(crate) struct Guarded {
     engine: Engine,
+    crowded: bool,
     /// One thread at a time sleeps on the descriptors. The rest are parked until it wakes.
     has_sleeper: bool,
     /// The engine's activity when they last looked.
@@ -53,6 +53,8 @@ pub(crate) struct Shared {
     pub waiting: Waiting,
     epoch: Instant,
     process: u32,
+    /// How many requests the persistent ones among them could have in flight at once.
+    standing: AtomicUsize,
 }
 
 /// A handle on one rank's engine, for any thread.
@@ -61,9 +63,18 @@ pub struct Fabric(pub(crate) Arc<Shared>);
 
 impl Fabric {
     pub(crate) fn new(engine: Engine, bell: Arc<Bell>, waiting: Waiting) -> Self {
-        let guarded = Mutex::new(Guarded { engine, has_sleeper: false, seen: 0, watcher_dozes: false });
+        let guarded = Mutex::new(Guarded { engine, crowded: false, has_sleeper: false, seen: 0, watcher_dozes: false });
         let (parked, watcher, epoch, process) = (Condvar::new(), OnceLock::new(), Instant::now(), std::process::id());
-        Self(Arc::new(Shared { guarded, bell, parked, watcher, waiting, epoch, process }))
+        Self(Arc::new(Shared {
+            guarded,
+            bell,
+            parked,
+            watcher,
+            waiting,
+            epoch,
+            process,
+            standing: AtomicUsize::new(0),
+        }))
     }
 
     /// Takes the engine. Hold it for one call: nothing else moves meanwhile.
@@ -76,6 +87,13 @@ impl Fabric {
         self.0.guarded.try_lock().map(|guard| Locked { guard, shared: &self.0 })
     }
 
+    /// Makes room for something persistent that has up to `requests` in flight, so that starting it allocates nothing.
+    pub fn stand_by(&self, requests: usize) -> Standing {
+        let all = self.0.standing.fetch_add(requests, Ordering::Relaxed) + requests;
+        self.lock().reserve(all);
+        Standing { fabric: self.clone(), requests }
+    }
+
     /// Whether both are handles on one engine.
     #[inline]
     pub fn is(&self, other: &Self) -> bool {
@@ -85,6 +103,18 @@ impl Fabric {
     /// Whether this process is a forked child of the rank. It must then leave the engine alone.
     pub fn is_forked(&self) -> bool {
         self.0.process != std::process::id()
+    }
+}
+
+/// Room in an engine, from [`Fabric::stand_by`].
+pub struct Standing {
+    fabric: Fabric,
+    requests: usize,
+}
+
+impl Drop for Standing {
+    fn drop(&mut self) {
+        self.fabric.0.standing.fetch_sub(self.requests, Ordering::Relaxed);
     }
 }
 
@@ -113,6 +143,11 @@ impl DerefMut for Locked<'_> {
 impl Locked<'_> {
     pub(crate) fn elapsed(&self) -> Duration {
         self.shared.epoch.elapsed()
+    }
+
+    /// Says whether ranks outnumber cores, in which case a waiting one gives way at once.
+    pub fn set_crowded(&mut self, crowded: bool) {
+        self.guard.crowded = crowded;
     }
 
     /// One turn of the engine, and then whatever that left to do outside the lock.
@@ -146,7 +181,7 @@ impl Locked<'_> {
     /// A timeout blames `peer`, or without one the peer of an operation that is waited for.
     #[inline]
     pub fn wait_until(&mut self, peer: Option<Rank>, done: impl FnMut(&mut Engine) -> bool) {
-        let Waiting { crowded, timeout, .. } = self.shared.waiting;
+        let (crowded, timeout) = (self.guard.crowded, self.shared.waiting.timeout);
         let patience =
             if crowded { Patience { spins: 0, yields: 256 } } else { Patience { spins: 2048, yields: 4096 } };
         self.drive(patience, timeout.map(|timeout| (timeout, peer)), done);

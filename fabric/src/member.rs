@@ -86,7 +86,7 @@ impl Drop for Member {
             return std::mem::forget(self.watcher.take());
         }
         if std::thread::panicking() {
-            self.abort(format!("rank {} panicked; see its output", self.rank));
+            self.fabric.lock().fail_for_panic();
         }
         self.fabric.lock().drain();
         self.wait_at_most(LEAVING_DRAIN, Engine::is_drained);

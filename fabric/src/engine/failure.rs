@@ -20,6 +20,11 @@ impl Engine {
         self.adopt(Failure { kind, culprit, message });
     }
 
+    /// Fails the job because this rank is unwinding.
+    pub fn fail_for_panic(&mut self) {
+        self.fail(FailureKind::Aborted, self.rank, format!("rank {} panicked; see its output", self.rank));
+    }
+
     /// Only records the failure, so that it may be called from anywhere. The next turn starts to wind down.
     #[cold]
     pub(super) fn adopt(&mut self, failure: Failure) {

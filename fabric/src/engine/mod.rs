@@ -152,6 +152,8 @@ pub struct Engine {
 
     ops: Slab<Op>,
     serial: u64,
+    /// How many operations have ended.
+    ended: u64,
     /// Operations that are not done; those of them that receive; those that need the network polled.
     pending: usize,
     receiving: usize,
@@ -237,6 +239,7 @@ impl Engine {
             describe_signature,
             ops: Slab::with_capacity(INITIAL_REQUESTS),
             serial: 0,
+            ended: 0,
             pending: 0,
             receiving: 0,
             remote: 0,
@@ -279,8 +282,14 @@ impl Engine {
         self.counters
     }
 
-    /// Makes room for `requests` more at once, and as many early messages, so that they allocate nothing.
-    pub fn reserve(&mut self, requests: usize) {
+    /// Starts to count traffic afresh.
+    pub fn forget_traffic(&mut self) {
+        (self.counters.node, self.counters.network) = Default::default();
+    }
+
+    /// Makes room for this many requests at once, and as many early messages, beyond those of an ordinary job.
+    pub(crate) fn reserve(&mut self, requests: usize) {
+        let requests = requests + INITIAL_REQUESTS / 2;
         self.ops.reserve(requests);
         self.posted.reserve(requests, self.ops.capacity());
         self.unexpected.reserve(requests);

@@ -239,6 +239,7 @@ impl Engine {
         let op = &mut self.ops[index as usize];
         op.end = end;
         self.pending -= 1;
+        self.ended += 1;
         self.activity += 1;
         self.remote -= usize::from(op.remote);
         self.receiving -= usize::from(op.receiving != Receiving::No);

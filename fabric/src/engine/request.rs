@@ -90,6 +90,12 @@ impl Engine {
         !self.wakers.is_empty()
     }
 
+    /// Grows whenever an operation ends.
+    #[inline]
+    pub fn ended(&self) -> u64 {
+        self.ended
+    }
+
     /// Whether any operation is in flight.
     #[inline]
     pub fn has_pending(&self) -> bool {

@@ -2,6 +2,7 @@
 //!
 //! Each entry belongs to a value that owns the memory, so an address can never find a stale registration.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -56,20 +57,20 @@ impl RegionTable {
     }
 }
 
-#[expect(dead_code, reason = "each variant only keeps memory alive")]
+#[expect(dead_code, reason = "most variants only keep memory alive")]
 enum Backing {
     Private(Mapping),
     Shared(Arc<SharedBlock>),
-    Foreign(Box<dyn Send + Sync>),
+    Foreign(Arc<dyn Any + Send + Sync>),
 }
 
 /// Memory that stays registered with one fabric for as long as this value lives.
 pub struct Region {
     start: *mut u8,
     len: usize,
-    /// `None` if empty, or part of a region that `_backing` keeps alive.
+    /// `None` if empty, or part of a region that `backing` keeps alive.
     tracked_by: Option<Fabric>,
-    _backing: Backing,
+    backing: Backing,
 }
 
 // SAFETY: it owns the memory, and hands out only a raw pointer.
@@ -103,7 +104,7 @@ impl Region {
         fabric: &Fabric,
         start: *mut u8,
         len: usize,
-        owner: Box<dyn Send + Sync>,
+        owner: Arc<dyn Any + Send + Sync>,
     ) -> Result<Self, ResourceError> {
         Self::track(fabric, start, len, Backing::Foreign(owner))
     }
@@ -112,7 +113,12 @@ impl Region {
         let shared = if let Backing::Shared(block) = &backing { Some(block.clone()) } else { None };
         // SAFETY: `backing` keeps the bytes mapped, and `drop` untracks them before it goes.
         let tracked = fabric.lock().track(unsafe { Span::new(start, len) }, shared)?;
-        Ok(Self { start, len, tracked_by: tracked.then(|| fabric.clone()), _backing: backing })
+        Ok(Self { start, len, tracked_by: tracked.then(|| fabric.clone()), backing })
+    }
+
+    /// What it was given to [`wrap`](Self::wrap).
+    pub fn owner(&self) -> Option<&Arc<dyn Any + Send + Sync>> {
+        if let Backing::Foreign(owner) = &self.backing { Some(owner) } else { None }
     }
 
     /// The first byte.

@@ -104,6 +104,11 @@ impl<'a> Bootstrap<'a> {
         self.size
     }
 
+    /// Whether a launcher started this rank, and it joins through that.
+    pub fn has_launcher(&self) -> bool {
+        matches!(self.store, Store::Launcher(_))
+    }
+
     /// Limits how long a launcher's fence may take. By default there is no limit.
     pub fn set_timeout(&mut self, timeout: Option<Duration>) {
         self.timeout = timeout;

@@ -1,0 +1,222 @@
+//! A communicator as the executor sees it: its members, its layout, and the count and cache of its calls.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use selvedge_fabric::{Fabric, Rank, Region};
+use selvedge_topo::Layout;
+
+use super::cache::Cache;
+use super::fit::needed_bytes;
+use super::prepared::Parts;
+use super::signature::sign;
+use super::{Buffers, ExecError, Prepared};
+use crate::call::Call;
+use crate::plan::{Settings, plan};
+use crate::reduction::Reduction;
+use crate::schedule::{Buffer, Builder};
+
+/// Scratch up to this size is kept for the next call.
+const KEPT_SCRATCH_BYTES: usize = 256 << 20;
+
+#[derive(Default)]
+struct Calls {
+    /// How many have been made. Every rank counts alike, refused calls included.
+    count: u64,
+    builder: Builder,
+    cache: Cache,
+    scratch: Option<Region>,
+}
+
+/// Ranks that make collective calls together.
+pub struct Group {
+    fabric: Fabric,
+    /// Even. Users' messages go under it, and collectives' under the next number.
+    context: u64,
+    rank: usize,
+    members: Arc<[Rank]>,
+    layout: Layout,
+    settings: Settings,
+    calls: Mutex<Calls>,
+}
+
+impl Group {
+    /// The group in which this process is `rank`. `members` are the job's ranks, placed as `layout` says.
+    /// `context` is 0 for the whole job, and otherwise comes from [`new_context`](Self::new_context).
+    pub fn new(
+        fabric: Fabric,
+        context: u64,
+        rank: usize,
+        members: Arc<[Rank]>,
+        layout: Layout,
+        settings: Settings,
+    ) -> Self {
+        Self { fabric, context, rank, members, layout, settings, calls: Mutex::default() }
+    }
+
+    /// The engine.
+    #[inline]
+    pub fn fabric(&self) -> &Fabric {
+        &self.fabric
+    }
+
+    /// What users' messages in this group are matched under.
+    #[inline]
+    pub fn context(&self) -> u64 {
+        self.context
+    }
+
+    /// This process's rank in the group.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The job's rank for each of the group's.
+    #[inline]
+    pub fn members(&self) -> &Arc<[Rank]> {
+        &self.members
+    }
+
+    /// Where the members run.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// What selection goes by.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Uses up the number of a call that was refused before it got here.
+    pub fn skip(&self) {
+        self.calls.lock().count += 1;
+    }
+
+    /// A context that all ranks arrive at without talking. It counts as a collective call.
+    ///
+    /// It is a 63-bit digest of this context and the call's number, so two of a million live ones are the same
+    /// in one job of ten million.
+    pub fn new_context(&self) -> u64 {
+        let mut calls = self.calls.lock();
+        calls.count += 1;
+        let mix = |x: u64| {
+            let x = (x ^ x >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+            let x = (x ^ x >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+            x ^ x >> 31
+        };
+        mix(mix(!self.context) ^ calls.count) & !1
+    }
+
+    /// Overwrites the schedule of `parts`. On failure it is unchanged.
+    fn build(
+        &self,
+        builder: &mut Builder,
+        parts: &mut Parts,
+        call: &Call,
+        reduction: Option<&Reduction>,
+    ) -> Result<(), ExecError> {
+        assert_eq!(call.reduction(), reduction.map(Reduction::traits), "a call describes its own reduction");
+        let schedule = &mut parts.run.schedule;
+        let algorithm = plan(call, self.rank, &self.layout, &self.settings, builder, schedule)?;
+        let (send, recv) = needed_bytes(call, self.rank, self.members.len());
+        parts.needed = (send.max(schedule.extent(Buffer::Send)), recv.max(schedule.extent(Buffer::Recv)));
+        let steps = schedule.steps().len();
+        parts.run.reserve(steps);
+        parts.run.signature = sign(call, algorithm, reduction);
+        parts.key.set(call, reduction);
+        Ok(())
+    }
+
+    /// Gives `parts` the scratch that its schedule needs, from `spare` if that will do.
+    #[inline]
+    fn supply(&self, parts: &mut Parts, spare: &mut Option<Region>) -> Result<(), ExecError> {
+        let needed = parts.run.schedule.scratch_bytes();
+        if needed > parts.scratch.as_ref().map_or(0, Region::len_bytes) {
+            // Whatever is too small goes first, so that both are never held at once.
+            parts.scratch = spare.take().filter(|spare| spare.len_bytes() >= needed);
+            if parts.scratch.is_none() {
+                parts.scratch = Some(Region::zeroed(&self.fabric, needed, false)?);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn check_out(&self, calls: &mut Calls, call: &Call, reduction: Option<&Reduction>) -> Result<Prepared, ExecError> {
+        calls.count += 1;
+        let (entry, hit) = calls.cache.take(call, reduction);
+        let mut prepared = entry.unwrap_or_else(|| Prepared::new(self.members.clone()));
+        let parts = prepared.parts();
+        if !hit {
+            self.build(&mut calls.builder, parts, call, reduction)?;
+        }
+        self.supply(parts, &mut calls.scratch)?;
+        (parts.context, parts.number, parts.run.reduction) = (self.context | 1, calls.count, reduction.cloned());
+        Ok(prepared)
+    }
+
+    #[inline]
+    fn check_in(calls: &mut Calls, mut prepared: Prepared) {
+        let parts = prepared.parts();
+        parts.run.reduction = None;
+        if let Some(scratch) = parts.scratch.take() {
+            let kept = calls.scratch.as_ref().map_or(0, Region::len_bytes);
+            if (kept..=KEPT_SCRATCH_BYTES).contains(&scratch.len_bytes()) {
+                calls.scratch = Some(scratch);
+            }
+        }
+        calls.cache.put(prepared);
+    }
+
+    /// Makes a blocking call.
+    ///
+    /// # Safety
+    /// The buffers are as [`Prepared::start`] requires, until this returns.
+    #[inline]
+    pub unsafe fn run(&self, call: &Call, reduction: Option<&Reduction>, buffers: Buffers) -> Result<(), ExecError> {
+        let mut calls = self.calls.lock();
+        let mut prepared = self.check_out(&mut calls, call, reduction)?;
+        let mut engine = self.fabric.lock();
+        // SAFETY: the caller's promise, and the operation is waited for here.
+        let outcome = unsafe { prepared.start(&mut engine, buffers) }.and_then(|id| Ok(engine.wait(id)?));
+        drop(engine);
+        Self::check_in(&mut calls, prepared);
+        outcome.map(drop)
+    }
+
+    /// Numbers a call, to be started once.
+    pub fn prepare(&self, call: &Call, reduction: Option<&Reduction>) -> Result<Prepared, ExecError> {
+        self.check_out(&mut self.calls.lock(), call, reduction)
+    }
+
+    /// Keeps what [`prepare`](Self::prepare) gave, which is not running, for the next call of its shape.
+    pub fn recycle(&self, prepared: Prepared) {
+        // Another thread may be in a blocking call that waits for this one.
+        if let Some(mut calls) = self.calls.try_lock() {
+            Self::check_in(&mut calls, prepared);
+        }
+    }
+
+    /// Numbers a call, to be started any number of times without allocating. It counts its own starts.
+    pub fn plan(&self, call: &Call, reduction: Option<&Reduction>) -> Result<Prepared, ExecError> {
+        let mut prepared = Prepared::new(self.members.clone());
+        prepared.parts().context = self.new_context() | 1;
+        self.replan(&mut prepared, call, reduction)?;
+        Ok(prepared)
+    }
+
+    /// Gives a plan of this group, which is not running, new arguments. It keeps its arrays and its scratch where
+    /// they are large enough. If this fails, the plan must be given new ones before it starts again.
+    pub fn replan(&self, prepared: &mut Prepared, call: &Call, reduction: Option<&Reduction>) -> Result<(), ExecError> {
+        let parts = prepared.parts();
+        let built = self.build(&mut self.calls.lock().builder, parts, call, reduction);
+        if let Err(error) = built.and_then(|()| self.supply(parts, &mut None)) {
+            parts.needed = (usize::MAX, usize::MAX);
+            return Err(error);
+        }
+        (parts.run.reduction, parts.room) = (reduction.cloned(), None);
+        parts.room = Some(self.fabric.stand_by(parts.run.schedule.steps().len() + 1));
+        Ok(())
+    }
+}

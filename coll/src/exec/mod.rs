@@ -1,0 +1,33 @@
+//! The one executor: it runs any schedule, blocking, nonblocking or persistent, as a task of the engine.
+
+mod cache;
+mod fit;
+mod group;
+mod local;
+mod prepared;
+mod run;
+mod signature;
+
+pub use group::Group;
+pub use prepared::{Buffers, Prepared};
+pub use signature::describe_signature;
+
+use crate::plan::PlanError;
+
+/// Why a collective did not run to its end.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ExecError {
+    /// The arguments make no sense. Nothing was sent.
+    #[error(transparent)]
+    Plan(#[from] PlanError),
+    /// A buffer is shorter than its counts say. Nothing was sent.
+    #[error("the {side} buffer holds {len_bytes} bytes, but the counts need {needed_bytes}; make them agree")]
+    #[expect(missing_docs, reason = "the message explains the fields")]
+    TooShort { side: &'static str, len_bytes: usize, needed_bytes: usize },
+    /// There is no memory for scratch. Nothing was sent.
+    #[error(transparent)]
+    Resource(#[from] selvedge_fabric::ResourceError),
+    /// The job has failed or finished.
+    #[error(transparent)]
+    Fabric(#[from] selvedge_fabric::Error),
+}

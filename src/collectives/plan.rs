@@ -1,0 +1,142 @@
+//! Persistent collectives: planned once, started many times, on any buffers.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use selvedge_coll::exec::{Buffers, Prepared};
+
+use super::styles::{Holding, borrowed};
+use crate::error::Cause;
+use crate::memory::sealed::Held;
+use crate::request::Schedule;
+use crate::{Comm, Failed, Memory, MemoryMut, Request, Result};
+
+/// A plan with its types erased.
+pub(crate) struct Planned {
+    comm: Comm,
+    name: &'static str,
+    /// A request in flight has a second handle.
+    prepared: Arc<Prepared>,
+}
+
+impl Planned {
+    pub(super) fn new(comm: &Comm, name: &'static str, prepared: Prepared) -> Self {
+        Self { comm: comm.clone(), name, prepared: Arc::new(prepared) }
+    }
+
+    #[inline]
+    fn idle(prepared: &mut Arc<Prepared>) -> Result<&mut Prepared, Cause> {
+        Arc::get_mut(prepared).ok_or_else(|| Cause::invalid("the plan is still running; wait for its last start first"))
+    }
+
+    /// # Safety
+    /// The buffers are borrowed until this returns.
+    #[inline]
+    unsafe fn run(&mut self, buffers: Buffers) -> Result<()> {
+        let outcome = Self::idle(&mut self.prepared).and_then(|prepared| {
+            let mut engine = self.comm.fabric().lock();
+            // SAFETY: the caller's promise, and the operation is waited for here.
+            let id = unsafe { prepared.start(&mut engine, buffers) }?;
+            Ok(engine.wait(id).map(drop)?)
+        });
+        outcome.map_err(|cause| self.comm.error(self.name, cause))
+    }
+
+    #[inline]
+    fn start<B: Held>(&mut self, Holding { held, buffers }: Holding<B>) -> Result<Request<B>, Failed<B>> {
+        // SAFETY: the request holds the memory until the operation is done, and a handle that keeps the plan from use.
+        let start = |prepared: &mut Prepared| Ok(unsafe { prepared.start(&mut self.comm.fabric().lock(), buffers) }?);
+        match Self::idle(&mut self.prepared).and_then(start) {
+            Ok(id) => Ok(Request::new(&self.comm, self.name, Some(id), Schedule::Planned(self.prepared.clone()), held)),
+            Err(cause) => Err(Failed { error: self.comm.error(self.name, cause), buffers: held }),
+        }
+    }
+}
+
+impl fmt::Debug for Planned {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+/// A persistent collective from one buffer of `T` to another. It holds its schedule and scratch, and nothing
+/// allocates from a start to the end of its wait.
+///
+/// Making a plan is a collective call. After that, ranks may start their plans in different orders. Buffers may
+/// change from start to start, and may be longer than the plan needs.
+#[derive(Debug)]
+pub struct Plan<T>(Planned, PhantomData<fn(T) -> T>);
+
+impl<T: Pod> Plan<T> {
+    /// Starts it. An error if the last start has not been waited for, or a buffer is too short.
+    #[inline]
+    pub fn start<S: Memory<T>, R: MemoryMut<T>>(
+        &mut self,
+        send: S,
+        recv: R,
+    ) -> Result<Request<(S, R)>, Failed<(S, R)>> {
+        self.0.start(Holding::both(send, recv))
+    }
+
+    /// Starts it and waits.
+    #[inline]
+    pub fn run(&mut self, send: &[T], recv: &mut [T]) -> Result<()> {
+        // SAFETY: both slices are borrowed until the call returns.
+        unsafe { self.0.run(borrowed(send, recv)) }
+    }
+}
+
+/// A [`Plan`] that works within one buffer.
+#[derive(Debug)]
+pub struct InPlacePlan<T>(Planned, PhantomData<fn(T) -> T>);
+
+impl<T: Pod> InPlacePlan<T> {
+    /// Starts it. An error if the last start has not been waited for, or the buffer is too short.
+    #[inline]
+    pub fn start<B: MemoryMut<T>>(&mut self, data: B) -> Result<Request<B>, Failed<B>> {
+        self.0.start(Holding::in_place(data))
+    }
+
+    /// Starts it and waits.
+    #[inline]
+    pub fn run(&mut self, data: &mut [T]) -> Result<()> {
+        // SAFETY: the slice is borrowed until the call returns.
+        unsafe { self.0.run(borrowed(&[], data)) }
+    }
+}
+
+/// A [`Plan`] of a barrier.
+#[derive(Debug)]
+pub struct BarrierPlan(Planned);
+
+impl BarrierPlan {
+    /// Starts it. An error if the last start has not been waited for.
+    pub fn start(&mut self) -> Result<Request<()>> {
+        Ok(self.0.start(Holding::nothing())?)
+    }
+
+    /// Starts it and waits.
+    pub fn run(&mut self) -> Result<()> {
+        Ok(self.start()?.wait()?)
+    }
+}
+
+impl<T> From<Planned> for Plan<T> {
+    fn from(planned: Planned) -> Self {
+        Self(planned, PhantomData)
+    }
+}
+
+impl<T> From<Planned> for InPlacePlan<T> {
+    fn from(planned: Planned) -> Self {
+        Self(planned, PhantomData)
+    }
+}
+
+impl From<Planned> for BarrierPlan {
+    fn from(planned: Planned) -> Self {
+        Self(planned)
+    }
+}

@@ -1,0 +1,86 @@
+//! A communicator: a group of ranks, with a space of tags and an order of collective calls of its own.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use selvedge_coll::exec::Group;
+use selvedge_fabric::{Fabric, Rank};
+
+use crate::Error;
+use crate::error::Cause;
+
+struct Shared {
+    group: Group,
+    /// This communicator's rank for each of the job's, unless they are the same.
+    ranks: Option<HashMap<Rank, usize>>,
+}
+
+/// Ranks that exchange messages and make collective calls together.
+///
+/// Any thread may send and receive. All ranks must make one communicator's collective calls in one order, so threads
+/// that make them concurrently each need a duplicate. A clone is only another handle on the same communicator.
+#[derive(Clone)]
+pub struct Comm(Arc<Shared>);
+
+impl Comm {
+    pub(crate) fn new(group: Group) -> Self {
+        let ranks = || group.members().iter().enumerate().map(|(rank, &member)| (member, rank));
+        let ranks = ranks().any(|(member, rank)| member as usize != rank).then(|| ranks().collect());
+        Self(Arc::new(Shared { group, ranks }))
+    }
+
+    /// This process's number here, from 0.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.group().rank()
+    }
+
+    /// How many ranks there are.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.group().members().len()
+    }
+
+    /// Moves everything in flight on a little, without waiting. False if nothing could move.
+    ///
+    /// Calling this now and then during a long computation speeds up the nonblocking calls that it overlaps.
+    pub fn progress(&self) -> bool {
+        self.fabric().lock().progress()
+    }
+
+    #[inline]
+    pub(crate) fn group(&self) -> &Group {
+        &self.0.group
+    }
+
+    #[inline]
+    pub(crate) fn fabric(&self) -> &Fabric {
+        self.group().fabric()
+    }
+
+    /// The job's rank for `rank` here.
+    #[inline]
+    pub(crate) fn member(&self, rank: usize) -> Result<Rank, Cause> {
+        let outside =
+            || Cause::invalid(format_args!("there is no rank {rank}; ranks go from 0 to {}", self.size() - 1));
+        self.group().members().get(rank).copied().ok_or_else(outside)
+    }
+
+    /// The rank here of a member.
+    #[inline]
+    pub(crate) fn rank_of(&self, member: Rank) -> usize {
+        self.0.ranks.as_ref().and_then(|ranks| ranks.get(&member).copied()).unwrap_or(member as usize)
+    }
+
+    #[cold]
+    pub(crate) fn error(&self, call: &'static str, cause: impl Into<Cause>) -> Error {
+        cause.into().of(call, Some(self.group().members()[self.rank()] as usize))
+    }
+}
+
+impl fmt::Debug for Comm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Comm").field("rank", &self.rank()).field("size", &self.size()).finish()
+    }
+}

@@ -1,0 +1,146 @@
+//! This process's place in a job, from joining it to finishing.
+
+use std::fmt;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use selvedge_fabric::Member;
+use selvedge_job::Link;
+use selvedge_topo::Placement;
+
+use crate::{Comm, Result};
+
+/// How long the closing barrier is waited for before the lanes are served again.
+const BARRIER_SLICE: Duration = Duration::from_millis(2);
+
+/// What a rank has sent so far, its collectives' messages included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Messages to other ranks through shared memory.
+    pub node_messages: u64,
+    /// Their payload.
+    pub node_bytes: u64,
+    /// Messages to other ranks through libfabric.
+    pub network_messages: u64,
+    /// Their payload.
+    pub network_bytes: u64,
+    /// Packets received that were malformed or not this job's.
+    pub dropped_packets: u64,
+}
+
+/// The connection to the launcher, which is told of any orderly exit: otherwise it would end the other ranks.
+struct Launcher {
+    link: Mutex<Link>,
+    world: Comm,
+}
+
+impl Drop for Launcher {
+    fn drop(&mut self) {
+        if !self.world.fabric().is_forked() && !std::thread::panicking() {
+            let _ = self.link.get_mut().finalize();
+        }
+    }
+}
+
+/// A rank's membership of its job. Made by [`init`](crate::init).
+///
+/// End it with [`finish`](Self::finish). A rank that drops it instead, say through `?`, leaves at once: what it sent
+/// still arrives, and only a rank that waits for it gets an error. Dropping it in a panic fails the job.
+pub struct Job {
+    /// First, so that the lanes close before the launcher is told.
+    member: Member,
+    launcher: Launcher,
+    placement: Placement,
+    provider: Option<String>,
+}
+
+impl Job {
+    pub(crate) fn new(member: Member, link: Link, world: Comm, placement: Placement, provider: Option<String>) -> Self {
+        Self { member, launcher: Launcher { link: Mutex::new(link), world }, placement, provider }
+    }
+
+    /// The communicator of all ranks.
+    #[inline]
+    pub fn world(&self) -> &Comm {
+        &self.launcher.world
+    }
+
+    /// This rank's node. Nodes are numbered from 0, in the order of their lowest ranks.
+    pub fn node(&self) -> usize {
+        self.world().group().layout().node_of(self.world().rank())
+    }
+
+    /// How many nodes the job has.
+    pub fn node_count(&self) -> usize {
+        self.world().group().layout().node_count()
+    }
+
+    /// This rank's position among its node's ranks.
+    pub fn local_rank(&self) -> usize {
+        self.world().group().layout().local_rank(self.world().rank())
+    }
+
+    /// How many ranks this rank's node has.
+    pub fn local_size(&self) -> usize {
+        self.world().group().layout().ranks_on(self.node()).len()
+    }
+
+    /// The operating system's numbers of the CPUs that this rank runs on, ascending.
+    pub fn cpus(&self) -> Vec<usize> {
+        self.placement.cpus.iter().map(|cpu| cpu as usize).collect()
+    }
+
+    /// The operating system's number of the NUMA node that this rank's memory comes from.
+    pub fn numa_node(&self) -> usize {
+        self.placement.numa as usize
+    }
+
+    /// The fabric device nearest this rank, such as `mlx5_0`, if its machine has one.
+    pub fn nic(&self) -> Option<&str> {
+        self.placement.nic.as_ref().map(|nic| nic.name.as_str())
+    }
+
+    /// The libfabric provider in use, or `None` if all ranks talk through shared memory.
+    pub fn provider(&self) -> Option<&str> {
+        self.provider.as_deref()
+    }
+
+    /// What this rank has sent so far.
+    pub fn counters(&self) -> Counters {
+        let selvedge_fabric::Counters { node, network, dropped_packets } = self.member.fabric().lock().counters();
+        Counters {
+            node_messages: node.messages,
+            node_bytes: node.bytes,
+            network_messages: network.messages,
+            network_bytes: network.bytes,
+            dropped_packets,
+        }
+    }
+
+    /// Waits for this rank's sends and collectives, dropped ones included, and then for the other ranks to finish.
+    ///
+    /// Receives that no message has matched are withdrawn. An error if the job has failed.
+    pub fn finish(self) -> Result<()> {
+        let Self { member, mut launcher, .. } = self;
+        let link = launcher.link.get_mut();
+        let finished = member.drain().and_then(move |()| {
+            let fencing = link.has_launcher() && link.start_fence().is_ok();
+            member.finish(|| if fencing { link.wait_fence(BARRIER_SLICE).ok() } else { None })
+        });
+        finished.map_err(|error| launcher.world.error("finish", error))
+    }
+
+    /// Fails the job on every rank, and exits with `code`, as the launcher then does.
+    pub fn abort(&self, code: i32) -> ! {
+        let message = format!("rank {} aborted the job with code {code}; see its output", self.world().rank());
+        self.member.abort(message.clone());
+        self.launcher.link.lock().abort(code, &message)
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job").field("world", self.world()).field("provider", &self.provider).finish()
+    }
+}

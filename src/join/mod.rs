@@ -1,0 +1,169 @@
+//! Joins a job: a few fences and O(log P) look-ups through the launcher, and the rest over the fabric.
+
+mod cards;
+mod network;
+mod terms;
+
+use std::io::Write;
+
+use cards::Card;
+use selvedge_coll::exec::{Group, describe_signature};
+use selvedge_coll::plan::{Network, Settings};
+use selvedge_fabric::libfabric::prepare_environment;
+use selvedge_fabric::{Config, Member, Rank, Waiting};
+use selvedge_job::{Bootstrap, Identity, Neighbours, meet};
+use selvedge_topo::{CpuSet, Layout, Settled, settle};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use terms::Terms;
+
+use crate::error::Cause;
+use crate::{Comm, Job, Options, Result, Shm};
+
+/// Joins the job that this process was started in, with the options that the environment sets.
+///
+/// It works under `selvedge run`, `srun`, `mpirun` and `mpiexec`. A program started alone is a job of one rank.
+/// Call it once, before starting threads: some providers are set up through the environment.
+pub fn init() -> Result<Job> {
+    init_with(Options::from_env()?)
+}
+
+/// Like [`init`], with these options.
+pub fn init_with(options: Options) -> Result<Job> {
+    let identity = Identity::peek().map_err(|error| Cause::setup(error).of("init", None))?;
+    // PMIx starts threads, after which the environment is no longer safe to change.
+    if let (Some(job), Some(size)) = (&identity.job, identity.size) {
+        prepare_environment(job, size as _);
+    }
+    let joined = Bootstrap::detect().map_err(Cause::from).and_then(|bootstrap| join(bootstrap, &options));
+    joined.map_err(|cause| cause.of("init", Some(identity.rank)))
+}
+
+/// Joins a job as `rank` of `size` without a launcher, as under torchrun or in a program that already has MPI.
+///
+/// `allgather(mine, all)` must fill `all` with every rank's `mine`, which are equally long, in rank order. All ranks
+/// call it the same few times, and only before this returns.
+pub fn init_with_allgather(
+    rank: usize,
+    size: usize,
+    options: Options,
+    allgather: impl FnMut(&[u8], &mut [u8]) -> Result<(), Box<dyn std::error::Error + Send + Sync>>,
+) -> Result<Job> {
+    let bootstrap = Bootstrap::from_allgather(rank, size, allgather).map_err(Cause::from);
+    bootstrap.and_then(|bootstrap| join(bootstrap, &options)).map_err(|cause| cause.of("init", Some(rank)))
+}
+
+impl From<selvedge_job::Error> for Cause {
+    fn from(error: selvedge_job::Error) -> Self {
+        Self::setup(error)
+    }
+}
+
+fn encode(value: &impl Serialize) -> Result<Vec<u8>, Cause> {
+    postcard::to_stdvec(value).map_err(Cause::setup)
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Cause> {
+    postcard::from_bytes(bytes).map_err(|_| Cause::setup("another rank speaks differently; run one build on all nodes"))
+}
+
+fn join(mut bootstrap: Bootstrap<'_>, options: &Options) -> Result<Job, Cause> {
+    let (rank, size) = (bootstrap.rank(), bootstrap.size());
+    let mut settings = Settings::default();
+    let algorithms = settings.apply(options.algorithm.as_deref().unwrap_or_default(), None);
+    algorithms.map_err(|error| Cause::setup(format_args!("SELVEDGE_ALGORITHM: {error}")))?;
+    bootstrap.set_timeout(options.timeout);
+    let terms = Terms::agree(&mut bootstrap, options)?;
+    prepare_environment(&terms.id, size as _);
+
+    let inherited = CpuSet::inherited();
+    let host = meet(&mut bootstrap, &terms.id, &encode(&inherited)?)?;
+    let sets = host.members.iter().map(|member| decode(&member.card)).collect::<Result<Vec<CpuSet>, _>>()?;
+    let on_host = host.members.partition_point(|member| member.rank < rank);
+    let mut settled = settle(on_host, &sets, &options.policy).map_err(Cause::setup)?;
+    let host_ranks: Vec<usize> = host.members.iter().map(|member| member.rank).collect();
+    let node = pretend_nodes(&mut bootstrap, &terms, host, on_host, options.nodes)?;
+
+    let one_node = node.members.len() == size;
+    settings.node_lane = match options.shm {
+        Shm::Auto => !(one_node && options.provider.is_some()),
+        chosen => chosen == Shm::On,
+    };
+    let needed = !(one_node && settings.node_lane);
+    // A provider that was asked for must exist, even if nothing will travel on it.
+    let wanted = needed || options.provider.is_some() || options.require_rdma;
+    let opened = wanted.then(|| network::open(&mut bootstrap, options, &terms, &host_ranks, &settled.placement));
+    let (endpoint, choice) = opened.transpose()?.filter(|_| needed).unzip();
+    settings.network = if choice.as_ref().is_some_and(|choice| choice.rdma) { Network::Rdma } else { Network::Tcp };
+
+    let card = Card {
+        address: endpoint.as_ref().map(|endpoint| endpoint.address().to_vec()).unwrap_or_default(),
+        location: settled.placement.location(node.members[0].rank as u32),
+        machine: std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default(),
+        inherited,
+        notices: settled
+            .notice
+            .take()
+            .into_iter()
+            .chain(choice.as_ref().and_then(|choice| choice.warning.clone()))
+            .collect(),
+    };
+    let members = node.members.iter().map(|member| (member.rank as Rank, member.pid as i32)).collect();
+    let config = Config {
+        neighbours: settings.node_lane.then_some(selvedge_fabric::Neighbours { members, memory: node.memory }),
+        endpoint,
+        eager_bytes: options.eager_limit,
+        describe_signature,
+        ..Config::new(rank as Rank, size, terms.key as u64)
+    };
+    let member = Member::start(config, Waiting { timeout: options.timeout, continuous: options.progress_thread })?;
+    member.fabric().lock().set_crowded(settled.oversubscribed);
+    let group = |context, layout| {
+        Comm::new(Group::new(
+            member.fabric().clone(),
+            context,
+            rank,
+            (0..size as Rank).collect(),
+            layout,
+            settings.clone(),
+        ))
+    };
+
+    let addresses = needed.then_some(&mut bootstrap);
+    let cards = cards::gather(&group(cards::CONTEXT, Layout::of_nodes(0..size as u32)), &card, addresses)?;
+    if let Some(again) = settle_across_hosts(rank, &cards, host_ranks.len(), options)? {
+        member.fabric().lock().set_crowded(again.oversubscribed);
+        // The endpoint is open on the first choice of device.
+        let nic = settled.placement.nic.take();
+        settled.placement = again.placement;
+        settled.placement.nic = nic;
+    }
+    if rank == 0 {
+        cards::notices(&cards).for_each(|notice| drop(writeln!(std::io::stderr(), "selvedge: {notice}")));
+    }
+    member.fabric().lock().forget_traffic();
+    let world = group(0, Layout::new(cards.iter().map(|card| card.location)));
+    Ok(Job::new(member, bootstrap.joined(), world, settled.placement, choice.map(|choice| choice.provider)))
+}
+
+/// This rank's part of `host`, if its ranks are to be treated as several nodes.
+fn pretend_nodes(
+    bootstrap: &mut Bootstrap<'_>,
+    terms: &Terms,
+    host: Neighbours,
+    on_host: usize,
+    nodes: Option<usize>,
+) -> Result<Neighbours, Cause> {
+    let Some(nodes) = nodes else { return Ok(host) };
+    let node = on_host * nodes.min(host.members.len()) / host.members.len();
+    Ok(meet(bootstrap, &format!("{}-{node}", terms.id), &[])?)
+}
+
+/// Places this rank again if its machine turns out to hold other containers of the job, whose ranks it could not meet.
+fn settle_across_hosts(rank: usize, cards: &[Card], met: usize, options: &Options) -> Result<Option<Settled>, Cause> {
+    let machine = &cards[rank].machine;
+    let sharing = || cards.iter().enumerate().filter(|(_, card)| !machine.is_empty() && card.machine == *machine);
+    let sets: Vec<CpuSet> = sharing().map(|(_, card)| card.inherited.clone()).collect();
+    let position = sharing().take_while(|&(other, _)| other < rank).count();
+    (sets.len() > met).then(|| settle(position, &sets, &options.policy)).transpose().map_err(Cause::setup)
+}

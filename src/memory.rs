@@ -1,0 +1,118 @@
+//! The kinds of memory that a nonblocking call can hold while it is in flight.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use selvedge_fabric::{Fabric, OpId, Span};
+
+use crate::Buf;
+
+/// Out of users' reach, since soundness rests on each implementation: the elements stay where they are, and out of
+/// everyone else's hands, when the value is moved or forgotten.
+pub(crate) mod sealed {
+    use super::{Fabric, OpId};
+
+    pub trait Held: Send + Sized {
+        /// Tells the scope that lent this memory, if one did, of the operation that now uses it.
+        #[inline]
+        fn begin(&mut self, _: &Fabric, _: OpId) {}
+
+        /// That operation is done.
+        #[inline]
+        fn end(&mut self) {}
+
+        /// What keeps the memory alive after its request has been dropped.
+        fn keep(self) -> Box<dyn Send>;
+    }
+
+    pub trait Elements<T>: Held {
+        fn elements(&mut self) -> *mut [T];
+    }
+}
+
+use sealed::{Elements, Held};
+
+/// Memory that a nonblocking call can send: a [`Buf`], a `Vec`, an `Arc<[T]>`, or a slice lent by a
+/// [`Scope`](crate::Scope).
+pub trait Memory<T: Pod>: Elements<T> {}
+
+/// Memory that a nonblocking call can also receive into: a [`Buf`], a `Vec`, or a slice lent by
+/// [`Scope::lend_mut`](crate::Scope::lend_mut).
+///
+/// Only types for which every bit pattern is a value can be received:
+///
+/// ```compile_fail,E0277
+/// # let job = selvedge::init().unwrap();
+/// job.world().irecv(vec![false], 0, 0);
+/// ```
+pub trait MemoryMut<T: Pod>: Memory<T> {}
+
+macro_rules! owned_memory {
+    ($($kind:ty: |$memory:ident| $elements:expr;)*) => {$(
+        impl<T: Pod + Send + Sync> Held for $kind {
+            fn keep(self) -> Box<dyn Send> {
+                Box::new(self)
+            }
+        }
+
+        impl<T: Pod + Send + Sync> Elements<T> for $kind {
+            #[inline]
+            fn elements(&mut self) -> *mut [T] {
+                let $memory = self;
+                $elements
+            }
+        }
+
+        impl<T: Pod + Send + Sync> Memory<T> for $kind {}
+    )*};
+}
+
+owned_memory! {
+    Buf<T>: |buf| &raw mut **buf;
+    Vec<T>: |vec| std::ptr::slice_from_raw_parts_mut(vec.as_mut_ptr(), vec.len());
+    Arc<[T]>: |arc| Arc::as_ptr(arc).cast_mut();
+}
+
+impl<T: Pod + Send + Sync> MemoryMut<T> for Buf<T> {}
+impl<T: Pod + Send + Sync> MemoryMut<T> for Vec<T> {}
+
+impl Held for () {
+    fn keep(self) -> Box<dyn Send> {
+        Box::new(())
+    }
+}
+
+impl<A: Held, B: Held> Held for (A, B) {
+    #[inline]
+    fn begin(&mut self, fabric: &Fabric, id: OpId) {
+        self.0.begin(fabric, id);
+        self.1.begin(fabric, id);
+    }
+
+    #[inline]
+    fn end(&mut self) {
+        self.0.end();
+        self.1.end();
+    }
+
+    fn keep(self) -> Box<dyn Send> {
+        Box::new((self.0.keep(), self.1.keep()))
+    }
+}
+
+/// The bytes of `elements`.
+#[inline]
+pub(crate) fn bytes<T: Pod>(elements: *const [T]) -> *mut [u8] {
+    const { assert!(size_of::<T>() > 0, "elements must have a size") };
+    std::ptr::slice_from_raw_parts_mut(elements.cast::<u8>().cast_mut(), elements.len() * size_of::<T>())
+}
+
+/// The span of `elements`.
+///
+/// # Safety
+/// As for [`Span::new`]: in effect, they are held or borrowed until the operation is done.
+#[inline]
+pub(crate) unsafe fn span<T: Pod>(elements: *const [T]) -> Span {
+    // SAFETY: the caller's promise; `Pod` elements have no padding, and take any bytes.
+    unsafe { Span::new(elements.cast(), bytes(elements).len()) }
+}

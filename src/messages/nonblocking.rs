@@ -1,0 +1,153 @@
+//! The sends and receives that return at once with a request.
+
+use std::fmt;
+use std::future::Future;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytemuck::Pod;
+use selvedge_fabric::{Fabric, Key, OpId, Span};
+
+use super::{Source, Status, Tag};
+use crate::error::Cause;
+use crate::memory::sealed::Held;
+use crate::memory::span;
+use crate::request::{Outcome, Schedule};
+use crate::waiting::sealed::Tracked;
+use crate::{Comm, Failed, Memory, MemoryMut, Request, Result};
+
+/// What is done with a message's memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Action {
+    Send,
+    SendSynchronous,
+    /// Only for [`MemoryMut`].
+    Receive,
+}
+
+impl Action {
+    #[inline]
+    pub(super) fn start(self, engine: &mut selvedge_fabric::Engine, key: Key, span: Span) -> Option<OpId> {
+        match self {
+            Self::Receive => Some(engine.recv(key, span)),
+            send => engine.send(key, span, send == Self::SendSynchronous),
+        }
+    }
+}
+
+impl Comm {
+    #[inline]
+    pub(super) fn start_message<T: Pod, B: Memory<T>>(
+        &self,
+        call: &'static str,
+        action: Action,
+        key: Result<Key, Cause>,
+        mut memory: B,
+    ) -> Result<Request<B>, Failed<B>> {
+        match key {
+            Ok(key) => {
+                // SAFETY: the request holds the memory until the operation is done.
+                let id = action.start(&mut self.fabric().lock(), key, unsafe { span(memory.elements()) });
+                Ok(Request::new(self, call, id, Schedule::None, memory))
+            }
+            Err(cause) => Err(Failed { error: self.error(call, cause), buffers: memory }),
+        }
+    }
+
+    /// Starts to send `data` to rank `to`.
+    ///
+    /// Small messages started in a row share packets on a network. None waits for that longer than until the next
+    /// wait that has to, or about a millisecond.
+    #[inline]
+    pub fn isend<T: Pod, B: Memory<T>>(&self, data: B, to: usize, tag: u32) -> Result<Request<B>, Failed<B>> {
+        self.start_message("isend", Action::Send, self.key(to, tag), data)
+    }
+
+    /// Starts a send that is not done until a receive has matched it.
+    pub fn isend_synchronous<T: Pod, B: Memory<T>>(
+        &self,
+        data: B,
+        to: usize,
+        tag: u32,
+    ) -> Result<Request<B>, Failed<B>> {
+        self.start_message("isend_synchronous", Action::SendSynchronous, self.key(to, tag), data)
+    }
+
+    /// Starts to receive a message into the front of `into`.
+    #[inline]
+    pub fn irecv<T: Pod, B: MemoryMut<T>>(
+        &self,
+        into: B,
+        from: impl Into<Source>,
+        tag: impl Into<Tag>,
+    ) -> Result<Receive<B>, Failed<B>> {
+        let request = self.start_message("irecv", Action::Receive, self.key(from, tag), into)?;
+        Ok(Receive { request, element_bytes: size_of::<T>() })
+    }
+}
+
+/// A receive in flight: a [`Request`] that also tells of its message, and can be cancelled.
+///
+/// Dropping it cancels it. If a message has matched it already, that message is lost.
+#[must_use = "dropping a receive cancels it"]
+pub struct Receive<B: Held> {
+    request: Request<B>,
+    element_bytes: usize,
+}
+
+impl<B: Held> Receive<B> {
+    /// Whether [`wait`](Self::wait) would return at once. If not, it first moves everything in flight on a little.
+    #[inline]
+    pub fn test(&self) -> bool {
+        self.request.test()
+    }
+
+    /// Waits for the message, and gives the memory back, with the error if there was one.
+    #[inline]
+    pub fn wait(mut self) -> Result<(B, Status), Failed<B>> {
+        let outcome = self.request.block();
+        self.conclude(outcome)
+    }
+
+    /// Gives the memory back: with no status if the receive was withdrawn, leaving any message for the next one, or
+    /// with the message if one had matched it already.
+    pub fn cancel(mut self) -> Result<(B, Option<Status>), Failed<B>> {
+        let cancelled = self.request.id().is_some_and(|id| self.request.comm().fabric().lock().cancel(id));
+        let outcome = self.request.block();
+        if cancelled {
+            self.request.give_back(Ok(None))
+        } else {
+            self.conclude(outcome).map(|(memory, status)| (memory, Some(status)))
+        }
+    }
+
+    #[inline]
+    fn conclude(&mut self, outcome: Outcome) -> Result<(B, Status), Failed<B>> {
+        let comm = self.request.comm();
+        let found = outcome.and_then(|found| found.ok_or(selvedge_fabric::Error::Closed)).map_err(Cause::from);
+        let status = found.and_then(|found| comm.status(found, self.element_bytes));
+        let status = status.map_err(|cause| comm.error("irecv", cause));
+        self.request.give_back(status)
+    }
+}
+
+impl<B: Held> Future for Receive<B> {
+    type Output = Result<(B, Status), Failed<B>>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.request.poll_outcome(context).map(|outcome| self.conclude(outcome))
+    }
+}
+
+impl<B: Held> Tracked for Receive<B> {
+    #[inline]
+    fn operation(&self) -> Option<(&Fabric, Option<OpId>)> {
+        self.request.operation()
+    }
+}
+
+impl<B: Held> fmt::Debug for Receive<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.request.fmt(f)
+    }
+}

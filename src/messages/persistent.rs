@@ -1,0 +1,161 @@
+//! A send or receive that is set up once and started many times.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+use selvedge_fabric::{Fabric, Key, OpId, Standing};
+
+use super::nonblocking::Action;
+use super::{Source, Status, Tag};
+use crate::error::Cause;
+use crate::waiting::sealed::Tracked;
+use crate::{Comm, Failed, Memory, MemoryMut, Request, Result};
+
+/// A send or receive of the elements `T` in the memory `B`, which it keeps. Nothing allocates from a start to the
+/// end of its wait, and it can be started again after an error that was not fatal.
+pub struct Persistent<T: Pod, B: Memory<T>> {
+    comm: Comm,
+    action: Action,
+    key: Key,
+    /// One of these two has the memory.
+    idle: Option<B>,
+    started: Option<Request<B>>,
+    _room: Standing,
+    elements: PhantomData<fn() -> T>,
+}
+
+impl Comm {
+    fn persistent<T: Pod, B: Memory<T>>(
+        &self,
+        action: Action,
+        key: Result<Key, Cause>,
+        memory: B,
+    ) -> Result<Persistent<T, B>, Failed<B>> {
+        let key = match key {
+            Ok(key) => key,
+            Err(cause) => return Err(Failed { error: self.error(name(action), cause), buffers: memory }),
+        };
+        self.fabric().lock().prepare_recv(key);
+        let room = self.fabric().stand_by(1);
+        Ok(Persistent {
+            comm: self.clone(),
+            action,
+            key,
+            idle: Some(memory),
+            started: None,
+            _room: room,
+            elements: PhantomData,
+        })
+    }
+
+    /// Sets up a send of `data` to rank `to`.
+    pub fn persistent_send<T: Pod, B: Memory<T>>(
+        &self,
+        data: B,
+        to: usize,
+        tag: u32,
+    ) -> Result<Persistent<T, B>, Failed<B>> {
+        self.persistent(Action::Send, self.key(to, tag), data)
+    }
+
+    /// Sets up a receive into the front of `into`.
+    pub fn persistent_recv<T: Pod, B: MemoryMut<T>>(
+        &self,
+        into: B,
+        from: impl Into<Source>,
+        tag: impl Into<Tag>,
+    ) -> Result<Persistent<T, B>, Failed<B>> {
+        self.persistent(Action::Receive, self.key(from, tag), into)
+    }
+}
+
+fn name(action: Action) -> &'static str {
+    if action == Action::Receive { "persistent_recv" } else { "persistent_send" }
+}
+
+impl<T: Pod, B: Memory<T>> Persistent<T, B> {
+    fn refusal(&self, why: &str) -> crate::Error {
+        self.comm.error(name(self.action), Cause::invalid(why))
+    }
+
+    /// Starts it. An error if it has not been waited for since its last start.
+    #[inline]
+    pub fn start(&mut self) -> Result<()> {
+        let memory = self.idle.take().ok_or_else(|| self.refusal("it is started already; wait for it first"))?;
+        self.started = Some(self.comm.start_message(name(self.action), self.action, Ok(self.key), memory)?);
+        Ok(())
+    }
+
+    /// Whether [`wait`](Self::wait) would return at once. If not, it first moves everything in flight on a little.
+    #[inline]
+    pub fn test(&self) -> bool {
+        self.started.as_ref().is_none_or(Request::test)
+    }
+
+    /// Waits until it is done. A receive tells of its message, and a send gives `None`. An error if it is not started.
+    #[inline]
+    pub fn wait(&mut self) -> Result<Option<Status>> {
+        let mut request = self.started.take().ok_or_else(|| self.refusal("it is not started"))?;
+        let status = match request.block() {
+            Ok(Some(found)) if self.action == Action::Receive => self.comm.status(found, size_of::<T>()).map(Some),
+            Ok(_) | Err(selvedge_fabric::Error::Cancelled) => Ok(None),
+            Err(error) => Err(error.into()),
+        };
+        let (memory, result) =
+            match request.give_back(status.map_err(|cause| self.comm.error(name(self.action), cause))) {
+                Ok((memory, status)) => (memory, Ok(status)),
+                Err(Failed { error, buffers }) => (buffers, Err(error)),
+            };
+        self.idle = Some(memory);
+        result
+    }
+
+    /// Withdraws a started receive that no message has matched, and gives `None`. Otherwise the same as `wait`.
+    pub fn cancel(&mut self) -> Result<Option<Status>> {
+        if let Some(id) = self.started.as_ref().and_then(Request::id) {
+            self.comm.fabric().lock().cancel(id);
+        }
+        self.wait()
+    }
+
+    /// The memory, unless it is started.
+    #[inline]
+    pub fn memory(&self) -> Option<&B> {
+        self.idle.as_ref()
+    }
+
+    /// The memory, to be changed or replaced, unless it is started.
+    #[inline]
+    pub fn memory_mut(&mut self) -> Option<&mut B> {
+        self.idle.as_mut()
+    }
+
+    /// Takes it apart for its memory. It comes back instead if it is started.
+    pub fn into_memory(mut self) -> Result<B, Self> {
+        self.idle.take().ok_or(self)
+    }
+}
+
+/// Starts each, in order, and stops at the first that is started already.
+pub fn start_all<'a, T: Pod, B: Memory<T> + 'a>(
+    requests: impl IntoIterator<Item = &'a mut Persistent<T, B>>,
+) -> Result<()> {
+    requests.into_iter().try_for_each(Persistent::start)
+}
+
+impl<T: Pod, B: Memory<T>> Tracked for Persistent<T, B> {
+    #[inline]
+    fn operation(&self) -> Option<(&Fabric, Option<OpId>)> {
+        self.started.operation()
+    }
+}
+
+impl<T: Pod, B: Memory<T>> fmt::Debug for Persistent<T, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Persistent")
+            .field("call", &name(self.action))
+            .field("started", &self.started.is_some())
+            .finish()
+    }
+}

@@ -1,0 +1,152 @@
+//! A nonblocking call in flight, which holds its memory until it is done.
+
+use std::fmt;
+use std::future::Future;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use selvedge_coll::exec::Prepared;
+use selvedge_fabric::OpId;
+
+use crate::memory::sealed::Held;
+use crate::{Comm, Failed, Result};
+
+/// How an operation ended. A send that needed no request has no status.
+pub(crate) type Outcome = Result<Option<selvedge_fabric::Status>, selvedge_fabric::Error>;
+
+/// The schedule that the engine is running for a request.
+pub(crate) enum Schedule {
+    /// The request is a single message.
+    None,
+    /// It goes back to its communicator's cache.
+    Once(Prepared),
+    /// Its plan cannot start again while this handle on it lives.
+    Planned(#[expect(dead_code, reason = "it is only held")] Arc<Prepared>),
+}
+
+/// A nonblocking call that holds the memory `B`. Waiting for it, or awaiting it on any executor, gives that back.
+///
+/// If it is dropped the call runs on, and the memory is freed once it is done.
+#[must_use = "only waiting gives the memory back and tells of an error"]
+pub struct Request<B: Held> {
+    comm: Comm,
+    call: &'static str,
+    /// `None` if there is nothing to wait for.
+    id: Option<OpId>,
+    schedule: Schedule,
+    /// `None` once it has been given back.
+    held: Option<B>,
+}
+
+impl<B: Held> Request<B> {
+    /// `id` uses no memory but that of `held` and `schedule`.
+    #[inline]
+    pub(crate) fn new(comm: &Comm, call: &'static str, id: Option<OpId>, schedule: Schedule, mut held: B) -> Self {
+        if let Some(id) = id {
+            held.begin(comm.fabric(), id);
+        }
+        Self { comm: comm.clone(), call, id, schedule, held: Some(held) }
+    }
+
+    /// Whether [`wait`](Self::wait) would return at once. If not, it first moves everything in flight on a little.
+    #[inline]
+    pub fn test(&self) -> bool {
+        self.id.is_none_or(|id| self.comm.fabric().lock().test(id))
+    }
+
+    /// Waits until the call is done, and gives the memory back, with the error if there was one.
+    #[inline]
+    pub fn wait(mut self) -> Result<B, Failed<B>> {
+        let outcome = self.block();
+        self.conclude(outcome)
+    }
+
+    #[inline]
+    fn conclude(&mut self, outcome: Outcome) -> Result<B, Failed<B>> {
+        let result = outcome.map_err(|error| self.comm.error(self.call, error));
+        self.give_back(result).map(|(buffers, _)| buffers)
+    }
+
+    #[inline]
+    pub(crate) fn comm(&self) -> &Comm {
+        &self.comm
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> Option<OpId> {
+        self.id
+    }
+
+    #[inline]
+    pub(crate) fn block(&mut self) -> Outcome {
+        self.id.take().map(|id| self.comm.fabric().lock().wait(id)).transpose()
+    }
+
+    pub(crate) fn poll_outcome(&mut self, context: &mut Context<'_>) -> Poll<Outcome> {
+        if let Some(id) = self.id {
+            let waker = context.waker().clone();
+            let mut engine = self.comm.fabric().lock();
+            if !engine.test(id) {
+                engine.wake_when_done(id, waker);
+                return Poll::Pending;
+            }
+        }
+        Poll::Ready(self.block())
+    }
+
+    /// Gives the memory of an operation that is done back, with its result.
+    #[inline]
+    pub(crate) fn give_back<R>(&mut self, result: Result<R>) -> Result<(B, R), Failed<B>> {
+        debug_assert!(self.id.is_none());
+        let mut buffers = self.held.take().expect("a request is not polled again once it is ready");
+        buffers.end();
+        if let Schedule::Once(prepared) = std::mem::replace(&mut self.schedule, Schedule::None) {
+            self.comm.group().recycle(prepared);
+        }
+        match result {
+            Ok(value) => Ok((buffers, value)),
+            Err(error) => Err(Failed { error, buffers }),
+        }
+    }
+
+    #[cold]
+    fn abandon(&mut self, id: OpId) {
+        let (schedule, mut held) = (std::mem::replace(&mut self.schedule, Schedule::None), self.held.take());
+        if self.comm.fabric().is_forked() {
+            return;
+        }
+        let mut engine = self.comm.fabric().lock();
+        let cancelled = engine.cancel(id);
+        if let Some(held) = held.as_mut().filter(|_| cancelled || engine.is_done(id)) {
+            held.end();
+        }
+        engine.abandon(id, Box::new((held.map(Held::keep), schedule)));
+    }
+}
+
+impl<B: Held> Drop for Request<B> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(id) = self.id {
+            self.abandon(id);
+        }
+    }
+}
+
+/// The memory stays where it is however the request moves.
+impl<B: Held> Unpin for Request<B> {}
+
+impl<B: Held> Future for Request<B> {
+    type Output = Result<B, Failed<B>>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.poll_outcome(context).map(|outcome| self.conclude(outcome))
+    }
+}
+
+impl<B: Held> fmt::Debug for Request<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Request").field(&self.call).finish()
+    }
+}

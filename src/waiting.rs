@@ -1,0 +1,128 @@
+//! Waiting for, and testing, any, some or all of many requests.
+//!
+//! These only tell which are done. Each request's own `wait`, which then returns at once, gives its memory and result.
+
+use selvedge_fabric::{Engine, Fabric, OpId};
+
+use crate::Request;
+use crate::memory::sealed::Held;
+
+pub(crate) mod sealed {
+    use super::{Fabric, OpId};
+
+    pub trait Tracked {
+        /// `None` if nothing has been started. The id is `None` if there was nothing to wait for.
+        fn operation(&self) -> Option<(&Fabric, Option<OpId>)>;
+    }
+}
+
+use sealed::Tracked;
+
+/// Something that can be waited for with others: a [`Request`], a [`Receive`](crate::Receive) or a
+/// [`Persistent`](crate::Persistent). A slice of `&dyn Pending` mixes them.
+///
+/// `None`, and a persistent request that is not started, are passed over.
+pub trait Pending: Tracked {}
+
+impl<P: Tracked + ?Sized> Pending for P {}
+
+impl<B: Held> Tracked for Request<B> {
+    #[inline]
+    fn operation(&self) -> Option<(&Fabric, Option<OpId>)> {
+        Some((self.comm().fabric(), self.id()))
+    }
+}
+
+impl<P: Pending> Tracked for Option<P> {
+    #[inline]
+    fn operation(&self) -> Option<(&Fabric, Option<OpId>)> {
+        self.as_ref()?.operation()
+    }
+}
+
+impl<P: Pending + ?Sized> Tracked for &P {
+    #[inline]
+    fn operation(&self) -> Option<(&Fabric, Option<OpId>)> {
+        (**self).operation()
+    }
+}
+
+/// The positions of the started requests that are done, among those of `fabric`.
+fn done<'a, P: Pending>(
+    requests: &'a [P],
+    fabric: &'a Fabric,
+    engine: &'a mut Engine,
+) -> impl Iterator<Item = usize> + 'a {
+    let mut is_done =
+        move |(own, id): (&Fabric, Option<OpId>)| own.is(fabric) && id.is_none_or(|id| engine.is_done(id));
+    (0..requests.len()).filter(move |&at| requests[at].operation().is_some_and(&mut is_done))
+}
+
+/// The engines that the started requests belong to. There is one, unless the process has joined several jobs.
+fn fabrics<P: Pending>(requests: &[P]) -> impl Iterator<Item = &Fabric> {
+    let mut last: Option<&Fabric> = None;
+    let all = requests.iter().filter_map(|request| Some(request.operation()?.0));
+    all.filter(move |&fabric| !last.replace(fabric).is_some_and(|last| last.is(fabric)))
+}
+
+/// The position of the first request that is done, after moving everything on a little if none was.
+pub fn test_any<P: Pending>(requests: &[P]) -> Option<usize> {
+    fabrics(requests).find_map(|fabric| {
+        let mut engine = fabric.lock();
+        let first = done(requests, fabric, &mut engine).next();
+        first.or_else(|| engine.progress().then(|| done(requests, fabric, &mut engine).next())?)
+    })
+}
+
+/// The positions of all the requests that are done, ascending, after moving everything on a little.
+pub fn test_some<P: Pending>(requests: &[P]) -> Vec<usize> {
+    let mut positions = Vec::new();
+    for fabric in fabrics(requests) {
+        let mut engine = fabric.lock();
+        engine.progress();
+        positions.extend(done(requests, fabric, &mut engine));
+    }
+    positions.sort_unstable();
+    positions.dedup();
+    positions
+}
+
+/// Whether all the requests are done, after moving everything on a little if they were not.
+pub fn test_all<P: Pending>(requests: &[P]) -> bool {
+    requests.iter().filter_map(P::operation).all(|(fabric, id)| id.is_none_or(|id| fabric.lock().test(id)))
+}
+
+/// Waits until a request is done, and gives its position. `None` if none is started.
+pub fn wait_any<P: Pending>(requests: &[P]) -> Option<usize> {
+    let fabric = fabrics(requests).next()?;
+    let mut found = test_any(requests);
+    if found.is_none() && fabrics(requests).nth(1).is_none() {
+        // The requests are looked through again only when one of the engine's has ended.
+        let mut ended = None;
+        fabric.lock().wait_until(None, |engine| {
+            if ended.replace(engine.ended()) != ended {
+                found = done(requests, fabric, engine).next();
+            }
+            found.is_some()
+        });
+    }
+    while found.is_none() {
+        std::thread::yield_now();
+        found = test_any(requests);
+    }
+    found
+}
+
+/// Waits until a request is done, and gives the positions of all that are. Empty if none is started.
+pub fn wait_some<P: Pending>(requests: &[P]) -> Vec<usize> {
+    wait_any(requests).map_or_else(Vec::new, |_| test_some(requests))
+}
+
+/// Waits until all the requests are done.
+pub fn wait_all<P: Pending>(requests: &[P]) {
+    for (fabric, id) in requests.iter().filter_map(P::operation) {
+        if let Some(id) = id {
+            fabric.lock().wait_until(None, |engine| engine.is_done(id));
+        }
+    }
+}
