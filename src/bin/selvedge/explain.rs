@@ -66,7 +66,7 @@ enum Wire {
     Rdma,
 }
 
-fn parse_bytes(text: &str) -> Result<usize, String> {
+pub fn parse_bytes(text: &str) -> Result<usize, String> {
     let bytes = parse_size::Config::new().with_binary().parse_size(text.trim());
     bytes.ok().and_then(|bytes| bytes.try_into().ok()).ok_or_else(|| "write a size such as 8, 4K or 1MiB".into())
 }

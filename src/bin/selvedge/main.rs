@@ -1,5 +1,6 @@
 //! The `selvedge` command: reads the command line and hands over to a subcommand.
 
+mod bench;
 mod explain;
 mod info;
 mod job_options;
@@ -28,6 +29,8 @@ enum Command {
     Info(info::Args),
     /// Start, bind and supervise the ranks of a job on this machine
     Run(run::Args),
+    /// Time messages and collectives, and check their data
+    Bench(bench::Args),
     /// Show where ranks would run, on this machine or a described one
     Topo(topo::Args),
     /// Show which algorithm a collective would use on a described job, and why
@@ -39,6 +42,7 @@ impl Command {
         match self {
             Self::Info(args) => info::main(args),
             Self::Run(args) => run::main(args),
+            Self::Bench(args) => bench::main(args),
             Self::Topo(args) => topo::main(args),
             Self::Explain(args) => explain::main(args),
         }

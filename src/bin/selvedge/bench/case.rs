@@ -1,0 +1,113 @@
+//! The things that can be timed, and the sizes that each takes.
+
+use clap::ValueEnum;
+use selvedge_coll::plan::Collective;
+
+/// Messages in flight in `stream`.
+pub const WINDOW: usize = 64;
+/// The most bytes in one buffer, and the most requests.
+const MOST_BYTES: usize = 16 << 30;
+const MOST_REQUESTS: usize = 1 << 24;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub enum Case {
+    /// Half a round trip
+    Pingpong,
+    /// One message of a window of 64, which is acknowledged
+    Stream,
+    /// One call
+    Alltoall,
+    /// One start and wait
+    #[value(alias = "alltoall-persistent")]
+    AlltoallPersistent,
+    /// One call, with blocks of 1/2, 1 or 3/2 of the size
+    Alltoallv,
+    /// The same, in place
+    #[value(alias = "alltoallv-inplace", alias = "alltoallv_in_place", alias = "alltoallv-in-place")]
+    AlltoallvInplace,
+    /// One sum of f32
+    #[value(alias = "reduce-scatter")]
+    ReduceScatter,
+    /// One sum of f32
+    Allreduce,
+    /// One call
+    Barrier,
+    /// One request of N one-byte receives and N shuffled sends, each tested in turn until done
+    Reqs,
+    /// The same, with the sends started first
+    #[value(alias = "reqs-sends-first")]
+    ReqsSendsFirst,
+    /// Launching, joining, a barrier and finishing
+    Startup,
+}
+
+impl Case {
+    pub fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+
+    pub fn collective(self) -> Option<Collective> {
+        if self == Self::AlltoallPersistent { Some(Collective::Alltoall) } else { self.name().parse().ok() }
+    }
+
+    pub fn counts_requests(self) -> bool {
+        matches!(self, Self::Reqs | Self::ReqsSendsFirst)
+    }
+
+    /// Each even rank works with the next.
+    pub fn is_paired(self) -> bool {
+        matches!(self, Self::Pingpong | Self::Stream) || self.counts_requests()
+    }
+
+    pub fn is_reduction(self) -> bool {
+        matches!(self, Self::ReduceScatter | Self::Allreduce)
+    }
+
+    pub fn usual_sizes(self) -> &'static [usize] {
+        match self {
+            Self::Barrier | Self::Startup => &[0],
+            Self::Reqs | Self::ReqsSendsFirst => &[1000, 10_000, 100_000],
+            _ => &[8, 4 << 10, 64 << 10, 1 << 20],
+        }
+    }
+
+    /// How many of the reported figure one repetition holds.
+    pub fn figures_per_step(self, size: usize) -> f64 {
+        match self {
+            Self::Pingpong => 2.0,
+            Self::Stream => WINDOW as f64,
+            Self::Reqs | Self::ReqsSendsFirst => 2.0 * size as f64,
+            _ => 1.0,
+        }
+    }
+
+    /// The bytes that rank `from` sends to rank `to`.
+    pub fn block(self, size: usize, from: usize, to: usize) -> usize {
+        match self {
+            Self::Alltoallv => size * (1 + (2 * from + to + 1) % 3) / 2,
+            Self::AlltoallvInplace => size * (1 + (from + to) % 3) / 2,
+            _ => size,
+        }
+    }
+
+    pub fn check(self, ranks: usize, size: usize) -> Result<(), String> {
+        let name = self.name();
+        let blocks = match self {
+            Self::Stream => WINDOW,
+            Self::Pingpong | Self::Allreduce => 1,
+            _ => ranks,
+        };
+        if self.is_paired() && ranks % 2 == 1 {
+            Err(format!("{name} needs an even number of ranks, not {ranks}; pass -n 2"))
+        } else if self.is_reduction() && !size.is_multiple_of(4) {
+            Err(format!("{name} sums f32, so its sizes must be multiples of 4, which {size} is not"))
+        } else if self.counts_requests() && !(1..=MOST_REQUESTS).contains(&size) {
+            Err(format!("{name} takes 1 to {MOST_REQUESTS} requests, not {size}"))
+        } else if size.saturating_mul(blocks) > MOST_BYTES {
+            Err(format!("{name} at size {size} needs buffers of over {} GiB; choose a smaller size", MOST_BYTES >> 30))
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! One case at one size: its buffers, one repetition of it, and the check of what that delivered.
+
+use std::error::Error;
+use std::ops::Range;
+
+use clap::ValueEnum;
+use selvedge::bytemuck::{cast_slice, cast_slice_mut};
+use selvedge::{Buf, Comm, Plan, Result, Sum, scope};
+
+use super::case::{Case, WINDOW};
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Buffers {
+    /// Ordinary memory from the allocator
+    Private,
+    /// `Buf::shared`, which the node's other ranks can reach
+    Shared,
+}
+
+/// Page-aligned bytes.
+enum Memory {
+    Private(Vec<u8>, Range<usize>),
+    Shared(Buf<u8>),
+}
+
+impl Memory {
+    fn new(comm: &Comm, len: usize, kind: Buffers) -> Result<Self, Box<dyn Error>> {
+        const PAGE: usize = 4096;
+        if kind == Buffers::Shared {
+            return Ok(Self::Shared(Buf::shared(comm, len)?));
+        }
+        let mut bytes = Vec::<u8>::new();
+        bytes.try_reserve_exact(len + PAGE).map_err(|_| format!("no memory for a buffer of {len} bytes"))?;
+        bytes.resize(len + PAGE, 0);
+        let start = bytes.as_ptr().addr().wrapping_neg() % PAGE;
+        Ok(Self::Private(bytes, start..start + len))
+    }
+
+    #[inline]
+    fn bytes(&mut self) -> &mut [u8] {
+        match self {
+            Self::Private(bytes, range) => &mut bytes[range.clone()],
+            Self::Shared(buf) => buf,
+        }
+    }
+}
+
+fn byte_at(rank: usize, at: usize) -> u8 {
+    ((at.wrapping_mul(2_654_435_761) >> 13) + at + 37 * rank + 1) as u8
+}
+
+/// Whole numbers, whose sums are exact in any order.
+fn float_at(rank: usize, at: usize) -> f32 {
+    (at % 1021 + rank % 1021 + 1) as f32
+}
+
+pub struct Workload<'a> {
+    comm: &'a Comm,
+    case: Case,
+    size: usize,
+    /// In place, this is the only buffer.
+    send: Memory,
+    recv: Memory,
+    /// In bytes, but for a reduction's.
+    send_counts: Vec<usize>,
+    recv_counts: Vec<usize>,
+    plan: Option<Plan<u8>>,
+    /// The tags of `reqs`, in the order that they are sent.
+    order: Vec<u32>,
+    rewrites: u8,
+}
+
+impl<'a> Workload<'a> {
+    pub fn new(comm: &'a Comm, case: Case, size: usize, kind: Buffers) -> Result<Self, Box<dyn Error>> {
+        let (rank, ranks) = (comm.rank(), comm.size());
+        let send_counts: Vec<usize> = (0..ranks).map(|peer| case.block(size, rank, peer)).collect();
+        let mut recv_counts: Vec<usize> = (0..ranks).map(|peer| case.block(size, peer, rank)).collect();
+        let (send_len, recv_len) = match case {
+            Case::Barrier | Case::Startup => (0, 0),
+            Case::Pingpong | Case::Allreduce | Case::Reqs | Case::ReqsSendsFirst => (size, size),
+            Case::Stream => (size * WINDOW, size * WINDOW),
+            Case::ReduceScatter => (size * ranks, size),
+            Case::AlltoallvInplace => (send_counts.iter().sum(), 0),
+            _ => (send_counts.iter().sum(), recv_counts.iter().sum()),
+        };
+        if case.is_reduction() {
+            recv_counts.fill(size / 4);
+        }
+        let mut order: Vec<u32> = (0..if case.counts_requests() { size as u32 } else { 0 }).collect();
+        fastrand::Rng::with_seed(rank as u64).shuffle(&mut order);
+        let plan = (case == Case::AlltoallPersistent).then(|| comm.alltoall_plan(size)).transpose()?;
+        let (mut send, recv) = (Memory::new(comm, send_len, kind)?, Memory::new(comm, recv_len, kind)?);
+        if case.is_reduction() {
+            cast_slice_mut(send.bytes()).iter_mut().enumerate().for_each(|(at, value)| *value = float_at(rank, at));
+        } else {
+            send.bytes().iter_mut().enumerate().for_each(|(at, byte)| *byte = byte_at(rank, at));
+        }
+        Ok(Self { comm, case, size, send, recv, send_counts, recv_counts, plan, order, rewrites: 0 })
+    }
+
+    /// Rewrites all that will be sent, as a real program would have: unchanged data flatters copy-free paths.
+    #[inline]
+    pub fn rewrite(&mut self) {
+        if self.case != Case::Stream || self.comm.rank().is_multiple_of(2) {
+            self.rewrites = self.rewrites.wrapping_add(1);
+            // These bytes repeat into ordinary, finite floats.
+            self.send.bytes().fill(0x30 + self.rewrites % 16);
+        }
+    }
+
+    #[inline]
+    pub fn step(&mut self) -> Result<()> {
+        let (comm, send, recv) = (self.comm, self.send.bytes(), self.recv.bytes());
+        let mate = comm.rank() ^ 1;
+        match self.case {
+            Case::Pingpong if comm.rank() < mate => {
+                comm.send(send, mate, 0).and_then(|()| comm.recv(recv, mate, 0).map(drop))
+            }
+            Case::Pingpong => comm.recv(recv, mate, 0).and_then(|_| comm.send(send, mate, 0)),
+            Case::Stream => stream(comm, send, recv),
+            Case::Alltoall | Case::AlltoallPersistent => match &mut self.plan {
+                Some(plan) => plan.run(send, recv),
+                None => comm.alltoall(send, recv),
+            },
+            Case::Alltoallv => comm.alltoallv(send, &self.send_counts, recv, &self.recv_counts),
+            Case::AlltoallvInplace => comm.alltoallv_in_place(send, &self.send_counts),
+            Case::ReduceScatter => {
+                comm.reduce_scatter::<f32>(cast_slice(send), cast_slice_mut(recv), &self.recv_counts, Sum)
+            }
+            Case::Allreduce => comm.allreduce::<f32>(cast_slice(send), cast_slice_mut(recv), Sum),
+            Case::Barrier | Case::Startup => comm.barrier(),
+            Case::Reqs | Case::ReqsSendsFirst => {
+                requests(comm, send, recv, &self.order, self.case == Case::ReqsSendsFirst)
+            }
+        }
+    }
+
+    /// Whether the first repetition delivered what the case's definition says.
+    pub fn is_right(&mut self) -> bool {
+        let (case, size, rank, ranks) = (self.case, self.size, self.comm.rank(), self.comm.size());
+        let got = &*if case == Case::AlltoallvInplace { self.send.bytes() } else { self.recv.bytes() };
+        match case {
+            Case::Barrier | Case::Startup => true,
+            Case::Stream if rank.is_multiple_of(2) => true,
+            _ if case.is_paired() => got.iter().copied().eq((0..got.len()).map(|at| byte_at(rank ^ 1, at))),
+            _ if case.is_reduction() => {
+                let first = if case == Case::ReduceScatter { rank * size / 4 } else { 0 };
+                let sum = |at| (0..ranks).map(|peer| float_at(peer, at)).sum::<f32>();
+                cast_slice::<u8, f32>(got).iter().copied().eq((first..first + size / 4).map(sum))
+            }
+            _ => got.iter().copied().eq((0..ranks).flat_map(|peer| {
+                let first: usize = (0..rank).map(|earlier| case.block(size, peer, earlier)).sum();
+                (first..first + case.block(size, peer, rank)).map(move |at| byte_at(peer, at))
+            })),
+        }
+    }
+}
+
+fn stream(comm: &Comm, send: &[u8], mut recv: &mut [u8]) -> Result<()> {
+    let (mate, size) = (comm.rank() ^ 1, send.len() / WINDOW);
+    if comm.rank() < mate {
+        scope(|scope| {
+            let mut window = Vec::with_capacity(WINDOW);
+            for at in 0..WINDOW {
+                window.push(comm.isend(scope.lend(&send[at * size..][..size]), mate, 0)?);
+            }
+            window.into_iter().try_for_each(|request| Ok::<_, selvedge::Error>(request.wait().map(drop)?))
+        })?;
+        comm.recv::<u8>(&mut [], mate, 1).map(drop)
+    } else {
+        scope(|scope| {
+            let mut window = Vec::with_capacity(WINDOW);
+            while let Some(room) = recv.split_off_mut(..size).filter(|_| window.len() < WINDOW) {
+                window.push(comm.irecv(scope.lend_mut(room), mate, 0)?);
+            }
+            window.into_iter().try_for_each(|request| Ok::<_, selvedge::Error>(request.wait().map(drop)?))
+        })?;
+        comm.send::<u8>(&[], mate, 1)
+    }
+}
+
+fn requests(comm: &Comm, send: &[u8], recv: &mut [u8], order: &[u32], sends_first: bool) -> Result<()> {
+    let mate = comm.rank() ^ 1;
+    scope(|scope| {
+        let (mut receives, mut sends) = (Vec::with_capacity(order.len()), Vec::with_capacity(order.len()));
+        let mut start_sends = || {
+            order.iter().try_for_each(|&tag| {
+                sends.push(Some(comm.isend(scope.lend(&send[tag as usize..][..1]), mate, tag)?));
+                Ok::<_, selvedge::Error>(())
+            })
+        };
+        if sends_first {
+            start_sends()?;
+        }
+        for (room, tag) in recv.chunks_mut(1).zip(0..) {
+            receives.push(Some(comm.irecv(scope.lend_mut(room), mate, tag)?));
+        }
+        if !sends_first {
+            start_sends()?;
+        }
+        let mut left = 2 * order.len();
+        while left > 0 {
+            for receive in receives.iter_mut().filter_map(|slot| slot.take_if(|receive| receive.test())) {
+                left -= receive.wait().map(|_| 1)?;
+            }
+            for send in sends.iter_mut().filter_map(|slot| slot.take_if(|send| send.test())) {
+                left -= send.wait().map(|_| 1)?;
+            }
+        }
+        Ok(())
+    })
+}
