@@ -19,6 +19,8 @@
 //! test's earlier jobs, runs the body of its own, and exits. So all the code before that job also runs in every rank:
 //! keep it free of side effects, pass the ranks anything random (a temporary directory, say) with [`Ranks::env`], and
 //! check what they leave behind in [`Ranks::inspect`].
+//!
+//! A job whose [`Path`] needs a provider that is not installed is reported as skipped, unless `SELVEDGE_REQUIRE_ALL=1`.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -28,9 +30,10 @@ use std::panic::{self, AssertUnwindSafe, Location};
 use std::process::{self, ExitCode, ExitStatus, Termination};
 use std::time::Duration;
 
+use selvedge_fabric::libfabric::survey;
 use selvedge_job::launch::{Failure, Launch, Outcome, Output};
 
-use crate::Job;
+use crate::{Job, Options};
 
 /// Tells a rank which of its test's jobs it belongs to.
 const JOB_VARIABLE: &str = "SELVEDGE_TEST_JOB";
@@ -55,6 +58,32 @@ pub enum Path {
 impl Path {
     /// Every path.
     pub const ALL: &[Self] = &[Self::NodeLane, Self::Tcp, Self::Sockets, Self::TwoNodes];
+
+    /// Whether a test should pass over this path, because its provider is not installed. It then says so.
+    ///
+    /// [`Ranks`] asks this by itself. It is never true under `SELVEDGE_REQUIRE_ALL=1`.
+    pub fn is_skipped(self) -> bool {
+        let required = std::env::var("SELVEDGE_REQUIRE_ALL").is_ok_and(|all| all.trim() == "1");
+        let lack = if required { None } else { self.lack() };
+        // Written past the test harness's capture, which would hide it from a test that passes.
+        lack.inspect(|lack| drop(writeln!(std::io::stderr(), "skipped: the path {self:?}: {lack}"))).is_some()
+    }
+
+    fn lack(self) -> Option<String> {
+        let providers: &[&str] = match self {
+            Self::NodeLane => return None,
+            Self::Tcp => &["tcp"],
+            Self::Sockets => &["sockets"],
+            Self::TwoNodes => &["tcp", "sockets"],
+        };
+        match survey(Options::from_env().ok()?.libfabric.as_deref()) {
+            Ok(library) => {
+                let found = library.available.keys().any(|name| name.split(';').any(|core| providers.contains(&core)));
+                (!found).then(|| format!("{} offers no {} provider", library.path, providers.join(" or ")))
+            }
+            Err(error) => Some(error.to_string()),
+        }
+    }
 
     fn variables<'a>(self) -> [(&'a str, Option<&'a str>); 4] {
         let (provider, nodes) = match self {
@@ -158,6 +187,10 @@ impl<'a> Ranks<'a> {
     #[track_caller]
     fn supervise(self, job: &str) {
         let outcome = self.start(job).unwrap_or_else(|error| panic!("{job}: {error}"));
+        // Asked only after a failure, since it loads libfabric into the test's own process.
+        if !outcome.failures.is_empty() && self.path.is_some_and(Path::is_skipped) {
+            return;
+        }
         let mut started = Vec::new();
         let exits = outcome.ranks.iter().map(|rank| {
             let stdout = String::from_utf8_lossy(&rank.stdout);
