@@ -26,7 +26,7 @@ pub fn settle(local_rank: usize, inherited: &[CpuSet], policy: &Policy) -> Resul
     let unbound = |placement, cause: String| Settled {
         placement,
         oversubscribed: oversubscribed(own, inherited),
-        notice: Some(format!("{cause}; ranks stay on the CPUs that they inherited")),
+        notice: (policy.bind != Bind::None).then(|| format!("{cause}; ranks stay on the CPUs that they inherited")),
     };
     // Open MPI may bind several ranks to one package, which the sets alone would not show.
     let launcher_bound =

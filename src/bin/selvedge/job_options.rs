@@ -1,6 +1,7 @@
 //! The flags that every subcommand which starts or joins a job takes.
 
 use selvedge::{OptionError, Options};
+use selvedge_topo::Policy;
 
 /// The flags behind [`Options`]. They stay text, so that one parser reads both them and the variables.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -21,15 +22,8 @@ pub struct JobOptions {
     /// Fail rather than fall back to tcp or sockets
     #[arg(long)]
     require_rdma: bool,
-    /// What each rank may run on [default: core]
-    #[arg(long, alias = "bind-to", value_name = "core|cache|numa|package|none")]
-    bind: Option<String>,
-    /// The order in which ranks are dealt over the machine [default: block]
-    #[arg(long, alias = "map-by", value_name = "block|cyclic|numa|cache")]
-    map: Option<String>,
-    /// The hardware threads that each rank gets [default: an equal share]
-    #[arg(long, value_name = "N")]
-    cpus_per_rank: Option<String>,
+    #[command(flatten)]
+    placement: PlacementOptions,
     /// Fail a call that has waited this long [default: none]
     #[arg(long, value_name = "SECONDS", allow_negative_numbers = true)]
     timeout: Option<String>,
@@ -44,6 +38,27 @@ pub struct JobOptions {
     pub algorithm: Option<String>,
 }
 
+/// The job options that place ranks, which `selvedge topo` takes too.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct PlacementOptions {
+    /// What each rank may run on [default: core]
+    #[arg(long, alias = "bind-to", value_name = "core|cache|numa|package|none")]
+    bind: Option<String>,
+    /// The order in which ranks are dealt over the machine [default: block]
+    #[arg(long, alias = "map-by", value_name = "block|cyclic|numa|cache")]
+    map: Option<String>,
+    /// The hardware threads that each rank gets [default: an equal share]
+    #[arg(long, value_name = "N")]
+    cpus_per_rank: Option<String>,
+}
+
+impl PlacementOptions {
+    /// The environment's policy, overridden by these flags.
+    pub fn policy(self) -> Result<Policy, OptionError> {
+        Ok(JobOptions { placement: self, ..JobOptions::default() }.options()?.policy())
+    }
+}
+
 impl JobOptions {
     /// The flags that were given, as the variables that stand for them.
     pub fn variables(&self) -> Vec<(&'static str, String)> {
@@ -54,9 +69,9 @@ impl JobOptions {
             ("SELVEDGE_NODES", self.nodes.clone()),
             ("SELVEDGE_SHM", self.shm.clone()),
             ("SELVEDGE_REQUIRE_RDMA", switch(self.require_rdma)),
-            ("SELVEDGE_BIND", self.bind.clone()),
-            ("SELVEDGE_MAP", self.map.clone()),
-            ("SELVEDGE_CPUS_PER_RANK", self.cpus_per_rank.clone()),
+            ("SELVEDGE_BIND", self.placement.bind.clone()),
+            ("SELVEDGE_MAP", self.placement.map.clone()),
+            ("SELVEDGE_CPUS_PER_RANK", self.placement.cpus_per_rank.clone()),
             ("SELVEDGE_TIMEOUT", self.timeout.clone()),
             ("SELVEDGE_EAGER_LIMIT", self.eager_limit.clone()),
             ("SELVEDGE_PROGRESS_THREAD", switch(self.progress_thread)),

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use selvedge_job::launch::{Failure, Launch, Output};
-use selvedge_topo::{Bind, Binding, Machine, Policy};
+use selvedge_topo::{Bind, Machine, Policy};
 
 use crate::Outcome;
 use crate::job_options::JobOptions;
@@ -54,7 +54,6 @@ pub fn main(args: Args) -> Outcome {
 
 /// Runs `job` in the foreground under `options`, says what failed, and returns the culprit's status.
 pub fn launch(mut job: Launch, options: &JobOptions, report_bindings: bool) -> Outcome {
-    job.bindings = bindings(job.ranks, &options.options()?.policy(), report_bindings)?;
     job.foreground = true;
     for (variable, text) in options.variables() {
         if variable == "SELVEDGE_PROVIDER" {
@@ -63,6 +62,7 @@ pub fn launch(mut job: Launch, options: &JobOptions, report_bindings: bool) -> O
         }
         job.variables.push((variable.into(), Some(text.into())));
     }
+    bind(&mut job, &options.options()?.policy(), report_bindings)?;
     match job.run() {
         Ok(outcome) => {
             report(&outcome.failures);
@@ -79,22 +79,25 @@ pub fn launch(mut job: Launch, options: &JobOptions, report_bindings: bool) -> O
     }
 }
 
-fn bindings(ranks: usize, policy: &Policy, report: bool) -> Result<Vec<Binding>, selvedge_topo::Error> {
+fn bind(job: &mut Launch, policy: &Policy, report: bool) -> Result<(), selvedge_topo::Error> {
     let bind = policy.bind != Bind::None;
     if !bind && !report {
-        return Ok(Vec::new());
+        return Ok(());
     }
     let placements = match Machine::discover() {
-        Ok(machine) => machine.place(ranks, policy)?,
+        Ok(machine) => machine.place(job.ranks, policy)?,
         Err(error) => {
             say(format!("{error}; the ranks run unbound"));
+            // Or the ranks would try to bind themselves, and say it again.
+            job.variables.push(("SELVEDGE_BIND".into(), Some(Bind::None.to_string().into())));
             Vec::new()
         }
     };
     if report {
         placements.iter().enumerate().for_each(|(rank, placement)| say(format!("rank {rank}: {placement}")));
     }
-    Ok(placements.iter().filter(|_| bind).map(|placement| placement.binding()).collect())
+    job.bindings = placements.iter().filter(|_| bind).map(|placement| placement.binding()).collect();
+    Ok(())
 }
 
 fn report(failures: &[Failure]) {

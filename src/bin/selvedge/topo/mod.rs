@@ -10,8 +10,10 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use selvedge_topo::{Bind, Machine, Map, Nic, Placement, Policy};
+use selvedge_topo::{Machine, Nic, Placement};
 use serde_json::json;
+
+use crate::job_options::PlacementOptions;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,15 +23,8 @@ pub struct Args {
     /// The number of ranks on the machine
     #[arg(short = 'n', long, value_name = "N", default_value_t = 1)]
     ranks: usize,
-    /// What a rank may run on: core, cache, numa, package or none
-    #[arg(long, env = "SELVEDGE_BIND", default_value_t)]
-    bind: Bind,
-    /// The order of ranks over the machine: block, cyclic, numa or cache
-    #[arg(long, env = "SELVEDGE_MAP", default_value_t)]
-    map: Map,
-    /// The hardware threads that each rank gets [default: an equal share of the cores]
-    #[arg(long, env = "SELVEDGE_CPUS_PER_RANK", value_name = "N")]
-    cpus_per_rank: Option<usize>,
+    #[command(flatten)]
+    placement: PlacementOptions,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -46,8 +41,7 @@ pub fn main(args: Args) -> crate::Outcome {
         return input::trial_load(file);
     }
     let machine = args.input.as_deref().map_or_else(Machine::discover, input::machine)?.under_slurm();
-    let policy = Policy { bind: args.bind, map: args.map, cpus_per_rank: args.cpus_per_rank };
-    let placements = machine.place(args.ranks, &policy)?;
+    let placements = machine.place(args.ranks, &args.placement.policy()?)?;
     let name = args.input.as_deref().map(|input| input.file_name().map_or(input, Path::new).to_string_lossy());
     let report = Report { name: name.as_deref().unwrap_or("this machine"), machine: &machine, placements: &placements };
 
