@@ -1,0 +1,56 @@
+# shellcheck shell=bash disable=SC2034 # The scripts that source this use the lists.
+# What the scripts in this folder share: installing packages, and running a command away from the machine's network.
+
+build_packages=(gcc libc6-dev pkg-config libhwloc-dev libudev-dev libfabric1)
+test_packages=(iproute2 hostname ibverbs-providers python3-pip wamerican-insane wbritish-insane)
+
+# Debian gives root's tools to users too, but leaves them off their PATH.
+PATH=$PATH:/usr/sbin:/sbin
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# install_packages NAME...: installs those that are missing, and says which.
+install_packages() {
+    local package missing=()
+    if ! command -v dpkg-query >/dev/null; then
+        echo "$0: this is not Debian or Ubuntu, so see to it that the equivalents of these are installed: $*" >&2
+        return
+    fi
+    for package; do
+        dpkg-query -Wf '${db:Status-Status}\n' "$package" 2>/dev/null | grep -x installed >/dev/null ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    echo "$0: installing ${missing[*]}" >&2
+    if ((EUID != 0)) && ! command -v sudo >/dev/null; then
+        echo "$0: there is no sudo; as root, run: apt-get install ${missing[*]}" >&2
+        exit 1
+    fi
+    # One unreachable source fails the update, though the others may have all that is needed.
+    as_root apt-get update -qq >&2 || true
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+need_cargo() {
+    PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+    command -v cargo >/dev/null || { echo "$0: cargo is missing; install Rust from https://rustup.rs" >&2; exit 1; }
+}
+
+# on_loopback COMMAND...: runs it as this user, in a network namespace that has only loopback. Build first.
+on_loopback() {
+    local enter=(unshare --net sh -c 'ip link set lo up && exec "$@"' -)
+    if ((EUID == 0)); then
+        "${enter[@]}" "$@"
+    else
+        sudo --preserve-env "${enter[@]}" setpriv --reuid "$EUID" --regid "$(id -g)" --init-groups \
+            env "PATH=$PATH" "HOME=$HOME" "$@"
+    fi
+}
+
+# test_binary NAME: builds an integration test and prints its path. With --workspace, all scripts share one build.
+test_binary() {
+    cargo test --quiet --workspace --test "$1" --no-run --message-format json-render-diagnostics |
+        sed -n '/"kind":\["test"\]/s/.*"executable":"\([^"]*\)".*/\1/p'
+}
