@@ -35,6 +35,7 @@ mod messages;
 mod options;
 mod request;
 mod scope;
+mod splitting;
 pub mod testing;
 mod waiting;
 

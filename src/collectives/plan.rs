@@ -90,20 +90,29 @@ impl<T: Pod> Plan<T> {
 
 /// A [`Plan`] that works within one buffer.
 #[derive(Debug)]
-pub struct InPlacePlan<T>(Planned, PhantomData<fn(T) -> T>);
+pub struct InPlacePlan<T> {
+    planned: Planned,
+    /// This rank only reads the buffer.
+    read: bool,
+    element: PhantomData<fn(T) -> T>,
+}
 
 impl<T: Pod> InPlacePlan<T> {
+    pub(super) fn read_if(self, read: bool) -> Self {
+        Self { read, ..self }
+    }
+
     /// Starts it. An error if the last start has not been waited for, or the buffer is too short.
     #[inline]
     pub fn start<B: MemoryMut<T>>(&mut self, data: B) -> Result<Request<B>, Failed<B>> {
-        self.0.start(Holding::in_place(data))
+        self.planned.start(Holding::in_place(data).read_if(self.read))
     }
 
     /// Starts it and waits.
     #[inline]
     pub fn run(&mut self, data: &mut [T]) -> Result<()> {
         // SAFETY: the slice is borrowed until the call returns.
-        unsafe { self.0.run(borrowed(&[], data)) }
+        unsafe { self.planned.run(borrowed(&[], data).swapped_if(self.read)) }
     }
 }
 
@@ -131,7 +140,7 @@ impl<T> From<Planned> for Plan<T> {
 
 impl<T> From<Planned> for InPlacePlan<T> {
     fn from(planned: Planned) -> Self {
-        Self(planned, PhantomData)
+        Self { planned, read: false, element: PhantomData }
     }
 }
 

@@ -36,6 +36,11 @@ impl<B: Held> Holding<B> {
         Self { buffers: Buffers { send: &[], recv: bytes(data.elements()) }, held: data }
     }
 
+    /// Makes the one buffer of a call in place its input, on a rank that only reads it.
+    pub(super) fn read_if(self, read: bool) -> Self {
+        Self { buffers: self.buffers.swapped_if(read), ..self }
+    }
+
     /// The (send, receive) lengths in elements.
     #[inline]
     pub(super) fn lens<T>(&self) -> (usize, usize) {
@@ -57,6 +62,11 @@ impl<S: Held, R: Held> Holding<(S, R)> {
 #[inline]
 pub(super) fn borrowed<T: Pod>(send: &[T], recv: &mut [T]) -> Buffers {
     Buffers { send: bytes(send), recv: bytes(&raw mut *recv) }
+}
+
+/// The (send, receive) buffers of a call in place, on a rank that only reads `data` or on one that writes it.
+pub(super) fn lone<T>(data: &mut [T], read: bool) -> (&[T], &mut [T]) {
+    if read { (data, &mut []) } else { (&[], data) }
 }
 
 /// The bytes of `count` elements.
@@ -81,6 +91,24 @@ impl Comm {
         let size = self.size();
         let uneven = format_args!("{len} elements do not divide among {size} ranks; give each an equal block");
         if len.is_multiple_of(size) { Ok(len / size) } else { Err(Cause::invalid(uneven)) }
+    }
+
+    /// `block`, if one such for each rank makes `whole`.
+    pub(super) fn block_in_whole(&self, (block, whole): (usize, usize)) -> Result<usize, Cause> {
+        let size = self.size();
+        let unfit =
+            format_args!("a buffer of {whole} elements is not {size} blocks of {block}; give it one for each rank");
+        if block.checked_mul(size) == Some(whole) { Ok(block) } else { Err(Cause::invalid(unfit)) }
+    }
+
+    /// The same, where only `root` has the whole.
+    pub(super) fn block_at_root(&self, block: usize, whole: usize, root: usize) -> Result<usize, Cause> {
+        if self.rank() == root { self.block_in_whole((block, whole)) } else { Ok(block) }
+    }
+
+    /// The length of a block, where `len` elements are all the blocks on `root` and one elsewhere.
+    pub(super) fn lone_block(&self, len: usize, root: usize) -> Result<usize, Cause> {
+        if self.rank() == root { self.block_of(len) } else { Ok(len) }
     }
 
     /// A refused call uses up its number all the same, as it does on the other ranks.

@@ -1,5 +1,6 @@
 //! A communicator as the executor sees it: its members, its layout, and the count and cache of its calls.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -9,7 +10,7 @@ use selvedge_topo::Layout;
 use super::cache::Cache;
 use super::fit::needed_bytes;
 use super::prepared::Parts;
-use super::signature::sign;
+use super::signature::{digest, sign};
 use super::{Buffers, ExecError, Prepared};
 use crate::call::Call;
 use crate::plan::{Settings, plan};
@@ -28,6 +29,12 @@ struct Calls {
     scratch: Option<Region>,
 }
 
+fn mix(x: u64) -> u64 {
+    let x = (x ^ x >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let x = (x ^ x >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    x ^ x >> 31
+}
+
 /// Ranks that make collective calls together.
 pub struct Group {
     fabric: Fabric,
@@ -35,9 +42,13 @@ pub struct Group {
     context: u64,
     rank: usize,
     members: Arc<[Rank]>,
-    layout: Layout,
+    layout: Arc<Layout>,
     settings: Settings,
+    /// A digest of the settings, for signatures.
+    salt: u64,
     calls: Mutex<Calls>,
+    /// How many contexts each list of ranks, known by its digest, has been given.
+    lists: Mutex<HashMap<u64, u64>>,
 }
 
 impl Group {
@@ -48,10 +59,34 @@ impl Group {
         context: u64,
         rank: usize,
         members: Arc<[Rank]>,
-        layout: Layout,
+        layout: impl Into<Arc<Layout>>,
         settings: Settings,
     ) -> Self {
-        Self { fabric, context, rank, members, layout, settings, calls: Mutex::default() }
+        let (layout, salt) = (layout.into(), digest(&settings));
+        Self {
+            fabric,
+            context,
+            rank,
+            members,
+            layout,
+            settings,
+            salt,
+            calls: Mutex::default(),
+            lists: Mutex::default(),
+        }
+    }
+
+    /// The same ranks under another context.
+    pub fn duplicate(&self, context: u64, settings: Settings) -> Self {
+        Self::new(self.fabric.clone(), context, self.rank, self.members.clone(), self.layout.clone(), settings)
+    }
+
+    /// The group of these distinct `ranks` of this one, if this process is among them.
+    pub fn subgroup(&self, context: u64, ranks: &[usize]) -> Option<Self> {
+        let rank = ranks.iter().position(|&rank| rank == self.rank)?;
+        let members = ranks.iter().map(|&rank| self.members[rank]).collect();
+        let layout = self.layout.subset(ranks.iter().copied());
+        Some(Self::new(self.fabric.clone(), context, rank, members, layout, self.settings.clone()))
     }
 
     /// The engine.
@@ -100,12 +135,13 @@ impl Group {
     pub fn new_context(&self) -> u64 {
         let mut calls = self.calls.lock();
         calls.count += 1;
-        let mix = |x: u64| {
-            let x = (x ^ x >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-            let x = (x ^ x >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-            x ^ x >> 31
-        };
         mix(mix(!self.context) ^ calls.count) & !1
+    }
+
+    /// A new context that `ranks` arrive at without talking, and without the group's other ranks.
+    pub fn context_among(&self, ranks: &[usize]) -> u64 {
+        let list = ranks.iter().fold(mix(self.context ^ 1), |list, &rank| mix(list ^ !(rank as u64)));
+        mix(list ^ *self.lists.lock().entry(list).and_modify(|count| *count += 1).or_insert(1)) & !1
     }
 
     /// Overwrites the schedule of `parts`. On failure it is unchanged.
@@ -123,7 +159,7 @@ impl Group {
         parts.needed = (send.max(schedule.extent(Buffer::Send)), recv.max(schedule.extent(Buffer::Recv)));
         let steps = schedule.steps().len();
         parts.run.reserve(steps);
-        parts.run.signature = sign(call, algorithm, reduction);
+        parts.run.signature = sign(call, algorithm, reduction, self.salt);
         parts.key.set(call, reduction);
         Ok(())
     }

@@ -19,6 +19,15 @@ pub struct Buffers {
     pub recv: *mut [u8],
 }
 
+impl Buffers {
+    /// With the two sides exchanged, if `swap`.
+    #[inline]
+    #[must_use]
+    pub fn swapped_if(self, swap: bool) -> Self {
+        if swap { Self { send: self.recv, recv: self.send.cast_mut() } } else { self }
+    }
+}
+
 pub(super) struct Parts {
     pub run: Run,
     pub key: CallKey,

@@ -26,9 +26,18 @@ impl Hasher for SizesHasher {
     }
 }
 
+const FNV_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
+
+/// A digest that is the same on all ranks.
+pub(super) fn digest(value: impl Hash) -> u64 {
+    let mut hasher = SizesHasher(FNV_BASIS);
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
 /// A digest of the sizes that all ranks must give alike, in bytes wherever types may differ.
 fn sizes(call: &Call) -> u64 {
-    let mut hasher = SizesHasher(0xcbf2_9ce4_8422_2325);
+    let mut hasher = SizesHasher(FNV_BASIS);
     match *call {
         Call::Alltoall { block_bytes: size, .. }
         | Call::Gather { block_bytes: size, .. }
@@ -48,13 +57,14 @@ fn sizes(call: &Call) -> u64 {
     hasher.finish()
 }
 
-pub(super) fn sign(call: &Call, algorithm: Algorithm, reduction: Option<&Reduction>) -> u64 {
+/// `salt` stands for the settings: ranks that differ in a radix, say, would put blocks in different places.
+pub(super) fn sign(call: &Call, algorithm: Algorithm, reduction: Option<&Reduction>, salt: u64) -> u64 {
     let put = |(first, width): (u32, u32), value: u64| (value & ((1 << width) - 1)) << first;
     put(COLLECTIVE, call.collective() as u64)
         | put(ALGORITHM, algorithm.number.into())
         | put(REDUCTION, reduction.map_or(0, |reduction| u64::from(reduction.code()) + 1))
         | put(ROOT, call.root().map_or(0, |root| root as u64 + 1))
-        | put(SIZES, sizes(call))
+        | put(SIZES, sizes(call) ^ salt)
 }
 
 /// Puts a signature, which may be a peer's, into words such as `reduce (binomial; sum of f32; root 3; sizes #1c2f0)`.

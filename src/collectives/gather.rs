@@ -1,0 +1,140 @@
+//! Gather, which collects every rank's block on a root.
+
+use bytemuck::Pod;
+use selvedge_coll::call::Call;
+
+use super::styles::{Checked, Holding, bytes_of, lone};
+use crate::error::Cause;
+use crate::{Blocks, Comm, Failed, InPlacePlan, Memory, MemoryMut, Plan, Request, Result};
+
+fn equal<T>(block: Result<usize, Cause>, root: usize, in_place: bool) -> Checked<'static> {
+    Ok(Call::Gather { block_bytes: bytes_of::<T>(block?)?, root, in_place })
+}
+
+fn varying<'a, T>(len: usize, blocks: impl Into<Blocks<'a>>, root: usize, in_place: bool) -> Checked<'a> {
+    Ok(Call::Gatherv { bytes: bytes_of::<T>(len)?, recv: Some(blocks.into().of::<T>()), root, in_place })
+}
+
+impl Comm {
+    /// Collects each rank's `send`, all equally long, one after another in the `recv` of `root`. Other ranks' `recv` is
+    /// not used, and may be empty.
+    pub fn gather<T: Pod>(&self, send: &[T], recv: &mut [T], root: usize) -> Result<()> {
+        self.blocking(
+            "gather",
+            (equal::<T>(self.block_at_root(send.len(), recv.len(), root), root, false), None),
+            send,
+            recv,
+        )
+    }
+
+    /// Starts a [`gather`](Self::gather).
+    pub fn igather<T: Pod, S: Memory<T>, R: MemoryMut<T>>(
+        &self,
+        send: S,
+        recv: R,
+        root: usize,
+    ) -> Result<Request<(S, R)>, Failed<(S, R)>> {
+        let holding = Holding::both(send, recv);
+        self.nonblocking(
+            "igather",
+            (equal::<T>(self.block_at_root(holding.lens::<T>().0, holding.lens::<T>().1, root), root, false), None),
+            holding,
+        )
+    }
+
+    /// Plans a [`gather`](Self::gather) of `block` elements from each rank.
+    pub fn gather_plan<T: Pod>(&self, block: usize, root: usize) -> Result<Plan<T>> {
+        self.planned("gather_plan", (equal::<T>(Ok(block), root, false), None))
+    }
+
+    /// A [`gather`](Self::gather) in which the root's `data` is the result, with its own block in place already.
+    /// Another rank's `data` is its block.
+    pub fn gather_in_place<T: Pod>(&self, data: &mut [T], root: usize) -> Result<()> {
+        let (call, (send, recv)) =
+            ((equal::<T>(self.lone_block(data.len(), root), root, true), None), lone(data, self.rank() != root));
+        self.blocking("gather_in_place", call, send, recv)
+    }
+
+    /// Starts a [`gather_in_place`](Self::gather_in_place).
+    pub fn igather_in_place<T: Pod, B: MemoryMut<T>>(&self, data: B, root: usize) -> Result<Request<B>, Failed<B>> {
+        let holding = Holding::in_place(data);
+        self.nonblocking(
+            "igather_in_place",
+            (equal::<T>(self.lone_block(holding.lens::<T>().1, root), root, true), None),
+            holding.read_if(self.rank() != root),
+        )
+    }
+
+    /// Plans a [`gather_in_place`](Self::gather_in_place) of `block` elements from each rank.
+    pub fn gather_in_place_plan<T: Pod>(&self, block: usize, root: usize) -> Result<InPlacePlan<T>> {
+        self.planned::<InPlacePlan<T>>("gather_in_place_plan", (equal::<T>(Ok(block), root, true), None))
+            .map(|plan| plan.read_if(self.rank() != root))
+    }
+
+    /// A [`gather`](Self::gather) whose blocks each have their own length and place. Only the root's `blocks` are used.
+    pub fn gatherv<'a, T: Pod>(
+        &self,
+        send: &[T],
+        recv: &mut [T],
+        blocks: impl Into<Blocks<'a>>,
+        root: usize,
+    ) -> Result<()> {
+        self.blocking("gatherv", (varying::<T>(send.len(), blocks, root, false), None), send, recv)
+    }
+
+    /// Starts a [`gatherv`](Self::gatherv).
+    pub fn igatherv<'a, T: Pod, S: Memory<T>, R: MemoryMut<T>>(
+        &self,
+        send: S,
+        recv: R,
+        blocks: impl Into<Blocks<'a>>,
+        root: usize,
+    ) -> Result<Request<(S, R)>, Failed<(S, R)>> {
+        let holding = Holding::both(send, recv);
+        self.nonblocking("igatherv", (varying::<T>(holding.lens::<T>().0, blocks, root, false), None), holding)
+    }
+
+    /// Plans a [`gatherv`](Self::gatherv) to which this rank gives `len` elements.
+    pub fn gatherv_plan<'a, T: Pod>(&self, len: usize, blocks: impl Into<Blocks<'a>>, root: usize) -> Result<Plan<T>> {
+        self.planned("gatherv_plan", (varying::<T>(len, blocks, root, false), None))
+    }
+
+    /// A [`gatherv`](Self::gatherv) in which the root's `data` is the result, with its own block in place already.
+    /// Another rank's `data` is its block.
+    pub fn gatherv_in_place<'a, T: Pod>(
+        &self,
+        data: &mut [T],
+        blocks: impl Into<Blocks<'a>>,
+        root: usize,
+    ) -> Result<()> {
+        let (call, (send, recv)) =
+            ((varying::<T>(data.len(), blocks, root, true), None), lone(data, self.rank() != root));
+        self.blocking("gatherv_in_place", call, send, recv)
+    }
+
+    /// Starts a [`gatherv_in_place`](Self::gatherv_in_place).
+    pub fn igatherv_in_place<'a, T: Pod, B: MemoryMut<T>>(
+        &self,
+        data: B,
+        blocks: impl Into<Blocks<'a>>,
+        root: usize,
+    ) -> Result<Request<B>, Failed<B>> {
+        let holding = Holding::in_place(data);
+        self.nonblocking(
+            "igatherv_in_place",
+            (varying::<T>(holding.lens::<T>().1, blocks, root, true), None),
+            holding.read_if(self.rank() != root),
+        )
+    }
+
+    /// Plans a [`gatherv_in_place`](Self::gatherv_in_place) to which this rank gives `len` elements.
+    pub fn gatherv_in_place_plan<'a, T: Pod>(
+        &self,
+        len: usize,
+        blocks: impl Into<Blocks<'a>>,
+        root: usize,
+    ) -> Result<InPlacePlan<T>> {
+        self.planned::<InPlacePlan<T>>("gatherv_in_place_plan", (varying::<T>(len, blocks, root, true), None))
+            .map(|plan| plan.read_if(self.rank() != root))
+    }
+}

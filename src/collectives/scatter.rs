@@ -1,0 +1,141 @@
+//! Scatter, which hands each rank its block from a root.
+
+use bytemuck::Pod;
+use selvedge_coll::call::Call;
+
+use super::styles::{Checked, Holding, bytes_of, lone};
+use crate::error::Cause;
+use crate::{Blocks, Comm, Failed, InPlacePlan, Memory, MemoryMut, Plan, Request, Result};
+
+fn equal<T>(block: Result<usize, Cause>, root: usize, in_place: bool) -> Checked<'static> {
+    Ok(Call::Scatter { block_bytes: bytes_of::<T>(block?)?, root, in_place })
+}
+
+fn varying<'a, T>(len: usize, blocks: impl Into<Blocks<'a>>, root: usize, in_place: bool) -> Checked<'a> {
+    Ok(Call::Scatterv { bytes: bytes_of::<T>(len)?, send: Some(blocks.into().of::<T>()), root, in_place })
+}
+
+impl Comm {
+    /// Fills rank `i`'s `recv` with the `i`th equal block of the `send` of `root`. Other ranks' `send` is not used, and
+    /// may be empty.
+    pub fn scatter<T: Pod>(&self, send: &[T], recv: &mut [T], root: usize) -> Result<()> {
+        self.blocking(
+            "scatter",
+            (equal::<T>(self.block_at_root(recv.len(), send.len(), root), root, false), None),
+            send,
+            recv,
+        )
+    }
+
+    /// Starts a [`scatter`](Self::scatter).
+    pub fn iscatter<T: Pod, S: Memory<T>, R: MemoryMut<T>>(
+        &self,
+        send: S,
+        recv: R,
+        root: usize,
+    ) -> Result<Request<(S, R)>, Failed<(S, R)>> {
+        let holding = Holding::both(send, recv);
+        self.nonblocking(
+            "iscatter",
+            (equal::<T>(self.block_at_root(holding.lens::<T>().1, holding.lens::<T>().0, root), root, false), None),
+            holding,
+        )
+    }
+
+    /// Plans a [`scatter`](Self::scatter) of `block` elements to each rank.
+    pub fn scatter_plan<T: Pod>(&self, block: usize, root: usize) -> Result<Plan<T>> {
+        self.planned("scatter_plan", (equal::<T>(Ok(block), root, false), None))
+    }
+
+    /// A [`scatter`](Self::scatter) in which the root's `data` is all the blocks, and stays as it is. Another rank's
+    /// `data` is filled with its block.
+    pub fn scatter_in_place<T: Pod>(&self, data: &mut [T], root: usize) -> Result<()> {
+        let (call, (send, recv)) =
+            ((equal::<T>(self.lone_block(data.len(), root), root, true), None), lone(data, self.rank() == root));
+        self.blocking("scatter_in_place", call, send, recv)
+    }
+
+    /// Starts a [`scatter_in_place`](Self::scatter_in_place).
+    pub fn iscatter_in_place<T: Pod, B: MemoryMut<T>>(&self, data: B, root: usize) -> Result<Request<B>, Failed<B>> {
+        let holding = Holding::in_place(data);
+        self.nonblocking(
+            "iscatter_in_place",
+            (equal::<T>(self.lone_block(holding.lens::<T>().1, root), root, true), None),
+            holding.read_if(self.rank() == root),
+        )
+    }
+
+    /// Plans a [`scatter_in_place`](Self::scatter_in_place) of `block` elements to each rank.
+    pub fn scatter_in_place_plan<T: Pod>(&self, block: usize, root: usize) -> Result<InPlacePlan<T>> {
+        self.planned::<InPlacePlan<T>>("scatter_in_place_plan", (equal::<T>(Ok(block), root, true), None))
+            .map(|plan| plan.read_if(self.rank() == root))
+    }
+
+    /// A [`scatter`](Self::scatter) whose blocks each have their own length and place. Only the root's `blocks` are
+    /// used, and each rank's `recv` is exactly as long as its block.
+    pub fn scatterv<'a, T: Pod>(
+        &self,
+        send: &[T],
+        recv: &mut [T],
+        blocks: impl Into<Blocks<'a>>,
+        root: usize,
+    ) -> Result<()> {
+        self.blocking("scatterv", (varying::<T>(recv.len(), blocks, root, false), None), send, recv)
+    }
+
+    /// Starts a [`scatterv`](Self::scatterv).
+    pub fn iscatterv<'a, T: Pod, S: Memory<T>, R: MemoryMut<T>>(
+        &self,
+        send: S,
+        recv: R,
+        blocks: impl Into<Blocks<'a>>,
+        root: usize,
+    ) -> Result<Request<(S, R)>, Failed<(S, R)>> {
+        let holding = Holding::both(send, recv);
+        self.nonblocking("iscatterv", (varying::<T>(holding.lens::<T>().1, blocks, root, false), None), holding)
+    }
+
+    /// Plans a [`scatterv`](Self::scatterv) from which this rank gets `len` elements.
+    pub fn scatterv_plan<'a, T: Pod>(&self, len: usize, blocks: impl Into<Blocks<'a>>, root: usize) -> Result<Plan<T>> {
+        self.planned("scatterv_plan", (varying::<T>(len, blocks, root, false), None))
+    }
+
+    /// A [`scatterv`](Self::scatterv) in which the root's `data` is all the blocks, and stays as it is. Another rank's
+    /// `data` is filled with its block.
+    pub fn scatterv_in_place<'a, T: Pod>(
+        &self,
+        data: &mut [T],
+        blocks: impl Into<Blocks<'a>>,
+        root: usize,
+    ) -> Result<()> {
+        let (call, (send, recv)) =
+            ((varying::<T>(data.len(), blocks, root, true), None), lone(data, self.rank() == root));
+        self.blocking("scatterv_in_place", call, send, recv)
+    }
+
+    /// Starts a [`scatterv_in_place`](Self::scatterv_in_place).
+    pub fn iscatterv_in_place<'a, T: Pod, B: MemoryMut<T>>(
+        &self,
+        data: B,
+        blocks: impl Into<Blocks<'a>>,
+        root: usize,
+    ) -> Result<Request<B>, Failed<B>> {
+        let holding = Holding::in_place(data);
+        self.nonblocking(
+            "iscatterv_in_place",
+            (varying::<T>(holding.lens::<T>().1, blocks, root, true), None),
+            holding.read_if(self.rank() == root),
+        )
+    }
+
+    /// Plans a [`scatterv_in_place`](Self::scatterv_in_place) from which this rank gets `len` elements.
+    pub fn scatterv_in_place_plan<'a, T: Pod>(
+        &self,
+        len: usize,
+        blocks: impl Into<Blocks<'a>>,
+        root: usize,
+    ) -> Result<InPlacePlan<T>> {
+        self.planned::<InPlacePlan<T>>("scatterv_in_place_plan", (varying::<T>(len, blocks, root, true), None))
+            .map(|plan| plan.read_if(self.rank() == root))
+    }
+}

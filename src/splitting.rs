@@ -1,0 +1,76 @@
+//! Makes communicators out of others.
+
+use std::collections::HashSet;
+
+use crate::error::Cause;
+use crate::{Comm, Result};
+
+impl Comm {
+    /// The same ranks, with tags and an order of collective calls of their own, as a library or a thread needs.
+    ///
+    /// It counts as a collective call, but sends nothing.
+    #[must_use]
+    pub fn duplicate(&self) -> Self {
+        Self::new(self.group().duplicate(self.group().new_context(), self.group().settings().clone()))
+    }
+
+    /// A [`duplicate`](Self::duplicate) that uses these algorithms, as do the communicators made from it.
+    ///
+    /// `choices` is written as `SELVEDGE_ALGORITHM` is, and applies over this communicator's. All ranks give the same.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// let tuned = job.world().with_algorithms("alltoall=bruck:4, reduce_scatter=ring")?;
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    pub fn with_algorithms(&self, choices: &str) -> Result<Self> {
+        let (context, mut settings) = (self.group().new_context(), self.group().settings().clone());
+        settings.apply(choices, None).map_err(|error| self.error("with_algorithms", Cause::invalid(error)))?;
+        Ok(Self::new(self.group().duplicate(context, settings)))
+    }
+
+    /// The ranks that gave the same `color`, in the order of their keys and then of their ranks here.
+    ///
+    /// It is a collective call. A rank without a color gets `None`.
+    pub fn split(&self, color: Option<usize>, key: usize) -> Result<Option<Self>> {
+        let context = self.group().new_context();
+        let own = [usize::from(color.is_some()), color.unwrap_or(0), key];
+        let mut all = vec![[0; 3]; self.size()];
+        self.allgather_as("split", &[own], &mut all)?;
+        let mut ranks: Vec<_> =
+            (0..self.size()).filter(|&rank| color.is_some() && all[rank][..2] == own[..2]).collect();
+        ranks.sort_by_key(|&rank| all[rank][2]);
+        Ok(self.group().subgroup(context, &ranks).map(Self::new))
+    }
+
+    /// The ranks on this rank's node, in their order here. It counts as a collective call, but sends nothing.
+    #[must_use]
+    pub fn split_by_node(&self) -> Self {
+        let (group, layout) = (self.group(), self.group().layout());
+        let node = group.subgroup(group.new_context(), layout.ranks_on(layout.node_of(self.rank())));
+        Self::new(node.expect("a rank is on its own node"))
+    }
+
+    /// The communicator whose rank `i` is `ranks[i]` here, or `None` on a rank that is not listed.
+    ///
+    /// It sends nothing, and only the listed ranks need call it, each with the same list.
+    pub fn subset(&self, ranks: &[usize]) -> Result<Option<Self>> {
+        self.listed(ranks).map_err(|cause| self.error("subset", cause))
+    }
+
+    pub(crate) fn listed(&self, ranks: &[usize]) -> Result<Option<Self>, Cause> {
+        let mut seen = HashSet::new();
+        for &rank in ranks {
+            if !seen.insert(self.member(rank)?) {
+                return Err(Cause::invalid(format_args!("rank {rank} is listed twice; list each rank at most once")));
+            }
+        }
+        let context = ranks.contains(&self.rank()).then(|| self.group().context_among(ranks));
+        Ok(context.and_then(|context| self.group().subgroup(context, ranks)).map(Self::new))
+    }
+
+    /// The rank in the whole job of `rank` here, which is how errors name it. `None` if there is no such rank.
+    pub fn job_rank(&self, rank: usize) -> Option<usize> {
+        self.group().members().get(rank).map(|&member| member as usize)
+    }
+}
