@@ -30,7 +30,7 @@ use std::panic::{self, AssertUnwindSafe, Location};
 use std::process::{self, ExitCode, ExitStatus, Termination};
 use std::time::Duration;
 
-use selvedge_fabric::libfabric::survey;
+use selvedge_fabric::libfabric::{job_environment, survey};
 use selvedge_job::launch::{Failure, Launch, Outcome, Output};
 
 use crate::{Job, Options};
@@ -227,6 +227,9 @@ impl<'a> Ranks<'a> {
         let own = [(JOB_VARIABLE, Some(job)), ("SELVEDGE_BIND", Some("none"))];
         let own = own.into_iter().chain(self.path.into_iter().flat_map(Path::variables));
         launch.variables.extend(own.map(|(name, value)| (name.into(), value.map(Into::into))));
+        // The test harness has started threads by the time a rank could set these itself.
+        let provider_settings = job_environment(&fastrand::u128(..).to_string(), self.size as u32);
+        launch.variables.extend(provider_settings.into_iter().map(|(name, value)| (name.into(), Some(value.into()))));
         launch.variables.extend_from_slice(&self.variables);
         launch.output = Output::Captured;
         launch.keep_going = self.inspector.is_some().then_some(|_| ());

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use selvedge_fabric::libfabric::job_environment;
 use selvedge_job::launch::{Failure, Launch, Output};
 use selvedge_topo::{Bind, Machine, Policy};
 
@@ -55,6 +56,9 @@ pub fn main(args: Args) -> Outcome {
 /// Runs `job` in the foreground under `options`, says what failed, and returns the culprit's status.
 pub fn launch(mut job: Launch, options: &JobOptions, report_bindings: bool) -> Outcome {
     job.foreground = true;
+    // A program that has started threads can no longer set these itself.
+    let provider_settings = job_environment(&fastrand::u128(..).to_string(), job.ranks as u32);
+    job.variables.extend(provider_settings.into_iter().map(|(name, value)| (name.into(), Some(value.into()))));
     for (variable, text) in options.variables() {
         if variable == "SELVEDGE_PROVIDER" {
             // With this set, libfabric would hide every other provider.
