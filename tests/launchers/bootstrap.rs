@@ -1,21 +1,20 @@
-//! Joining a job on real ranks, and the harness that runs them. `ci/launchers` covers other launchers than ours.
+//! The key-value exchange and the meeting of neighbours, on real ranks.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
-use std::panic::catch_unwind;
 use std::process::Command;
 use std::sync::{Barrier, Mutex};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
-use nix::sys::signal::{Signal, raise};
-use selvedge::testing::{Path, ranks};
+use nix::sys::signal::Signal;
+use selvedge::testing::ranks;
 use selvedge_job::{Bootstrap, Error, Identity, meet};
 
-const LONG: Duration = Duration::from_secs(60);
+use crate::LONG;
 
 fn pattern(rank: usize, len_bytes: usize) -> Vec<u8> {
     (0..len_bytes).map(|index| (index * 31 + rank) as u8).collect()
@@ -37,14 +36,6 @@ fn exchange_values(bootstrap: &mut Bootstrap) {
 
 fn job_id() -> String {
     Identity::peek().unwrap().job.unwrap()
-}
-
-fn panic_message(test: impl FnOnce() + std::panic::UnwindSafe) -> Option<String> {
-    catch_unwind(test).err().map(|panic| *panic.downcast::<String>().unwrap())
-}
-
-fn in_test_process() -> bool {
-    std::env::var_os("SELVEDGE_TEST_JOB").is_none()
 }
 
 #[test]
@@ -196,55 +187,4 @@ fn neither_a_second_join_nor_a_child_disturbs_the_job() {
         assert!(child.args(std::env::args().skip(1)).env(CHILD, "1").status().unwrap().success());
         exchange_values(&mut bootstrap);
     });
-}
-
-#[test]
-fn each_rank_runs_only_its_own_iteration() {
-    let mut inspected = 0;
-    for round in 0..2 {
-        for path in Path::ALL {
-            ranks(2)
-                .path(path)
-                .env("ROUND", round.to_string())
-                .inspect(|exits| {
-                    let printed: Vec<_> = exits.iter().map(|exit| exit.stdout.as_str()).collect();
-                    assert_eq!(printed, [0, 1].map(|rank| format!("{rank} {round} {round} {path:?}")));
-                    inspected += 1;
-                })
-                .launch(|| {
-                    let variable = |name| std::env::var(name).unwrap_or_default();
-                    assert_eq!(variable("SELVEDGE_PROVIDER") == "tcp", *path == Path::Tcp);
-                    print!("{} {} {round} {path:?}", variable("PMI_RANK"), variable("ROUND"));
-                });
-        }
-    }
-    assert_eq!(inspected, 8);
-}
-
-#[test]
-fn the_harness_shows_how_each_rank_ended() {
-    ranks(4)
-        .inspect(|exits| {
-            let codes: Vec<_> = exits.iter().map(|exit| exit.status.code()).collect();
-            assert_eq!(codes, [Some(0), Some(1), Some(101), None]);
-            assert!(exits[1].stderr.contains("an error") && exits[2].stderr.contains("a panic"));
-        })
-        .launch(|| match Identity::peek().unwrap().rank {
-            0 => Ok(()),
-            1 => Err("an error"),
-            2 => panic!("a panic"),
-            _ => raise(Signal::SIGKILL).or(Ok(())),
-        });
-}
-
-#[test]
-fn the_harness_fails_a_job_that_fails_hangs_or_never_ran() {
-    let failed = panic_message(|| ranks(2).launch(|| assert_eq!(Identity::peek().unwrap().rank, 0)));
-    let hung = panic_message(|| ranks(2).deadline(Duration::from_millis(300)).launch(|| std::thread::sleep(LONG)));
-    if in_test_process() {
-        let skipped = panic_message(|| ranks(2).launch(|| ()));
-        assert!(failed.unwrap().contains("rank 1 exited with status 101"));
-        assert!(hung.unwrap().contains("still running after 300ms"));
-        assert!(skipped.unwrap().contains("never reached its body"));
-    }
 }
