@@ -54,3 +54,7 @@ test_binary() {
     cargo test --quiet --workspace --test "$1" --no-run --message-format json-render-diagnostics |
         sed -n '/"kind":\["test"\]/s/.*"executable":"\([^"]*\)".*/\1/p'
 }
+
+can_boot_rdma_vm() {
+    grep -qsx VERSION_CODENAME=bookworm /etc/os-release && [[ $(uname -m) == x86_64 ]]
+}
