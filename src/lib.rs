@@ -41,7 +41,7 @@ mod waiting;
 
 pub use buf::Buf;
 pub use bytemuck::{self, Pod};
-pub use collectives::{BarrierPlan, Blocks, InPlacePlan, Plan};
+pub use collectives::{BarrierPlan, Blocks, InPlacePlan, InterComm, Plan, Routes, ShufflePlan, Shuffling, Subarrays};
 pub use comm::Comm;
 pub use error::{Error, ErrorKind, Failed, Result};
 pub use half::{bf16, f16};

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use selvedge_coll::exec::Prepared;
+use selvedge_coll::exec::{Prepared, Staged};
 use selvedge_fabric::OpId;
 
 use crate::memory::sealed::Held;
@@ -21,6 +21,8 @@ pub(crate) enum Schedule {
     None,
     /// It goes back to its communicator's cache.
     Once(Prepared),
+    /// A sequence of schedules, which has a result of its own.
+    Staged(Staged),
     /// Its plan cannot start again while this handle on it lives.
     Planned(#[expect(dead_code, reason = "it is only held")] Arc<Prepared>),
 }
@@ -79,6 +81,11 @@ impl<B: Held> Request<B> {
     }
 
     #[inline]
+    pub(crate) fn take_schedule(&mut self) -> Schedule {
+        std::mem::replace(&mut self.schedule, Schedule::None)
+    }
+
+    #[inline]
     pub(crate) fn block(&mut self) -> Outcome {
         self.id.take().map(|id| self.comm.fabric().lock().wait(id)).transpose()
     }
@@ -101,7 +108,7 @@ impl<B: Held> Request<B> {
         debug_assert!(self.id.is_none());
         let mut buffers = self.held.take().expect("a request is not polled again once it is ready");
         buffers.end();
-        if let Schedule::Once(prepared) = std::mem::replace(&mut self.schedule, Schedule::None) {
+        if let Schedule::Once(prepared) = self.take_schedule() {
             self.comm.group().recycle(prepared);
         }
         match result {
@@ -112,7 +119,7 @@ impl<B: Held> Request<B> {
 
     #[cold]
     fn abandon(&mut self, id: OpId) {
-        let (schedule, mut held) = (std::mem::replace(&mut self.schedule, Schedule::None), self.held.take());
+        let (schedule, mut held) = (self.take_schedule(), self.held.take());
         if self.comm.fabric().is_forked() {
             return;
         }

@@ -3,7 +3,8 @@
 use bytemuck::Pod;
 use selvedge_coll::call::Call;
 
-use super::styles::{Checked, Holding, bytes_of, same_len};
+use super::plan::RECOUNTABLE;
+use super::styles::{Checked, Holding, borrowed, bytes_of, same_len};
 use crate::error::Cause;
 use crate::{Blocks, Comm, Failed, InPlacePlan, Memory, MemoryMut, Plan, Request, Result};
 
@@ -13,8 +14,10 @@ fn equal<T>(block: Result<usize, Cause>, in_place: bool) -> Checked<'static> {
 }
 
 #[inline]
-fn varying<'a, T>(send: impl Into<Blocks<'a>>, recv: impl Into<Blocks<'a>>) -> Checked<'a> {
-    Ok(Call::Alltoallv { send: send.into().of::<T>(), recv: recv.into().of::<T>(), largest_block_bytes: None })
+pub(super) fn varying<'a, T>(send: impl Into<Blocks<'a>>, recv: impl Into<Blocks<'a>>) -> Checked<'a> {
+    let (send, recv) = (send.into(), recv.into());
+    let largest_block_bytes = send.bound_bytes::<T>().max(recv.bound_bytes::<T>());
+    Ok(Call::Alltoallv { send: send.of::<T>(), recv: recv.of::<T>(), largest_block_bytes })
 }
 
 #[inline]
@@ -88,13 +91,39 @@ impl Comm {
         self.nonblocking("ialltoallv", (varying::<T>(send_blocks, recv_blocks), None), Holding::both(send, recv))
     }
 
-    /// Plans an [`alltoallv`](Self::alltoallv).
+    /// Plans an [`alltoallv`](Self::alltoallv). [`Plan::recount`] gives it other blocks.
     pub fn alltoallv_plan<'a, T: Pod>(
         &self,
         send_blocks: impl Into<Blocks<'a>>,
         recv_blocks: impl Into<Blocks<'a>>,
     ) -> Result<Plan<T>> {
-        self.planned("alltoallv_plan", (varying::<T>(send_blocks, recv_blocks), None))
+        self.planned(RECOUNTABLE, (varying::<T>(send_blocks, recv_blocks), None))
+    }
+
+    /// An [`alltoallv`](Self::alltoallv) that hands each block to `arrived`, with its source, as soon as it is whole.
+    ///
+    /// `arrived` is called on this thread, once for each rank and in no set order, while other blocks are in flight. It
+    /// must make no collective call on this communicator. If it panics, the exchange ends before unwinding goes on.
+    /// The receive blocks must have no gaps.
+    pub fn alltoallv_each<'a, T: Pod>(
+        &self,
+        send: &[T],
+        send_blocks: impl Into<Blocks<'a>>,
+        recv: &mut [T],
+        recv_blocks: impl Into<Blocks<'a>>,
+        mut arrived: impl FnMut(usize, &mut [T]),
+    ) -> Result<()> {
+        let (buffers, blocks) = (borrowed(send, recv), (send_blocks.into().of::<T>(), recv_blocks.into().of::<T>()));
+        // Without a bound, each block is a message of its own.
+        let call = Call::Alltoallv { send: blocks.0, recv: blocks.1, largest_block_bytes: None };
+        let hand_over = |source, bytes: std::ops::Range<usize>| {
+            let start = buffers.recv.cast::<T>().wrapping_byte_add(bytes.start);
+            // SAFETY: a block is whole elements of `recv`, apart from the others, and the exchange is done with it.
+            arrived(source, unsafe { std::slice::from_raw_parts_mut(start, bytes.len() / size_of::<T>()) });
+        };
+        // SAFETY: both slices are borrowed until the call returns, and `Pod` elements take any bytes.
+        unsafe { self.group().run_reporting(&call, buffers, hand_over) }
+            .map_err(|error| self.error("alltoallv_each", error))
     }
 
     /// Trades the `i`th block of `data` with rank `i`, whose block for this rank is equally long.

@@ -19,12 +19,8 @@ impl Comm {
     /// Collects each rank's `send`, all equally long, one after another in the `recv` of `root`. Other ranks' `recv` is
     /// not used, and may be empty.
     pub fn gather<T: Pod>(&self, send: &[T], recv: &mut [T], root: usize) -> Result<()> {
-        self.blocking(
-            "gather",
-            (equal::<T>(self.block_at_root(send.len(), recv.len(), root), root, false), None),
-            send,
-            recv,
-        )
+        let call = equal::<T>(self.block_at_root(send.len(), recv.len(), root), root, false);
+        self.blocking("gather", (call, None), send, recv)
     }
 
     /// Starts a [`gather`](Self::gather).
@@ -35,11 +31,9 @@ impl Comm {
         root: usize,
     ) -> Result<Request<(S, R)>, Failed<(S, R)>> {
         let holding = Holding::both(send, recv);
-        self.nonblocking(
-            "igather",
-            (equal::<T>(self.block_at_root(holding.lens::<T>().0, holding.lens::<T>().1, root), root, false), None),
-            holding,
-        )
+        let (send, recv) = holding.lens::<T>();
+        let call = equal::<T>(self.block_at_root(send, recv, root), root, false);
+        self.nonblocking("igather", (call, None), holding)
     }
 
     /// Plans a [`gather`](Self::gather) of `block` elements from each rank.
@@ -50,19 +44,16 @@ impl Comm {
     /// A [`gather`](Self::gather) in which the root's `data` is the result, with its own block in place already.
     /// Another rank's `data` is its block.
     pub fn gather_in_place<T: Pod>(&self, data: &mut [T], root: usize) -> Result<()> {
-        let (call, (send, recv)) =
-            ((equal::<T>(self.lone_block(data.len(), root), root, true), None), lone(data, self.rank() != root));
-        self.blocking("gather_in_place", call, send, recv)
+        let call = equal::<T>(self.lone_block(data.len(), root), root, true);
+        let (send, recv) = lone(data, self.rank() != root);
+        self.blocking("gather_in_place", (call, None), send, recv)
     }
 
     /// Starts a [`gather_in_place`](Self::gather_in_place).
     pub fn igather_in_place<T: Pod, B: MemoryMut<T>>(&self, data: B, root: usize) -> Result<Request<B>, Failed<B>> {
         let holding = Holding::in_place(data);
-        self.nonblocking(
-            "igather_in_place",
-            (equal::<T>(self.lone_block(holding.lens::<T>().1, root), root, true), None),
-            holding.read_if(self.rank() != root),
-        )
+        let call = equal::<T>(self.lone_block(holding.lens::<T>().1, root), root, true);
+        self.nonblocking("igather_in_place", (call, None), holding.read_if(self.rank() != root))
     }
 
     /// Plans a [`gather_in_place`](Self::gather_in_place) of `block` elements from each rank.
@@ -91,7 +82,8 @@ impl Comm {
         root: usize,
     ) -> Result<Request<(S, R)>, Failed<(S, R)>> {
         let holding = Holding::both(send, recv);
-        self.nonblocking("igatherv", (varying::<T>(holding.lens::<T>().0, blocks, root, false), None), holding)
+        let call = varying::<T>(holding.lens::<T>().0, blocks, root, false);
+        self.nonblocking("igatherv", (call, None), holding)
     }
 
     /// Plans a [`gatherv`](Self::gatherv) to which this rank gives `len` elements.
@@ -107,9 +99,9 @@ impl Comm {
         blocks: impl Into<Blocks<'a>>,
         root: usize,
     ) -> Result<()> {
-        let (call, (send, recv)) =
-            ((varying::<T>(data.len(), blocks, root, true), None), lone(data, self.rank() != root));
-        self.blocking("gatherv_in_place", call, send, recv)
+        let call = varying::<T>(data.len(), blocks, root, true);
+        let (send, recv) = lone(data, self.rank() != root);
+        self.blocking("gatherv_in_place", (call, None), send, recv)
     }
 
     /// Starts a [`gatherv_in_place`](Self::gatherv_in_place).
@@ -120,11 +112,8 @@ impl Comm {
         root: usize,
     ) -> Result<Request<B>, Failed<B>> {
         let holding = Holding::in_place(data);
-        self.nonblocking(
-            "igatherv_in_place",
-            (varying::<T>(holding.lens::<T>().1, blocks, root, true), None),
-            holding.read_if(self.rank() != root),
-        )
+        let call = varying::<T>(holding.lens::<T>().1, blocks, root, true);
+        self.nonblocking("igatherv_in_place", (call, None), holding.read_if(self.rank() != root))
     }
 
     /// Plans a [`gatherv_in_place`](Self::gatherv_in_place) to which this rank gives `len` elements.

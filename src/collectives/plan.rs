@@ -7,11 +7,20 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use selvedge_coll::exec::{Buffers, Prepared};
 
+use super::alltoall::varying;
 use super::styles::{Holding, borrowed};
 use crate::error::Cause;
 use crate::memory::sealed::Held;
 use crate::request::Schedule;
-use crate::{Comm, Failed, Memory, MemoryMut, Request, Result};
+use crate::{Blocks, Comm, Failed, Memory, MemoryMut, Request, Result};
+
+/// The call whose plans take new counts.
+pub(super) const RECOUNTABLE: &str = "alltoallv_plan";
+
+#[cold]
+pub(super) fn still_running() -> Cause {
+    Cause::invalid("the plan is still running; wait for its last start first")
+}
 
 /// A plan with its types erased.
 pub(crate) struct Planned {
@@ -28,7 +37,7 @@ impl Planned {
 
     #[inline]
     fn idle(prepared: &mut Arc<Prepared>) -> Result<&mut Prepared, Cause> {
-        Arc::get_mut(prepared).ok_or_else(|| Cause::invalid("the plan is still running; wait for its last start first"))
+        Arc::get_mut(prepared).ok_or_else(still_running)
     }
 
     /// # Safety
@@ -85,6 +94,27 @@ impl<T: Pod> Plan<T> {
     pub fn run(&mut self, send: &[T], recv: &mut [T]) -> Result<()> {
         // SAFETY: both slices are borrowed until the call returns.
         unsafe { self.0.run(borrowed(send, recv)) }
+    }
+
+    /// Gives a plan made by [`Comm::alltoallv_plan`] new blocks, which hold from its next start.
+    ///
+    /// It sends nothing, and only a rank whose blocks change need call it. Unless their bound or their kind changes, it
+    /// neither allocates nor registers. If the blocks are refused, the plan cannot start until it has others.
+    pub fn recount<'a>(
+        &mut self,
+        send_blocks: impl Into<Blocks<'a>>,
+        recv_blocks: impl Into<Blocks<'a>>,
+    ) -> Result<()> {
+        let Planned { comm, name, prepared } = &mut self.0;
+        let replan = || {
+            if *name != RECOUNTABLE {
+                return Err(Cause::invalid(format_args!(
+                    "this plan is from {name}; only {RECOUNTABLE} takes new counts"
+                )));
+            }
+            Ok(comm.group().replan(Planned::idle(prepared)?, &varying::<T>(send_blocks, recv_blocks)?, None)?)
+        };
+        replan().map_err(|cause| comm.error("recount", cause))
     }
 }
 

@@ -19,12 +19,8 @@ impl Comm {
     /// Fills rank `i`'s `recv` with the `i`th equal block of the `send` of `root`. Other ranks' `send` is not used, and
     /// may be empty.
     pub fn scatter<T: Pod>(&self, send: &[T], recv: &mut [T], root: usize) -> Result<()> {
-        self.blocking(
-            "scatter",
-            (equal::<T>(self.block_at_root(recv.len(), send.len(), root), root, false), None),
-            send,
-            recv,
-        )
+        let call = equal::<T>(self.block_at_root(recv.len(), send.len(), root), root, false);
+        self.blocking("scatter", (call, None), send, recv)
     }
 
     /// Starts a [`scatter`](Self::scatter).
@@ -35,11 +31,9 @@ impl Comm {
         root: usize,
     ) -> Result<Request<(S, R)>, Failed<(S, R)>> {
         let holding = Holding::both(send, recv);
-        self.nonblocking(
-            "iscatter",
-            (equal::<T>(self.block_at_root(holding.lens::<T>().1, holding.lens::<T>().0, root), root, false), None),
-            holding,
-        )
+        let (send, recv) = holding.lens::<T>();
+        let call = equal::<T>(self.block_at_root(recv, send, root), root, false);
+        self.nonblocking("iscatter", (call, None), holding)
     }
 
     /// Plans a [`scatter`](Self::scatter) of `block` elements to each rank.
@@ -50,19 +44,16 @@ impl Comm {
     /// A [`scatter`](Self::scatter) in which the root's `data` is all the blocks, and stays as it is. Another rank's
     /// `data` is filled with its block.
     pub fn scatter_in_place<T: Pod>(&self, data: &mut [T], root: usize) -> Result<()> {
-        let (call, (send, recv)) =
-            ((equal::<T>(self.lone_block(data.len(), root), root, true), None), lone(data, self.rank() == root));
-        self.blocking("scatter_in_place", call, send, recv)
+        let call = equal::<T>(self.lone_block(data.len(), root), root, true);
+        let (send, recv) = lone(data, self.rank() == root);
+        self.blocking("scatter_in_place", (call, None), send, recv)
     }
 
     /// Starts a [`scatter_in_place`](Self::scatter_in_place).
     pub fn iscatter_in_place<T: Pod, B: MemoryMut<T>>(&self, data: B, root: usize) -> Result<Request<B>, Failed<B>> {
         let holding = Holding::in_place(data);
-        self.nonblocking(
-            "iscatter_in_place",
-            (equal::<T>(self.lone_block(holding.lens::<T>().1, root), root, true), None),
-            holding.read_if(self.rank() == root),
-        )
+        let call = equal::<T>(self.lone_block(holding.lens::<T>().1, root), root, true);
+        self.nonblocking("iscatter_in_place", (call, None), holding.read_if(self.rank() == root))
     }
 
     /// Plans a [`scatter_in_place`](Self::scatter_in_place) of `block` elements to each rank.
@@ -92,7 +83,8 @@ impl Comm {
         root: usize,
     ) -> Result<Request<(S, R)>, Failed<(S, R)>> {
         let holding = Holding::both(send, recv);
-        self.nonblocking("iscatterv", (varying::<T>(holding.lens::<T>().1, blocks, root, false), None), holding)
+        let call = varying::<T>(holding.lens::<T>().1, blocks, root, false);
+        self.nonblocking("iscatterv", (call, None), holding)
     }
 
     /// Plans a [`scatterv`](Self::scatterv) from which this rank gets `len` elements.
@@ -108,9 +100,9 @@ impl Comm {
         blocks: impl Into<Blocks<'a>>,
         root: usize,
     ) -> Result<()> {
-        let (call, (send, recv)) =
-            ((varying::<T>(data.len(), blocks, root, true), None), lone(data, self.rank() == root));
-        self.blocking("scatterv_in_place", call, send, recv)
+        let call = varying::<T>(data.len(), blocks, root, true);
+        let (send, recv) = lone(data, self.rank() == root);
+        self.blocking("scatterv_in_place", (call, None), send, recv)
     }
 
     /// Starts a [`scatterv_in_place`](Self::scatterv_in_place).
@@ -121,11 +113,8 @@ impl Comm {
         root: usize,
     ) -> Result<Request<B>, Failed<B>> {
         let holding = Holding::in_place(data);
-        self.nonblocking(
-            "iscatterv_in_place",
-            (varying::<T>(holding.lens::<T>().1, blocks, root, true), None),
-            holding.read_if(self.rank() == root),
-        )
+        let call = varying::<T>(holding.lens::<T>().1, blocks, root, true);
+        self.nonblocking("iscatterv_in_place", (call, None), holding.read_if(self.rank() == root))
     }
 
     /// Plans a [`scatterv_in_place`](Self::scatterv_in_place) from which this rank gets `len` elements.

@@ -9,13 +9,14 @@ use selvedge_topo::Layout;
 
 use super::cache::Cache;
 use super::fit::needed_bytes;
-use super::prepared::Parts;
+use super::prepared::{Parts, UNPLANNED};
 use super::signature::{digest, sign};
 use super::{Buffers, ExecError, Prepared};
 use crate::call::Call;
-use crate::plan::{Settings, plan};
+use crate::plan::{PlanError, Settings, plan};
 use crate::reduction::Reduction;
 use crate::schedule::{Buffer, Builder};
+use crate::sequence::Member;
 
 /// Scratch up to this size is kept for the next call.
 const KEPT_SCRATCH_BYTES: usize = 256 << 20;
@@ -125,7 +126,21 @@ impl Group {
 
     /// Uses up the number of a call that was refused before it got here.
     pub fn skip(&self) {
-        self.calls.lock().count += 1;
+        self.next_number();
+    }
+
+    pub(super) fn next_number(&self) -> u64 {
+        let mut calls = self.calls.lock();
+        calls.count += 1;
+        calls.count
+    }
+
+    pub(super) fn salt(&self) -> u64 {
+        self.salt
+    }
+
+    pub(super) fn member(&self) -> Member {
+        Member { rank: self.rank, layout: self.layout.clone(), settings: self.settings.clone() }
     }
 
     /// A context that all ranks arrive at without talking. It counts as a collective call.
@@ -133,9 +148,7 @@ impl Group {
     /// It is a 63-bit digest of this context and the call's number, so two of a million live ones are the same
     /// in one job of ten million.
     pub fn new_context(&self) -> u64 {
-        let mut calls = self.calls.lock();
-        calls.count += 1;
-        mix(mix(!self.context) ^ calls.count) & !1
+        mix(mix(!self.context) ^ self.next_number()) & !1
     }
 
     /// A new context that `ranks` arrive at without talking, and without the group's other ranks.
@@ -157,10 +170,10 @@ impl Group {
         let algorithm = plan(call, self.rank, &self.layout, &self.settings, builder, schedule)?;
         let (send, recv) = needed_bytes(call, self.rank, self.members.len());
         parts.needed = (send.max(schedule.extent(Buffer::Send)), recv.max(schedule.extent(Buffer::Recv)));
-        let steps = schedule.steps().len();
+        let steps = schedule.room();
         parts.run.reserve(steps);
+        parts.lengths.set(call, algorithm, &self.members);
         parts.run.signature = sign(call, algorithm, reduction, self.salt);
-        parts.key.set(call, reduction);
         Ok(())
     }
 
@@ -186,6 +199,7 @@ impl Group {
         let parts = prepared.parts();
         if !hit {
             self.build(&mut calls.builder, parts, call, reduction)?;
+            parts.key.set(call, reduction);
         }
         self.supply(parts, &mut calls.scratch)?;
         (parts.context, parts.number, parts.run.reduction) = (self.context | 1, calls.count, reduction.cloned());
@@ -193,15 +207,20 @@ impl Group {
     }
 
     #[inline]
-    fn check_in(calls: &mut Calls, mut prepared: Prepared) {
-        let parts = prepared.parts();
-        parts.run.reduction = None;
+    fn keep_scratch(calls: &mut Calls, parts: &mut Parts) {
         if let Some(scratch) = parts.scratch.take() {
             let kept = calls.scratch.as_ref().map_or(0, Region::len_bytes);
             if (kept..=KEPT_SCRATCH_BYTES).contains(&scratch.len_bytes()) {
                 calls.scratch = Some(scratch);
             }
         }
+    }
+
+    #[inline]
+    fn check_in(calls: &mut Calls, mut prepared: Prepared) {
+        let parts = prepared.parts();
+        parts.run.reduction = None;
+        Self::keep_scratch(calls, parts);
         calls.cache.put(prepared);
     }
 
@@ -226,6 +245,28 @@ impl Group {
         self.check_out(&mut self.calls.lock(), call, reduction)
     }
 
+    /// The same, with the steps that `extend` adds to the call's own. It must not be cached.
+    pub(super) fn prepare_extended<R>(
+        &self,
+        call: &Call,
+        extend: impl FnOnce(&mut Builder) -> Result<R, PlanError>,
+    ) -> Result<(Prepared, R), ExecError> {
+        let (calls, mut prepared) = (&mut *self.calls.lock(), Prepared::new(self.members.clone()));
+        calls.count += 1;
+        let parts = prepared.parts();
+        self.build(&mut calls.builder, parts, call, None)?;
+        let extension = extend(&mut calls.builder)?;
+        calls.builder.finish(&mut parts.run.schedule)?;
+        self.supply(parts, &mut calls.scratch)?;
+        (parts.context, parts.number) = (self.context | 1, calls.count);
+        Ok((prepared, extension))
+    }
+
+    /// Keeps the scratch of `prepared`, which is not running, for the next call.
+    pub(super) fn recycle_scratch(&self, prepared: &mut Prepared) {
+        Self::keep_scratch(&mut self.calls.lock(), prepared.parts());
+    }
+
     /// Keeps what [`prepare`](Self::prepare) gave, which is not running, for the next call of its shape.
     pub fn recycle(&self, prepared: Prepared) {
         // Another thread may be in a blocking call that waits for this one.
@@ -248,11 +289,11 @@ impl Group {
         let parts = prepared.parts();
         let built = self.build(&mut self.calls.lock().builder, parts, call, reduction);
         if let Err(error) = built.and_then(|()| self.supply(parts, &mut None)) {
-            parts.needed = (usize::MAX, usize::MAX);
+            parts.needed = UNPLANNED;
             return Err(error);
         }
         (parts.run.reduction, parts.room) = (reduction.cloned(), None);
-        parts.room = Some(self.fabric.stand_by(parts.run.schedule.steps().len() + 1));
+        parts.room = Some(self.fabric.stand_by(parts.run.schedule.room() + 1));
         Ok(())
     }
 }

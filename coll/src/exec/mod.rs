@@ -1,16 +1,20 @@
 //! The one executor: it runs any schedule, blocking, nonblocking or persistent, as a task of the engine.
 
+mod arrivals;
 mod cache;
 mod fit;
 mod group;
+mod lengths;
 mod local;
 mod prepared;
 mod run;
 mod signature;
+mod staged;
 
 pub use group::Group;
 pub use prepared::{Buffers, Prepared};
 pub use signature::describe_signature;
+pub use staged::{Series, Staged};
 
 use crate::plan::PlanError;
 
@@ -24,6 +28,9 @@ pub enum ExecError {
     #[error("the {side} buffer holds {len_bytes} bytes, but the counts need {needed_bytes}; make them agree")]
     #[expect(missing_docs, reason = "the message explains the fields")]
     TooShort { side: &'static str, len_bytes: usize, needed_bytes: usize },
+    /// A plan whose new arguments were refused is started. Nothing was sent.
+    #[error("the plan has no counts, since its last ones were refused; give it new ones first")]
+    Unplanned,
     /// There is no memory for scratch. Nothing was sent.
     #[error(transparent)]
     Resource(#[from] selvedge_fabric::ResourceError),

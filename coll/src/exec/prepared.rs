@@ -7,6 +7,7 @@ use selvedge_fabric::{Engine, OpId, Rank, Region, Standing, Task};
 
 use super::ExecError;
 use super::cache::CallKey;
+use super::lengths::Lengths;
 use super::local::Bases;
 use super::run::Run;
 
@@ -28,8 +29,12 @@ impl Buffers {
     }
 }
 
+/// The `needed` bytes of a plan that cannot start.
+pub(super) const UNPLANNED: (usize, usize) = (usize::MAX, usize::MAX);
+
 pub(super) struct Parts {
     pub run: Run,
+    pub lengths: Lengths,
     pub key: CallKey,
     pub scratch: Option<Region>,
     /// A plan's room in the engine.
@@ -53,6 +58,7 @@ impl Prepared {
     pub(super) fn new(members: Arc<[Rank]>) -> Self {
         let parts = Parts {
             run: Run::new(members),
+            lengths: Lengths::new(),
             key: CallKey::default(),
             scratch: None,
             room: None,
@@ -65,7 +71,7 @@ impl Prepared {
 
     #[inline]
     pub(super) fn key(&self) -> &CallKey {
-        // SAFETY: the parts are this value's, and the engine uses only `run`.
+        // SAFETY: the parts are this value's, and the engine does not use the key.
         unsafe { &(*self.0.as_ptr()).key }
     }
 
@@ -82,18 +88,21 @@ impl Prepared {
     /// else writes either; and nothing else reads `recv`.
     #[inline]
     pub unsafe fn start(&mut self, engine: &mut Engine, Buffers { send, recv }: Buffers) -> Result<OpId, ExecError> {
-        let Parts { run, scratch, needed, context, number, .. } = self.parts();
+        let Parts { run, lengths, scratch, needed, context, number, .. } = self.parts();
         *number += 1;
         for (side, len_bytes, needed_bytes) in [("send", send.len(), needed.0), ("receive", recv.len(), needed.1)] {
             if len_bytes < needed_bytes {
-                return Err(ExecError::TooShort { side, len_bytes, needed_bytes });
+                let short = ExecError::TooShort { side, len_bytes, needed_bytes };
+                return Err(if *needed == UNPLANNED { ExecError::Unplanned } else { short });
             }
         }
         let scratch = scratch.as_ref().map_or(std::ptr::null_mut(), Region::start);
         // SAFETY: the caller's promise; `needed` and the scratch cover the schedule's extents.
         run.rewind(*context, *number, unsafe { Bases::new(send.cast(), recv.cast(), scratch) });
+        // SAFETY: the lengths are those of this schedule, which has just been rewound.
+        let task: &mut dyn Task = if lengths.are_carried() { unsafe { lengths.wrap(run, scratch) } } else { run };
         // SAFETY: the parts are on the heap, and the caller leaves them alone until the operation is done.
-        Ok(unsafe { engine.start_task(NonNull::from(run as &mut dyn Task)) })
+        Ok(unsafe { engine.start_task(NonNull::from(task)) })
     }
 }
 

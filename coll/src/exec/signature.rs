@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use crate::call::Call;
 use crate::plan::{Algorithm, Collective};
 use crate::reduction::Reduction;
+use crate::sequence::Kind;
 
 /// Each field's (first bit, width). A missing reduction or root is 0, and any other is one more than itself.
 const COLLECTIVE: (u32, u32) = (0, 5);
@@ -12,6 +13,9 @@ const ALGORITHM: (u32, u32) = (5, 4);
 const REDUCTION: (u32, u32) = (9, 13);
 const ROOT: (u32, u32) = (22, 22);
 const SIZES: (u32, u32) = (44, 20);
+
+/// Sequences are numbered after the collectives.
+const SEQUENCES: [&str; 2] = ["shuffle", "shuffle_in_place"];
 
 /// FNV-1a, which unlike the standard hasher is the same in every build.
 struct SizesHasher(u64);
@@ -57,9 +61,12 @@ fn sizes(call: &Call) -> u64 {
     hasher.finish()
 }
 
+fn put((first, width): (u32, u32), value: u64) -> u64 {
+    (value & ((1 << width) - 1)) << first
+}
+
 /// `salt` stands for the settings: ranks that differ in a radix, say, would put blocks in different places.
 pub(super) fn sign(call: &Call, algorithm: Algorithm, reduction: Option<&Reduction>, salt: u64) -> u64 {
-    let put = |(first, width): (u32, u32), value: u64| (value & ((1 << width) - 1)) << first;
     put(COLLECTIVE, call.collective() as u64)
         | put(ALGORITHM, algorithm.number.into())
         | put(REDUCTION, reduction.map_or(0, |reduction| u64::from(reduction.code()) + 1))
@@ -67,10 +74,18 @@ pub(super) fn sign(call: &Call, algorithm: Algorithm, reduction: Option<&Reducti
         | put(SIZES, sizes(call) ^ salt)
 }
 
+pub(super) fn sign_sequence(kind: Kind, salt: u64) -> u64 {
+    let number = Collective::ALL.len() + usize::from(kind == Kind::InPlace);
+    put(COLLECTIVE, number as u64) | put(SIZES, digest(kind) ^ salt)
+}
+
 /// Puts a signature, which may be a peer's, into words such as `reduce (binomial; sum of f32; root 3; sizes #1c2f0)`.
 pub fn describe_signature(signature: u64) -> String {
     let get = |(first, width): (u32, u32)| (signature >> first & ((1 << width) - 1)) as usize;
-    let Some(&(collective, name)) = Collective::ALL.get(get(COLLECTIVE)) else { return "an unknown call".into() };
+    let Some(&(collective, name)) = Collective::ALL.get(get(COLLECTIVE)) else {
+        let sequence = SEQUENCES.get(get(COLLECTIVE) - Collective::ALL.len());
+        return sequence.map_or("an unknown call".into(), |name| format!("{name} (sizes #{:05x})", get(SIZES)));
+    };
     let details = [
         collective.algorithms().into_iter().nth(get(ALGORITHM)).map(|name| name.to_string()),
         get(REDUCTION).checked_sub(1).map(|code| Reduction::describe(code as u16)),

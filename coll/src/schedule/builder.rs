@@ -242,7 +242,7 @@ impl Builder {
         }
         into.steps.clone_from(&self.steps);
         into.shapes.clone_from(&self.shapes);
-        into.extents = extents;
+        (into.extents, into.room) = (extents, self.reserved.max(self.steps.len()));
         into.link(&self.edges);
         Ok(())
     }

@@ -10,6 +10,7 @@ use super::{Buffer, Step};
 #[derive(Clone, Debug, Default)]
 pub struct Schedule {
     pub(super) steps: Vec<Step>,
+    pub(super) room: usize,
     pub(super) shapes: Vec<Shape>,
     pub(super) waits_for: Vec<u32>,
     /// Step `i`'s successors are `successors[starts[i]..starts[i + 1]]`.
@@ -22,6 +23,11 @@ impl Schedule {
     /// All steps.
     pub fn steps(&self) -> &[Step] {
         &self.steps
+    }
+
+    /// The most steps that the same call can have with other counts.
+    pub fn room(&self) -> usize {
+        self.room
     }
 
     /// The number of predecessors of each step.

@@ -3,7 +3,7 @@
 //! Cost: two small alltoalls and an alltoallv.
 
 use super::control::{Control, Member, Objection, total_bytes};
-use super::{Next, Sequence};
+use super::{Kind, Next, Sequence};
 use crate::algorithms::alltoallv;
 use crate::call::Blocks;
 use crate::plan::{Collective, Context, PlanError, Selector, one_each};
@@ -23,7 +23,7 @@ pub struct Counted {
     control: Control,
     stage: Stage,
     row_bytes: usize,
-    capacity_bytes: usize,
+    capacity_bytes: Option<usize>,
     counts_per_peer: usize,
     send_counts: Vec<usize>,
     recv_counts: Vec<usize>,
@@ -31,14 +31,14 @@ pub struct Counted {
 
 impl Counted {
     /// Sends each rank `counts_per_peer` groups of rows, whose sizes are listed rank by rank in `send_counts`.
-    /// `send_bytes` and `capacity_bytes` are the lengths of the two buffers.
+    /// `send_bytes` and `capacity_bytes` are the lengths of the two buffers. Without the second, it pauses for one.
     pub fn new(
         member: Member,
         send_counts: &[usize],
         counts_per_peer: usize,
         row_bytes: usize,
         send_bytes: usize,
-        capacity_bytes: usize,
+        capacity_bytes: Option<usize>,
         builder: &mut Builder,
     ) -> Result<Self, PlanError> {
         if counts_per_peer == 0 || row_bytes == 0 {
@@ -60,14 +60,13 @@ impl Counted {
         })
     }
 
-    fn learn_counts(&mut self, area: &[u8]) -> Option<Objection> {
+    /// Returns the bytes that will arrive.
+    fn learn_counts(&mut self, area: &[u8]) -> usize {
         let per_peer = self.counts_per_peer;
         let counts =
             (0..self.send_counts.len()).map(|at| self.control.received(area, at / per_peer, 1 + at % per_peer));
         self.recv_counts = counts.collect();
-        let (needed_bytes, capacity_bytes) = (total_bytes(&self.recv_counts, self.row_bytes), self.capacity_bytes);
-        let no_room = (needed_bytes > capacity_bytes).then_some(Objection::NoRoom { needed_bytes, capacity_bytes });
-        self.control.compare_widths(area, self.row_bytes).or(no_room)
+        total_bytes(&self.recv_counts, self.row_bytes)
     }
 
     fn list_rows(&self, builder: &mut Builder) -> Result<(), PlanError> {
@@ -84,6 +83,10 @@ impl Counted {
 }
 
 impl Sequence for Counted {
+    fn kind(&self) -> Kind {
+        Kind::Counted(self.counts_per_peer)
+    }
+
     fn scratch_bytes(&self) -> usize {
         self.control.scratch_bytes
     }
@@ -104,7 +107,11 @@ impl Sequence for Counted {
                 Stage::Vote
             }
             Stage::Vote => {
-                let objection = self.learn_counts(area);
+                let needed_bytes = self.learn_counts(area);
+                let Some(capacity_bytes) = self.capacity_bytes else { return Ok(Next::Pause { needed_bytes }) };
+                let no_room =
+                    (needed_bytes > capacity_bytes).then_some(Objection::NoRoom { needed_bytes, capacity_bytes });
+                let objection = self.control.compare_widths(area, self.row_bytes).or(no_room);
                 self.control.vote(area, builder, objection)?;
                 Stage::Rows
             }
@@ -116,6 +123,10 @@ impl Sequence for Counted {
             Stage::Done => return Ok(Next::Done),
         };
         self.control.finish(builder, into)
+    }
+
+    fn resume(&mut self, capacity_bytes: usize) {
+        self.capacity_bytes = Some(capacity_bytes);
     }
 
     fn received_counts(&self) -> &[usize] {

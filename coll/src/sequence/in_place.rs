@@ -13,7 +13,7 @@ use std::ops::Range as Interval;
 use super::control::{Control, Member, Objection, SHORT_WORDS, total_bytes};
 use super::pages::Geometry;
 use super::rounds::{Exchange, share};
-use super::{Next, Sequence};
+use super::{Kind, Next, Sequence};
 use crate::plan::{PlanError, one_each};
 use crate::schedule::{Builder, Schedule};
 
@@ -151,6 +151,10 @@ fn step_limit(quota: usize, ranks: usize) -> usize {
 }
 
 impl Sequence for InPlace {
+    fn kind(&self) -> Kind {
+        Kind::InPlace
+    }
+
     fn scratch_bytes(&self) -> usize {
         self.control.scratch_bytes + PADDING_BYTES + self.spare_bytes()
     }

@@ -19,12 +19,29 @@ use crate::schedule::{Builder, Schedule};
 pub enum Next {
     /// Run the schedule to its end, then ask again.
     Run,
+    /// Call [`Sequence::resume`], then ask again.
+    Pause {
+        /// What the receive buffer must hold.
+        needed_bytes: usize,
+    },
     /// The collective has ended on this rank.
     Done,
 }
 
+/// Which sequence a rank is in, with what lays out its records. All ranks must agree on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// A [`Counted`] with this many counts for each peer.
+    Counted(usize),
+    /// An [`InPlace`].
+    InPlace,
+}
+
 /// Yields one schedule after another. They share one scratch and one call number: their tags differ.
 pub trait Sequence: Send {
+    /// What it is.
+    fn kind(&self) -> Kind;
+
     /// The scratch that all its schedules fit in. Its contents must be kept from each to the next.
     fn scratch_bytes(&self) -> usize;
 
@@ -35,6 +52,9 @@ pub trait Sequence: Send {
     ///
     /// A refusal reaches every rank alike, with no message in flight and the caller's buffers untouched.
     fn next(&mut self, control: &mut [u8], builder: &mut Builder, into: &mut Schedule) -> Result<Next, PlanError>;
+
+    /// Gives the length of the receive buffer to a sequence that has paused for one.
+    fn resume(&mut self, _capacity_bytes: usize) {}
 
     /// The counts that came from each rank, once the sequence is done.
     fn received_counts(&self) -> &[usize];

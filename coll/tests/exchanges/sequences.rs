@@ -245,7 +245,8 @@ fn rows_arrive_with_their_counts_or_are_refused_everywhere_if_one_rank_lacks_roo
                 let (send, capacity) =
                     (payload.input(rank), payload.result(rank).len() - usize::from(short == Some(rank)));
                 let sequence =
-                    Counted::new(member, &groups[rank], per_peer, row_bytes, send.len(), capacity, builder).unwrap();
+                    Counted::new(member, &groups[rank], per_peer, row_bytes, send.len(), Some(capacity), builder)
+                        .unwrap();
                 (sequence, send, vec![GUARD; capacity])
             })
         };
@@ -268,7 +269,7 @@ fn rows_arrive_with_their_counts_or_are_refused_everywhere_if_one_rank_lacks_roo
 fn send_counts_that_do_not_fit_are_refused_before_anything_is_sent() {
     let counted = |counts: &[usize]| {
         let member = Member { rank: 0, layout: Arc::new(one_node(2)), settings: Default::default() };
-        Counted::new(member, counts, 2, 4, 16, 16, &mut Builder::default()).err()
+        Counted::new(member, counts, 2, 4, 16, Some(16), &mut Builder::default()).err()
     };
     assert_eq!(counted(&[1, 1, 1, 1]), None);
     assert_eq!(counted(&[1, 1]), Some(PlanError::ListLength { side: "send", list: "counts", len: 2, expected: 4 }));

@@ -8,7 +8,7 @@ use slab::Slab;
 use super::op::{End, Op, Owner, Receiving};
 use super::{Engine, OpId, Phase};
 use crate::queue::{Queue, Queues};
-use crate::{FailureKind, Fold, Key, Span};
+use crate::{FailureKind, Fold, Key, Rank, Span};
 
 /// What a task needs next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +55,14 @@ impl Port<'_> {
     #[inline]
     pub fn swap(&mut self, step: u32, key: Key, signature: u64, span: Span) {
         self.engine.start_swap(key, signature, span, Owner::Step { task: self.task, step });
+    }
+
+    /// Fails the job, because `peer`'s call differs from this rank's as `how` says. The task must then wait.
+    #[cold]
+    pub fn disagree(&mut self, peer: Rank, how: std::fmt::Arguments) {
+        let rank = self.engine.rank;
+        let message = format!("rank {peer} disagrees with rank {rank}: {how}; make their counts match");
+        self.engine.fail(FailureKind::Disagreement, peer, message);
     }
 
     /// A step that has finished since the task last asked.

@@ -3,6 +3,8 @@
 mod padded;
 mod straight;
 
+pub(crate) use padded::{Length, padded_slot_bytes};
+
 use crate::call::Blocks;
 use crate::plan::{Algorithm, Context, Family, Method, PlanError, Selector};
 use crate::schedule::{Buffer, Table};

@@ -1,55 +1,90 @@
 //! Alltoallv of small blocks by the alltoall algorithms that combine messages.
 //!
 //! A rank that forwards a block does not know its length, so every block travels in a slot of the caller's stated
-//! largest size. Cost: that of an alltoall of that size. Lengths do not travel, so ranks that disagree on a count
-//! are not found out.
+//! largest size, behind its [`Length`]. Scratch starts with a slot for each rank and then a slot from each; the
+//! executor writes the lengths in the first and checks those in the second.
+//!
+//! Cost: that of an alltoall of slots, two more copies of each block, and scratch for 2 P more slots.
 
-use super::{Alltoallv, Args};
+use super::{Alltoallv, Args, WITHOUT_SCRATCH};
 use crate::algorithms::alltoall::{bruck, hierarchical};
-use crate::plan::{Context, Method};
-use crate::schedule::Builder;
+use crate::plan::{Algorithm, Context, Method, PlanError, product};
+use crate::schedule::{Builder, Range};
+
+/// The bytes of a block, little-endian at the front of its slot.
+pub(crate) type Length = u32;
 
 pub(super) const HIERARCHICAL: Method<Alltoallv> = Method {
     name: "hierarchical",
     unfit,
-    cost: |cx, args| hierarchical::cost(cx, slot_bytes(args)),
+    cost: |cx, args| hierarchical::cost(cx, slot_bytes(args.largest_block_bytes)) + copies(cx, args),
     build: |cx, args, builder| {
-        reserve(cx, builder);
-        hierarchical::build(
-            cx,
-            builder,
-            slot_bytes(args),
-            |b, peer| b.block(args.send, peer),
-            |b, peer| b.block(args.recv, peer),
-        )
+        build(cx, args, builder, |builder, bytes, from, into| {
+            hierarchical::build(
+                cx,
+                builder,
+                bytes,
+                |_, peer| from.block(peer, bytes),
+                |_, peer| into.block(peer, bytes),
+            )
+        })
     },
 };
 
 pub(super) const BRUCK: Method<Alltoallv> = Method {
     name: "bruck",
     unfit,
-    cost: |cx, args| bruck::choose(cx, slot_bytes(args)).1,
+    cost: |cx, args| bruck::choose(cx, slot_bytes(args.largest_block_bytes)).1 + copies(cx, args),
     build: |cx, args, builder| {
-        reserve(cx, builder);
-        bruck::build(
-            cx,
-            builder,
-            slot_bytes(args),
-            |b, peer| b.block(args.send, peer),
-            |b, peer| b.block(args.recv, peer),
-        )
+        build(cx, args, builder, |builder, bytes, from, into| {
+            bruck::build(cx, builder, bytes, |_, peer| from.block(peer, bytes), |_, peer| into.block(peer, bytes))
+        })
     },
 };
 
 fn unfit(_: &Context, args: &Args) -> Option<&'static str> {
-    args.largest_block_bytes.is_none().then_some("needs a bound on the largest block")
+    match args.largest_block_bytes.map(Length::try_from) {
+        None => Some("needs a bound on the largest block"),
+        Some(bound) => bound.err().map(|_| "cannot carry blocks of 4 GiB"),
+    }
 }
 
-fn slot_bytes(args: &Args) -> usize {
-    args.largest_block_bytes.unwrap_or(0)
+fn slot_bytes(largest_block_bytes: Option<usize>) -> usize {
+    largest_block_bytes.unwrap_or(0).saturating_add(size_of::<Length>())
 }
 
-/// Empty blocks need no copies, so other counts may need more steps and edges.
-fn reserve(cx: &Context, builder: &mut Builder) {
-    builder.reserve(16 * cx.ranks);
+/// The length of a slot, if `algorithm` is one of these.
+pub(crate) fn padded_slot_bytes(algorithm: Algorithm, largest_block_bytes: Option<usize>) -> Option<usize> {
+    (usize::from(algorithm.number) >= WITHOUT_SCRATCH).then(|| slot_bytes(largest_block_bytes))
+}
+
+fn copies(cx: &Context, args: &Args) -> f64 {
+    2.0 * cx.model.ranks * cx.model.copy(slot_bytes(args.largest_block_bytes) as f64)
+}
+
+/// `exchange` lists an alltoall of slots of some length, from one range into another.
+fn build(
+    cx: &Context,
+    args: &Args,
+    builder: &mut Builder,
+    exchange: impl FnOnce(&mut Builder, usize, Range, Range) -> Result<(), PlanError>,
+) -> Result<(), PlanError> {
+    // Empty blocks need no copies, so other counts may need more steps and edges.
+    builder.reserve(32 * cx.ranks + 64);
+    let slot_bytes = slot_bytes(args.largest_block_bytes);
+    let slots = builder.scratch(product(2 * cx.ranks, slot_bytes)?)?;
+    let [outgoing, incoming] = [0, 1].map(|half| slots.block(half, slots.len / 2));
+    let within = |slots: Range, peer, block: Range| slots.block(peer, slot_bytes).part(size_of::<Length>(), block.len);
+    for peer in 0..cx.ranks {
+        let block = builder.block(args.send, peer);
+        builder.copy(block, within(outgoing, peer, block));
+    }
+    builder.fence();
+    exchange(builder, slot_bytes, outgoing, incoming)?;
+    builder.fence();
+    for peer in 0..cx.ranks {
+        let block = builder.block(args.recv, peer);
+        builder.copy(within(incoming, peer, block), block);
+    }
+    Ok(())
 }

@@ -1,0 +1,207 @@
+//! Runs a sequence of schedules as one task. Each is built outside the engine's lock, once the one before has ended.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use selvedge_fabric::{Advance, Fabric, OpId, Port, Region, Task};
+
+use super::local::Bases;
+use super::run::Run;
+use super::signature::sign_sequence;
+use super::{Buffers, ExecError, Group};
+use crate::plan::PlanError;
+use crate::schedule::{Buffer, Builder};
+use crate::sequence::{Member, Next, Sequence};
+
+/// Mapping and registering this little scratch would take longer than the exchange.
+const HEAP_SCRATCH_BYTES: usize = 64 << 10;
+
+enum Scratch {
+    Heap(Vec<u8>),
+    Registered(Region),
+}
+
+/// A sequence's scratch, and its first byte.
+struct Workspace(Scratch, *mut u8);
+
+// SAFETY: the pointer is into memory that it owns, which one `Staged` at a time uses.
+unsafe impl Send for Workspace {}
+// SAFETY: as above.
+unsafe impl Sync for Workspace {}
+
+impl Workspace {
+    fn new(fabric: &Fabric, len: usize) -> Result<Self, ExecError> {
+        let mut scratch = match len {
+            ..=HEAP_SCRATCH_BYTES => Scratch::Heap(vec![0; len]),
+            _ => Scratch::Registered(Region::zeroed(fabric, len, false)?),
+        };
+        let start = match &mut scratch {
+            Scratch::Heap(bytes) => bytes.as_mut_ptr(),
+            Scratch::Registered(region) => region.start(),
+        };
+        Ok(Self(scratch, start))
+    }
+
+    fn len_bytes(&self) -> usize {
+        match &self.0 {
+            Scratch::Heap(bytes) => bytes.len(),
+            Scratch::Registered(region) => region.len_bytes(),
+        }
+    }
+}
+
+/// Numbers the sequences of one call or of one plan, and keeps their scratch from each to the next.
+pub struct Series {
+    context: u64,
+    /// Of the latest sequence.
+    number: u64,
+    workspace: Option<Arc<Workspace>>,
+}
+
+impl Series {
+    /// For one sequence, which is the group's next call.
+    pub fn once(group: &Group) -> Self {
+        Self { context: group.context() | 1, number: group.next_number() - 1, workspace: None }
+    }
+
+    /// For any number. Making it is the group's next call.
+    pub fn planned(group: &Group) -> Self {
+        Self { context: group.new_context() | 1, number: 0, workspace: None }
+    }
+
+    /// Whether the latest sequence is still held by somebody.
+    pub fn is_in_use(&mut self) -> bool {
+        self.workspace.as_mut().is_some_and(|workspace| Arc::get_mut(workspace).is_none())
+    }
+
+    /// Numbers the sequence that `make` gives, or fails to, and gives it scratch.
+    pub fn stage<S: Sequence + 'static>(
+        &mut self,
+        group: &Group,
+        make: impl FnOnce(Member, &mut Builder) -> Result<S, ExecError>,
+    ) -> Result<Staged, ExecError> {
+        self.number += 1;
+        let mut builder = Builder::default();
+        let sequence = Box::new(make(group.member(), &mut builder)?);
+        let (needed, in_use) = (sequence.scratch_bytes(), self.is_in_use());
+        let kept = self.workspace.take().filter(|kept| !in_use && kept.len_bytes() >= needed);
+        let workspace = kept.map_or_else(|| Workspace::new(group.fabric(), needed).map(Arc::new), Ok)?;
+        self.workspace = Some(workspace.clone());
+        let mut run = Run::new(group.members().clone());
+        run.signature = sign_sequence(sequence.kind(), group.salt());
+        let stages = Stages {
+            run,
+            sequence,
+            builder,
+            workspace,
+            identity: (self.context, self.number),
+            bases: Bases::NONE,
+            lens: [0; 2],
+            next: Ok(Next::Done),
+            between: false,
+        };
+        Ok(Staged(NonNull::from(Box::leak(Box::new(stages)))))
+    }
+}
+
+struct Stages {
+    run: Run,
+    sequence: Box<dyn Sequence>,
+    builder: Builder,
+    workspace: Arc<Workspace>,
+    /// The context and the call's number.
+    identity: (u64, u64),
+    bases: Bases,
+    /// Of the send and the receive buffer.
+    lens: [usize; 2],
+    /// The sequence's latest answer.
+    next: Result<Next, PlanError>,
+    /// The latest schedule has ended.
+    between: bool,
+}
+
+impl Stages {
+    fn ask(&mut self) {
+        let control_bytes = self.sequence.control_bytes();
+        assert!(control_bytes <= self.workspace.len_bytes());
+        // SAFETY: the bytes are initialised, and no step is in flight.
+        let control = unsafe { std::slice::from_raw_parts_mut(self.workspace.1, control_bytes) };
+        self.next = self.sequence.next(control, &mut self.builder, &mut self.run.schedule);
+        if self.next == Ok(Next::Run) {
+            let room = [self.lens[0], self.lens[1], self.workspace.len_bytes()];
+            for (buffer, len_bytes) in [Buffer::Send, Buffer::Recv, Buffer::Scratch].into_iter().zip(room) {
+                assert!(self.run.schedule.extent(buffer) <= len_bytes, "a sequence stays within its buffers");
+            }
+            self.run.reserve(self.run.schedule.steps().len());
+            self.run.rewind(self.identity.0, self.identity.1, self.bases);
+        }
+    }
+}
+
+impl Task for Stages {
+    fn advance(&mut self, port: &mut Port<'_>) -> Advance {
+        if self.next != Ok(Next::Run) {
+            return Advance::Done;
+        }
+        let advance = self.run.advance(port);
+        self.between = advance == Advance::Done;
+        if self.between { Advance::CallOut } else { advance }
+    }
+
+    fn call_out(&mut self) -> Result<(), String> {
+        if !self.between {
+            return self.run.call_out();
+        }
+        self.ask();
+        Ok(())
+    }
+}
+
+/// A sequence that can be started. It keeps its address when moved, since the engine points to it while it runs.
+pub struct Staged(NonNull<Stages>);
+
+// SAFETY: it owns its stages as a box would, and they are `Send`.
+unsafe impl Send for Staged {}
+// SAFETY: a shared reference gives nothing.
+unsafe impl Sync for Staged {}
+
+impl Staged {
+    fn stages(&mut self) -> &mut Stages {
+        // SAFETY: the stages are this value's, and `start` forbids using it while the engine does.
+        unsafe { self.0.as_mut() }
+    }
+
+    /// Starts it, or after a [`Next::Pause`] goes on, on the engine of its group.
+    ///
+    /// # Safety
+    /// As for [`Prepared::start`](super::Prepared::start).
+    pub unsafe fn start(&mut self, fabric: &Fabric, Buffers { send, recv }: Buffers) -> OpId {
+        let stages = self.stages();
+        if let Ok(Next::Pause { .. }) = stages.next {
+            stages.sequence.resume(recv.len());
+        }
+        // SAFETY: the caller's promise; `ask` checks each schedule's extents.
+        stages.bases = unsafe { Bases::new(send.cast(), recv.cast(), stages.workspace.1) };
+        stages.lens = [send.len(), recv.len()];
+        stages.ask();
+        // SAFETY: the stages are on the heap, and the caller leaves them alone until the operation is done.
+        unsafe { fabric.lock().start_task(self.0) }
+    }
+
+    /// Where the sequence stands, once the operation has succeeded.
+    pub fn outcome(&mut self) -> Result<Next, ExecError> {
+        Ok(self.stages().next.clone()?)
+    }
+
+    /// The counts that came from each rank, once the sequence is done.
+    pub fn received_counts(&mut self) -> &[usize] {
+        self.stages().sequence.received_counts()
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        // SAFETY: the pointer came from a box, and `start` forbids dropping this while the engine uses it.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+}

@@ -1,0 +1,309 @@
+//! Shuffles: the alltoallvs in which a rank knows only what it sends.
+
+use std::fmt;
+use std::future::Future;
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytemuck::Pod;
+use selvedge_coll::exec::{Buffers, ExecError, Series, Staged};
+use selvedge_coll::plan::PlanError;
+use selvedge_coll::sequence::{Counted, InPlace, Next};
+use selvedge_fabric::{Fabric, OpId};
+
+use super::plan::still_running;
+use super::styles::{Holding, borrowed};
+use crate::error::Cause;
+use crate::memory::sealed::Held;
+use crate::request::{Outcome, Schedule};
+use crate::waiting::sealed::Tracked;
+use crate::{Comm, Failed, Memory, MemoryMut, Request, Result, Routes};
+
+/// What a rank sends.
+#[derive(Clone, Copy)]
+struct Rows<'a> {
+    counts: &'a [usize],
+    width: usize,
+}
+
+impl Rows<'_> {
+    fn row_bytes<T>(self) -> Result<usize, PlanError> {
+        match self.width.checked_mul(size_of::<T>()) {
+            Some(0) => Err(PlanError::Invalid("the width is 0; give rows at least one element")),
+            bytes => bytes.ok_or(PlanError::Overflow),
+        }
+    }
+}
+
+impl Comm {
+    /// Without a `capacity_bytes`, it pauses once it knows what the receive buffer must hold.
+    fn counted<T>(&self, rows: Rows, send_bytes: usize, capacity_bytes: Option<usize>) -> Result<Staged, Cause> {
+        let per_rank = rows.counts.len().div_ceil(self.size()).max(1);
+        Ok(Series::once(self.group()).stage(self.group(), |member, builder| {
+            let row_bytes = rows.row_bytes::<T>()?;
+            Ok(Counted::new(member, rows.counts, per_rank, row_bytes, send_bytes, capacity_bytes, builder)?)
+        })?)
+    }
+
+    /// `len_bytes` are the caller's buffer, of which the exchange may use `capacity_bytes`.
+    fn paged<T>(
+        &self,
+        series: &mut Series,
+        rows: Rows,
+        (len_bytes, capacity_bytes): (usize, usize),
+        budget_bytes: usize,
+    ) -> Result<Staged, Cause> {
+        Ok(series.stage(self.group(), |member, builder| {
+            if len_bytes < capacity_bytes {
+                return Err(ExecError::TooShort { side: "receive", len_bytes, needed_bytes: capacity_bytes });
+            }
+            Ok(InPlace::new(member, rows.counts, None, rows.row_bytes::<T>()?, capacity_bytes, budget_bytes, builder)?)
+        })?)
+    }
+
+    fn paged_once<T>(&self, rows: Rows, len_bytes: usize, budget_bytes: usize) -> Result<Staged, Cause> {
+        self.paged::<T>(&mut Series::once(self.group()), rows, (len_bytes, len_bytes), budget_bytes)
+    }
+
+    /// Runs `staged` until it pauses or is done.
+    fn run_staged<T: Pod>(&self, staged: &mut Staged, send: &[T], recv: &mut [T]) -> Result<Next, Cause> {
+        // SAFETY: both slices are borrowed until the call returns, and the operation is waited for here.
+        let id = unsafe { staged.start(self.fabric(), borrowed(send, recv)) };
+        self.fabric().lock().wait(id)?;
+        Ok(staged.outcome()?)
+    }
+
+    fn routes(&self, staged: &mut Staged, rows: Rows) -> Routes {
+        Routes::new(self.size(), rows.counts, staged.received_counts(), rows.width)
+    }
+
+    fn shuffle_blocking<T: Pod>(
+        &self,
+        name: &'static str,
+        (staged, rows): (Result<Staged, Cause>, Rows),
+        send: &[T],
+        recv: &mut [T],
+    ) -> Result<Routes> {
+        let run = |mut staged| self.run_staged(&mut staged, send, recv).map(|_| self.routes(&mut staged, rows));
+        staged.and_then(run).map_err(|cause| self.error(name, cause))
+    }
+
+    fn shuffle_nonblocking<B: Held>(
+        &self,
+        name: &'static str,
+        (staged, rows): (Result<Staged, Cause>, Rows),
+        Holding { held, buffers }: Holding<B>,
+    ) -> Result<Shuffling<B>, Failed<B>> {
+        match staged {
+            Ok(mut staged) => {
+                // SAFETY: the request holds the memory and the sequence until the operation is done.
+                let id = unsafe { staged.start(self.fabric(), buffers) };
+                let request = Request::new(self, name, Some(id), Schedule::Staged(staged), held);
+                Ok(Shuffling { request, name, counts: rows.counts.to_vec(), width: rows.width })
+            }
+            Err(cause) => Err(Failed { error: self.error(name, cause), buffers: held }),
+        }
+    }
+
+    /// An [`alltoallv`](Self::alltoallv) that needs only the send counts, into a new `Vec`.
+    ///
+    /// `send` is rows of `width` elements, packed from its front. `counts` says how many rows go to each rank, in rank
+    /// order. It may hold several counts for each rank, as many on all ranks, such as one for each of a rank's experts.
+    /// The result is packed in the same way, by source.
+    ///
+    /// If any rank has no room for its result, all get the same error, no row has moved, and the job goes on.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let counts = vec![2; world.size()];
+    /// let mut points = vec![0.5f32; 3 * 2 * world.size()];
+    /// let (mut theirs, routes) = world.shuffle(&points, &counts, 3)?;
+    /// theirs.iter_mut().for_each(|x| *x *= 2.0);
+    /// world.unshuffle(&theirs, &routes, 3, &mut points)?;
+    /// assert!(points.iter().all(|&x| x == 1.0));
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    pub fn shuffle<T: Pod>(&self, send: &[T], counts: &[usize], width: usize) -> Result<(Vec<T>, Routes)> {
+        let rows = Rows { counts, width };
+        let shuffled = self.counted::<T>(rows, size_of_val(send), None).and_then(|mut staged| {
+            let mut recv = Vec::new();
+            while let Next::Pause { needed_bytes } = self.run_staged(&mut staged, send, &mut recv)? {
+                // Going on without the memory is how the other ranks hear of it.
+                recv = bytemuck::allocation::try_zeroed_vec(needed_bytes / size_of::<T>()).unwrap_or_default();
+            }
+            Ok((recv, self.routes(&mut staged, rows)))
+        });
+        shuffled.map_err(|cause| self.error("shuffle", cause))
+    }
+
+    /// A [`shuffle`](Self::shuffle) into the front of `recv`.
+    pub fn shuffle_into<T: Pod>(&self, send: &[T], counts: &[usize], width: usize, recv: &mut [T]) -> Result<Routes> {
+        let rows = Rows { counts, width };
+        let staged = self.counted::<T>(rows, size_of_val(send), Some(size_of_val(recv)));
+        self.shuffle_blocking("shuffle_into", (staged, rows), send, recv)
+    }
+
+    /// Starts a [`shuffle_into`](Self::shuffle_into).
+    pub fn ishuffle_into<T: Pod, S: Memory<T>, R: MemoryMut<T>>(
+        &self,
+        send: S,
+        counts: &[usize],
+        width: usize,
+        recv: R,
+    ) -> Result<Shuffling<(S, R)>, Failed<(S, R)>> {
+        let (rows, holding) = (Rows { counts, width }, Holding::both(send, recv));
+        let Buffers { send, recv } = holding.buffers;
+        self.shuffle_nonblocking(
+            "ishuffle_into",
+            (self.counted::<T>(rows, send.len(), Some(recv.len())), rows),
+            holding,
+        )
+    }
+
+    /// Sends a row back for each that a shuffle brought, to where that one came from. Its `width` may be another.
+    pub fn unshuffle<T: Pod>(&self, send: &[T], routes: &Routes, width: usize, recv: &mut [T]) -> Result<()> {
+        let call =
+            super::alltoall::varying::<T>(routes.received_blocks().width(width), routes.sent_blocks().width(width));
+        self.blocking("unshuffle", (call, None), send, recv)
+    }
+
+    /// A [`shuffle`](Self::shuffle), with one count for each rank, whose result replaces its input at the front of
+    /// `data`. That need hold only the longer of the two, and the exchange takes at most `budget_bytes` more.
+    ///
+    /// If a rank's result does not fit or its budget is too small, all get the same error, which gives the size that is
+    /// needed, and no row has moved. 16 MiB is ample for a gibibyte on a few ranks.
+    #[doc(alias = "alltoallv_in_place_asymmetric")]
+    pub fn shuffle_in_place<T: Pod>(
+        &self,
+        data: &mut [T],
+        counts: &[usize],
+        width: usize,
+        budget_bytes: usize,
+    ) -> Result<Routes> {
+        let rows = Rows { counts, width };
+        let staged = self.paged_once::<T>(rows, size_of_val(data), budget_bytes);
+        self.shuffle_blocking("shuffle_in_place", (staged, rows), &[], data)
+    }
+
+    /// Starts a [`shuffle_in_place`](Self::shuffle_in_place).
+    pub fn ishuffle_in_place<T: Pod, B: MemoryMut<T>>(
+        &self,
+        data: B,
+        counts: &[usize],
+        width: usize,
+        budget_bytes: usize,
+    ) -> Result<Shuffling<B>, Failed<B>> {
+        let (rows, holding) = (Rows { counts, width }, Holding::in_place(data));
+        let staged = self.paged_once::<T>(rows, holding.buffers.recv.len(), budget_bytes);
+        self.shuffle_nonblocking("ishuffle_in_place", (staged, rows), holding)
+    }
+
+    /// Plans [`shuffle_in_place`](Self::shuffle_in_place)s within buffers of `len` elements.
+    pub fn shuffle_in_place_plan<T: Pod>(&self, len: usize, budget_bytes: usize) -> Result<ShufflePlan<T>> {
+        let (series, capacity_bytes) = (Series::planned(self.group()), len.saturating_mul(size_of::<T>()));
+        let mut plan = ShufflePlan { comm: self.clone(), series, capacity_bytes, budget_bytes, element: PhantomData };
+        // A shuffle that is never started leaves the plan its scratch.
+        let staged = plan.stage(Rows { counts: &vec![0; self.size()], width: 1 }, capacity_bytes);
+        staged.map(|_| plan).map_err(|cause| self.error(PLAN, cause))
+    }
+}
+
+const PLAN: &str = "shuffle_in_place_plan";
+
+/// A persistent [`shuffle_in_place`](Comm::shuffle_in_place), which takes its counts at each start.
+///
+/// It holds its scratch, registered. Unlike a [`Plan`](crate::Plan) it allocates while it runs, within its budget,
+/// since its steps depend on what arrives.
+pub struct ShufflePlan<T> {
+    comm: Comm,
+    series: Series,
+    capacity_bytes: usize,
+    budget_bytes: usize,
+    element: PhantomData<fn(T) -> T>,
+}
+
+impl<T: Pod> ShufflePlan<T> {
+    fn stage(&mut self, rows: Rows, len_bytes: usize) -> Result<Staged, Cause> {
+        if self.series.is_in_use() {
+            return Err(still_running());
+        }
+        self.comm.paged::<T>(&mut self.series, rows, (len_bytes, self.capacity_bytes), self.budget_bytes)
+    }
+
+    /// Starts it. An error if the last start has not been waited for, or the buffer is too short.
+    pub fn start<B: MemoryMut<T>>(
+        &mut self,
+        data: B,
+        counts: &[usize],
+        width: usize,
+    ) -> Result<Shuffling<B>, Failed<B>> {
+        let (rows, holding) = (Rows { counts, width }, Holding::in_place(data));
+        let staged = self.stage(rows, holding.buffers.recv.len());
+        self.comm.shuffle_nonblocking(PLAN, (staged, rows), holding)
+    }
+
+    /// Starts it and waits.
+    pub fn run(&mut self, data: &mut [T], counts: &[usize], width: usize) -> Result<Routes> {
+        let rows = Rows { counts, width };
+        let staged = self.stage(rows, size_of_val(data));
+        self.comm.shuffle_blocking(PLAN, (staged, rows), &[], data)
+    }
+}
+
+impl<T> fmt::Debug for ShufflePlan<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ShufflePlan").field(&self.budget_bytes).finish()
+    }
+}
+
+/// A shuffle in flight: a [`Request`] that also gives its [`Routes`].
+#[must_use = "only waiting gives the memory back and tells of an error"]
+pub struct Shuffling<B: Held> {
+    request: Request<B>,
+    name: &'static str,
+    counts: Vec<usize>,
+    width: usize,
+}
+
+impl<B: Held> Shuffling<B> {
+    /// Whether [`wait`](Self::wait) would return at once. If not, it first moves everything in flight on a little.
+    pub fn test(&self) -> bool {
+        self.request.test()
+    }
+
+    /// Waits until the shuffle is done, and gives the memory back, with the error if there was one.
+    pub fn wait(mut self) -> Result<(B, Routes), Failed<B>> {
+        let outcome = self.request.block();
+        self.conclude(outcome)
+    }
+
+    fn conclude(&mut self, outcome: Outcome) -> Result<(B, Routes), Failed<B>> {
+        let Schedule::Staged(mut staged) = self.request.take_schedule() else { unreachable!("it is concluded once") };
+        let (comm, rows) = (self.request.comm(), Rows { counts: &self.counts, width: self.width });
+        let done = outcome.map_err(ExecError::from).and_then(|_| staged.outcome());
+        let routes = done.map(|_| comm.routes(&mut staged, rows)).map_err(|error| comm.error(self.name, error));
+        self.request.give_back(routes)
+    }
+}
+
+impl<B: Held> Future for Shuffling<B> {
+    type Output = Result<(B, Routes), Failed<B>>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.request.poll_outcome(context).map(|outcome| self.conclude(outcome))
+    }
+}
+
+impl<B: Held> Tracked for Shuffling<B> {
+    fn operation(&self) -> Option<(&Fabric, Option<OpId>)> {
+        self.request.operation()
+    }
+}
+
+impl<B: Held> fmt::Debug for Shuffling<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.request.fmt(f)
+    }
+}
