@@ -52,6 +52,10 @@ impl Cause {
         Self::new(ErrorKind::InvalidArgument, message)
     }
 
+    pub(crate) fn blaming(self, rank: selvedge_fabric::Rank) -> Self {
+        Self { culprit: Some(rank as usize), ..self }
+    }
+
     pub(crate) fn setup(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Setup, message)
     }

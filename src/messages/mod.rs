@@ -94,7 +94,7 @@ impl Comm {
                 "rank {peer} sent {len} bytes, which is not a whole number of {element_bytes}-byte elements; \
                  send and receive the same type"
             );
-            return Err(Cause::new(ErrorKind::Truncated, message));
+            return Err(Cause::new(ErrorKind::Truncated, message).blaming(peer));
         }
         Ok(Status { source: self.rank_of(peer), tag: tag as u32, len_bytes: len })
     }
