@@ -65,6 +65,8 @@ impl Fabric {
     pub(crate) fn new(engine: Engine, bell: Arc<Bell>, waiting: Waiting) -> Self {
         let guarded = Mutex::new(Guarded { engine, crowded: false, has_sleeper: false, seen: 0, watcher_dozes: false });
         let (parked, watcher, epoch, process) = (Condvar::new(), OnceLock::new(), Instant::now(), std::process::id());
+        // parking_lot allocates its table of sleepers for the first of them, which must not be a persistent request.
+        parked.wait_for(&mut guarded.lock(), Duration::ZERO);
         Self(Arc::new(Shared {
             guarded,
             bell,

@@ -40,7 +40,7 @@ pub(super) struct Regions {
 impl Regions {
     pub fn new(mr_mode: i32, strict: bool) -> Self {
         let (local, bound) = (mr_mode & FI_MR_LOCAL != 0, mr_mode & FI_MR_ENDPOINT != 0);
-        Self { open: Slab::new(), local: local || strict, bound, strict }
+        Self { open: Slab::with_capacity(1024), local: local || strict, bound, strict }
     }
 
     /// Returns the region's handle.

@@ -61,7 +61,7 @@ unsafe fn digest(memory: Registered) -> u64 {
 
 impl<E: Endpoint> Strict<E> {
     pub fn new(inner: E) -> Self {
-        Self { inner, regions: HashMap::new(), transfers: Slab::with_capacity(1024), breach: None }
+        Self { inner, regions: HashMap::with_capacity(1024), transfers: Slab::with_capacity(1024), breach: None }
     }
 
     fn check_unbreached(&self) -> Result<(), EndpointError> {
