@@ -255,10 +255,12 @@ fn a_dropped_send_keeps_its_memory_until_it_is_done(world: &Comm) {
 
 fn a_receive_that_is_given_up_never_writes_to_freed_memory(world: &Comm) {
     let (to, from) = ring(world);
-    let unwind_past = |receive| _ = catch_unwind(AssertUnwindSafe(|| {
-let _held = receive;
-resume_unwind(Box::new(()))
-}));
+    let unwind_past = |receive| {
+        _ = catch_unwind(AssertUnwindSafe(|| {
+            let _held = receive;
+            resume_unwind(Box::new(()))
+        }))
+    };
     let endings: [&dyn Fn(_); 2] = [&drop, &unwind_past];
     for len in [8, MIB] {
         let (mut out, mut back) = (vec![0; len], vec![0; len]);

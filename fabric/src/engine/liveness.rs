@@ -12,6 +12,8 @@ use crate::{FailureKind, Rank, Span};
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 /// A dead peer's provider says "try again" for ever; a live one's watcher accepts a connection long before this.
 const UNREACHABLE_AFTER: Duration = Duration::from_secs(30);
+/// Once connected, and with nothing in flight to fill its queues, it says so only while it fails to connect again.
+const LOST_AFTER: Duration = Duration::from_secs(5);
 /// Data that a leaving peer had sent may arrive this long after its goodbye.
 const STRAGGLE: Duration = Duration::from_secs(5);
 const REVIEW_EVERY: Duration = Duration::from_millis(50);
@@ -177,10 +179,12 @@ impl Engine {
                 self.or_fail(sent);
             }
             let (refused, now) = (!heard && self.network().is_refused(rank), self.now);
+            let lost = self.network().has_heard(rank) && !self.network().is_busy();
+            let patience = if lost { LOST_AFTER } else { UNREACHABLE_AFTER };
             let since = &mut self.peer(rank).liveness.refused_since;
             *since = refused.then(|| since.unwrap_or(now));
-            if since.is_some_and(|since| now - since >= UNREACHABLE_AFTER) {
-                let cause = format!("the provider has refused every packet for {} s", UNREACHABLE_AFTER.as_secs());
+            if since.is_some_and(|since| now - since >= patience) {
+                let cause = format!("the provider has refused every packet for {} s", patience.as_secs());
                 self.fail_with(crate::net::Fault { peer: Some(rank), cause });
             }
         }

@@ -201,6 +201,11 @@ impl NetLane {
         self.links[peer as usize].contacted
     }
 
+    /// Whether a packet has come from the peer, so that a connection has been open.
+    pub(crate) fn has_heard(&self, peer: Rank) -> bool {
+        self.links[peer as usize].next_in != 0
+    }
+
     pub(crate) fn is_refused(&self, peer: Rank) -> bool {
         self.links[peer as usize].refused
     }
