@@ -152,6 +152,12 @@ impl Locked<'_> {
         self.guard.crowded = crowded;
     }
 
+    /// How many times to poll for one message alone, before waiting in the ordinary way.
+    #[inline]
+    pub fn at_once_polls(&self) -> u32 {
+        if self.guard.crowded { 0 } else { 256 }
+    }
+
     /// One turn of the engine, and then whatever that left to do outside the lock.
     #[inline]
     pub fn progress(&mut self) -> bool {

@@ -104,7 +104,7 @@ impl Span {
     }
 
     /// Copies `len` covered bytes from `from_offset` here to `into_offset` there. Contiguous spans may overlap.
-    #[inline]
+    #[inline(always)]
     pub fn copy_to(&self, from_offset: usize, into: Span, into_offset: usize, len: usize) {
         if self.shape.is_null() && into.shape.is_null() {
             assert!(self.holds(from_offset, len) && into.holds(into_offset, len));
@@ -117,7 +117,8 @@ impl Span {
         }
     }
 
-    fn copy_runs_to(&self, from_offset: usize, into: Span, into_offset: usize, len: usize) {
+    #[inline(never)]
+    fn copy_runs_to(self, from_offset: usize, into: Span, into_offset: usize, len: usize) {
         if self.shape.is_null() {
             let from = self.part(from_offset, len).start;
             // SAFETY: each run lies inside `into`, and the runs add up to the `len` bytes at `from`.
@@ -126,6 +127,17 @@ impl Span {
             self.for_runs(from_offset, len, |start, run, before| {
                 Self { start, len: run, shape: ptr::null() }.copy_to(0, into, into_offset + before, run);
             });
+        }
+    }
+
+    /// Copies `len` covered bytes from `offset` to the start of `room`, where another core will read them.
+    #[inline(always)]
+    pub(crate) fn hand_over(&self, offset: usize, room: Span, len: usize, far: bool) {
+        if self.shape.is_null() {
+            // SAFETY: `part` checks both ranges, and the room, which is the lane's, is no caller's memory.
+            unsafe { crate::copy::hand_over(self.part(offset, len).start, room.part(0, len).start, len, far) }
+        } else {
+            self.copy_to(offset, room, 0, len);
         }
     }
 
@@ -204,7 +216,7 @@ impl Fold {
     }
 
     /// Reduces `data`, which is whole elements of the message from byte `offset`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn apply(&self, into: Span, offset: usize, data: Span) {
         let (incoming, with, out) = self.shifts();
         let (first, count) = (offset >> incoming, data.len >> incoming);

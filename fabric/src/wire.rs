@@ -97,7 +97,7 @@ pub(crate) enum Record {
 impl Header {
     pub(crate) const BYTES: usize = size_of::<Self>();
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(record: Record, payload: Span) -> Self {
         let id = bytemuck::cast::<OpId, u64>;
         let envelope = |e: Envelope| [e.context, e.tag, e.len as u64, e.signature];
@@ -124,7 +124,7 @@ impl Header {
     }
 
     /// `None` if this is no record, or its payload has the wrong length.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record(&self) -> Option<Record> {
         let [first, second, third, fourth] = self.words;
         let (sender, flag) = (bytemuck::cast(first), self.flags == 1);

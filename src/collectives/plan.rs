@@ -45,10 +45,8 @@ impl Planned {
     #[inline]
     unsafe fn run(&mut self, buffers: Buffers) -> Result<()> {
         let outcome = Self::idle(&mut self.prepared).and_then(|prepared| {
-            let mut engine = self.comm.fabric().lock();
-            // SAFETY: the caller's promise, and the operation is waited for here.
-            let id = unsafe { prepared.start(&mut engine, buffers) }?;
-            Ok(engine.wait(id).map(drop)?)
+            // SAFETY: the caller's promise.
+            Ok(unsafe { prepared.run(&mut self.comm.fabric().lock(), buffers) }?)
         });
         outcome.map_err(|cause| self.comm.error(self.name, cause))
     }

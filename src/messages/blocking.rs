@@ -44,7 +44,13 @@ impl Comm {
             let key = self.key(from, tag)?;
             let mut engine = self.fabric().lock();
             // SAFETY: `into` is borrowed until the operation is done, below.
-            let id = engine.recv(key, unsafe { span(&raw mut *into) });
+            let (into, polls) = (unsafe { span(&raw mut *into) }, engine.at_once_polls());
+            if engine.is_at_leisure()
+                && let Some(len) = engine.recv_at_once(key, None, (into, None), polls)
+            {
+                return self.status(selvedge_fabric::Status { peer: key.peer, tag: key.tag, len }, size_of::<T>());
+            }
+            let id = engine.recv(key, into);
             self.status(engine.wait(id)?, size_of::<T>())
         })
     }

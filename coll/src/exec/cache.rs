@@ -27,7 +27,7 @@ impl Hasher for CallKey {
 struct Comparison<'a>(Option<&'a [u8]>);
 
 impl Hasher for Comparison<'_> {
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, bytes: &[u8]) {
         self.0 = self.0.and_then(|rest| rest.strip_prefix(bytes));
     }
@@ -43,7 +43,7 @@ impl CallKey {
         (call, reduction.map(Reduction::code)).hash(self);
     }
 
-    #[inline]
+    #[inline(always)]
     fn is(&self, call: &Call, reduction: Option<&Reduction>) -> bool {
         let mut comparison = Comparison(Some(&self.0));
         (call, reduction.map(Reduction::code)).hash(&mut comparison);
@@ -57,7 +57,7 @@ pub(super) struct Cache(Vec<Prepared>);
 
 impl Cache {
     /// The entry for this call and true, or else false and one to rebuild: a new one, or the stalest with its arrays.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self, call: &Call, reduction: Option<&Reduction>) -> (Option<Prepared>, bool) {
         match self.0.iter().rposition(|entry| entry.key().is(call, reduction)) {
             Some(at) if at + 1 == self.0.len() => (self.0.pop(), true),
@@ -66,7 +66,7 @@ impl Cache {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn put(&mut self, entry: Prepared) {
         if self.0.len() >= CAPACITY {
             self.0.remove(0);

@@ -171,8 +171,12 @@ impl Group {
         let (send, recv) = needed_bytes(call, self.rank, self.members.len());
         parts.needed = (send.max(schedule.extent(Buffer::Send)), recv.max(schedule.extent(Buffer::Recv)));
         let steps = schedule.room();
-        parts.run.reserve(steps);
+        parts.sprint.reserve(steps);
         parts.lengths.set(call, algorithm, &self.members);
+        if reduction.is_none_or(|reduction| reduction.traits().fused) && !parts.lengths.are_carried() {
+            parts.sprint.plan(schedule, &self.members, &self.fabric.lock());
+        }
+        parts.run.reserve(steps);
         parts.run.signature = sign(call, algorithm, reduction, self.salt);
         Ok(())
     }
@@ -191,7 +195,7 @@ impl Group {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_out(&self, calls: &mut Calls, call: &Call, reduction: Option<&Reduction>) -> Result<Prepared, ExecError> {
         calls.count += 1;
         let (entry, hit) = calls.cache.take(call, reduction);
@@ -206,7 +210,7 @@ impl Group {
         Ok(prepared)
     }
 
-    #[inline]
+    #[inline(always)]
     fn keep_scratch(calls: &mut Calls, parts: &mut Parts) {
         if let Some(scratch) = parts.scratch.take() {
             let kept = calls.scratch.as_ref().map_or(0, Region::len_bytes);
@@ -216,7 +220,7 @@ impl Group {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_in(calls: &mut Calls, mut prepared: Prepared) {
         let parts = prepared.parts();
         parts.run.reduction = None;
@@ -228,16 +232,13 @@ impl Group {
     ///
     /// # Safety
     /// The buffers are as [`Prepared::start`] requires, until this returns.
-    #[inline]
     pub unsafe fn run(&self, call: &Call, reduction: Option<&Reduction>, buffers: Buffers) -> Result<(), ExecError> {
         let mut calls = self.calls.lock();
         let mut prepared = self.check_out(&mut calls, call, reduction)?;
-        let mut engine = self.fabric.lock();
-        // SAFETY: the caller's promise, and the operation is waited for here.
-        let outcome = unsafe { prepared.start(&mut engine, buffers) }.and_then(|id| Ok(engine.wait(id)?));
-        drop(engine);
+        // SAFETY: the caller's promise.
+        let outcome = unsafe { prepared.run(&mut self.fabric.lock(), buffers) };
         Self::check_in(&mut calls, prepared);
-        outcome.map(drop)
+        outcome
     }
 
     /// Numbers a call, to be started once.
@@ -257,6 +258,7 @@ impl Group {
         self.build(&mut calls.builder, parts, call, None)?;
         let extension = extend(&mut calls.builder)?;
         calls.builder.finish(&mut parts.run.schedule)?;
+        parts.sprint.strides.clear();
         self.supply(parts, &mut calls.scratch)?;
         (parts.context, parts.number) = (self.context | 1, calls.count);
         Ok((prepared, extension))

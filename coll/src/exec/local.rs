@@ -20,17 +20,17 @@ impl Bases {
     /// # Safety
     /// While a schedule runs on them, each is initialised and as long as its extent there, they are disjoint,
     /// nothing else writes any of them, and nothing else reads `recv` or `scratch`.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn new(send: *const u8, recv: *mut u8, scratch: *mut u8) -> Self {
         Self([send.cast_mut(), recv, scratch])
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(&self, range: &Range) -> *mut u8 {
         self.0[range.buffer as usize].wrapping_add(range.offset)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn span(&self, range: &Range, schedule: &Schedule) -> Span {
         // SAFETY: a range that is not empty lies within its buffer's extent, the schedule's edges keep apart the steps
         // that would race, and the schedule stays put while it runs.
@@ -45,7 +45,7 @@ impl Bases {
 }
 
 /// The bytes that a local step writes.
-#[inline]
+#[inline(always)]
 pub(super) fn bytes(step: &Step) -> usize {
     match step {
         Step::Copy { into, .. } | Step::Reduce { into, .. } | Step::Convert { into, .. } => into.len,
@@ -54,7 +54,7 @@ pub(super) fn bytes(step: &Step) -> usize {
 }
 
 /// Writes about `most` more bytes of a local step's result, of which `done` are written. Returns the new `done`.
-#[inline]
+#[inline(always)]
 pub(super) fn advance(
     step: &Step,
     bases: &Bases,

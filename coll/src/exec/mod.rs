@@ -9,6 +9,7 @@ mod local;
 mod prepared;
 mod run;
 mod signature;
+mod sprint;
 mod staged;
 
 pub use group::Group;

@@ -3,13 +3,14 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use selvedge_fabric::{Engine, OpId, Rank, Region, Standing, Task};
+use selvedge_fabric::{Engine, Locked, OpId, Rank, Region, Standing, Task};
 
 use super::ExecError;
 use super::cache::CallKey;
 use super::lengths::Lengths;
 use super::local::Bases;
 use super::run::Run;
+use super::sprint::Sprint;
 
 /// The caller's memory for one call. A call in place has only `recv`.
 #[derive(Clone, Copy, Debug)]
@@ -32,9 +33,19 @@ impl Buffers {
 /// The `needed` bytes of a plan that cannot start.
 pub(super) const UNPLANNED: (usize, usize) = (usize::MAX, usize::MAX);
 
+#[cold]
+fn too_short((send, recv): (usize, usize), needed: (usize, usize)) -> ExecError {
+    match needed {
+        UNPLANNED => ExecError::Unplanned,
+        (needed_bytes, _) if send < needed_bytes => ExecError::TooShort { side: "send", len_bytes: send, needed_bytes },
+        (_, needed_bytes) => ExecError::TooShort { side: "receive", len_bytes: recv, needed_bytes },
+    }
+}
+
 pub(super) struct Parts {
     pub run: Run,
     pub lengths: Lengths,
+    pub sprint: Sprint,
     pub key: CallKey,
     pub scratch: Option<Region>,
     /// A plan's room in the engine.
@@ -59,6 +70,7 @@ impl Prepared {
         let parts = Parts {
             run: Run::new(members),
             lengths: Lengths::new(),
+            sprint: Sprint::default(),
             key: CallKey::default(),
             scratch: None,
             room: None,
@@ -81,28 +93,66 @@ impl Prepared {
         unsafe { self.0.as_mut() }
     }
 
+    /// Gives the next start its number and its buffers, which is unsafe as [`start`](Self::start) is.
+    #[inline(always)]
+    unsafe fn aim(&mut self, Buffers { send, recv }: Buffers) -> Result<&mut Parts, ExecError> {
+        let parts = self.parts();
+        let Parts { run, scratch, needed, context, number, .. } = parts;
+        *number += 1;
+        if send.len() < needed.0 || recv.len() < needed.1 {
+            return Err(too_short((send.len(), recv.len()), *needed));
+        }
+        let scratch = scratch.as_ref().map_or(std::ptr::null_mut(), Region::start);
+        // SAFETY: the caller's promise; `needed` and the scratch cover the schedule's extents.
+        run.aim(*context, *number, unsafe { Bases::new(send.cast(), recv.cast(), scratch) });
+        Ok(parts)
+    }
+
     /// Starts it on the engine of the group that prepared it. If the buffers are too short, nothing is sent.
     ///
     /// # Safety
     /// Until the operation is done, this value is moved at most; the buffers are initialised and disjoint; nothing
     /// else writes either; and nothing else reads `recv`.
     #[inline]
-    pub unsafe fn start(&mut self, engine: &mut Engine, Buffers { send, recv }: Buffers) -> Result<OpId, ExecError> {
-        let Parts { run, lengths, scratch, needed, context, number, .. } = self.parts();
-        *number += 1;
-        for (side, len_bytes, needed_bytes) in [("send", send.len(), needed.0), ("receive", recv.len(), needed.1)] {
-            if len_bytes < needed_bytes {
-                let short = ExecError::TooShort { side, len_bytes, needed_bytes };
-                return Err(if *needed == UNPLANNED { ExecError::Unplanned } else { short });
-            }
-        }
+    pub unsafe fn start(&mut self, engine: &mut Engine, buffers: Buffers) -> Result<OpId, ExecError> {
+        // SAFETY: the caller's promise, which also leaves the parts, on the heap, to the engine.
+        unsafe { Ok(self.aim(buffers)?.go_on(engine, 0)) }
+    }
+
+    /// Starts it and waits.
+    ///
+    /// # Safety
+    /// The buffers are as [`start`](Self::start) requires, until this returns.
+    #[inline(always)]
+    pub unsafe fn run(&mut self, engine: &mut Locked<'_>, buffers: Buffers) -> Result<(), ExecError> {
+        // SAFETY: the caller's promise.
+        let parts = unsafe { self.aim(buffers) }?;
+        let (strides, polls) = (&parts.sprint.strides, engine.at_once_polls());
+        let done = if engine.is_at_leisure() { parts.run.sprint(strides, engine, polls) } else { 0 };
+        // SAFETY: the caller's promise.
+        if done == strides.len() && done > 0 { Ok(()) } else { unsafe { parts.run_on(engine, done) } }
+    }
+}
+
+impl Parts {
+    /// Hands the engine what is left after `done` strides. The parts are then left alone until it is done.
+    #[inline]
+    unsafe fn go_on(&mut self, engine: &mut Engine, done: usize) -> OpId {
+        let Self { run, sprint, lengths, scratch, .. } = self;
+        run.rewind(&sprint.strides[..done]);
         let scratch = scratch.as_ref().map_or(std::ptr::null_mut(), Region::start);
-        // SAFETY: the caller's promise; `needed` and the scratch cover the schedule's extents.
-        run.rewind(*context, *number, unsafe { Bases::new(send.cast(), recv.cast(), scratch) });
-        // SAFETY: the lengths are those of this schedule, which has just been rewound.
+        // SAFETY: the lengths are those of this schedule, which has just been rewound and, having them, never sprints.
         let task: &mut dyn Task = if lengths.are_carried() { unsafe { lengths.wrap(run, scratch) } } else { run };
-        // SAFETY: the parts are on the heap, and the caller leaves them alone until the operation is done.
-        Ok(unsafe { engine.start_task(NonNull::from(task)) })
+        // SAFETY: the caller's promise.
+        unsafe { engine.start_task(NonNull::from(task)) }
+    }
+
+    /// The same, and waits. The run is aimed at buffers that outlive this call.
+    #[inline(never)]
+    unsafe fn run_on(&mut self, engine: &mut Locked<'_>, done: usize) -> Result<(), ExecError> {
+        // SAFETY: the operation is waited for here.
+        let id = unsafe { self.go_on(engine, done) };
+        Ok(engine.wait(id).map(drop)?)
     }
 }
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use selvedge_fabric::{Advance, Fold, Key, Port, Rank, Span, Task};
 
 use super::local::{self, Bases};
+use super::sprint::Stride;
 use crate::reduction::Reduction;
-use crate::schedule::{Schedule, Step};
+use crate::schedule::{Range, Schedule, Step};
 
 /// A message's tag is its call's number and then its step's tag.
 const STEP_TAG_BITS: u32 = 24;
@@ -14,6 +15,10 @@ const STEP_TAG_BITS: u32 = 24;
 const TURN_BYTES: usize = 32 << 10;
 /// Local work this small is done at once, even before the messages just started have been flushed.
 const AT_ONCE_BYTES: usize = 4 << 10;
+
+/// In place of a count of predecessors: a sprint has done the step, or sent a swap's half.
+const DONE: u32 = u32::MAX;
+const HALF_SWAPPED: u32 = u32::MAX - 1;
 
 /// Steps in the order that they became ready. Each enters once a run, so the array never grows.
 #[derive(Default)]
@@ -78,21 +83,59 @@ impl Run {
         }
     }
 
-    /// Goes back to the start of the schedule, as call `number` in `context`.
-    #[inline]
-    pub(super) fn rewind(&mut self, context: u64, number: u64, bases: Bases) {
+    /// Makes the next run call `number` in `context`, on these buffers.
+    #[inline(always)]
+    pub(super) fn aim(&mut self, context: u64, number: u64, bases: Bases) {
         // The top bit stays clear, so that no tag is the wildcard.
         (self.context, self.tag, self.bases) = (context, number << (STEP_TAG_BITS + 1) >> 1, bases);
-        self.waits_for.clear();
-        self.ready.clear();
-        self.local.clear();
-        for (step, &count) in self.schedule.waits_for().iter().enumerate() {
-            self.waits_for.push(count);
-            if count == 0 {
-                self.ready.steps.push(step as u32);
+    }
+
+    /// Goes back to the start of the schedule, less what a sprint has `done`.
+    #[inline]
+    pub(super) fn rewind(&mut self, done: &[Stride]) {
+        self.schedule.waits_for().clone_into(&mut self.waits_for);
+        (self.local_done, self.left) = (0, self.waits_for.len());
+        for &stride in done {
+            match stride {
+                Stride::SendSwap(step) => self.waits_for[step as usize] = HALF_SWAPPED,
+                Stride::Send(step) | Stride::Local(step) | Stride::Receive(step) => {
+                    self.left -= 1;
+                    self.waits_for[step as usize] = DONE;
+                    self.schedule.successors(step as usize).iter().for_each(|&next| self.waits_for[next as usize] -= 1);
+                }
             }
         }
-        (self.local_done, self.left) = (0, self.waits_for.len());
+        self.ready.clear();
+        self.local.clear();
+        self.ready.steps.extend(
+            (0..).zip(&self.waits_for).filter(|(_, count)| matches!(**count, 0 | HALF_SWAPPED)).map(|(step, _)| step),
+        );
+    }
+
+    #[inline(always)]
+    pub(super) fn key(&self, peer: usize, tag: u32) -> Key {
+        Key { context: self.context, tag: self.tag | u64::from(tag), peer: self.members[peer] }
+    }
+
+    #[inline(always)]
+    pub(super) fn span(&self, range: &Range) -> Span {
+        self.bases.span(range, &self.schedule)
+    }
+
+    /// What a step that reduces on arrival applies.
+    #[inline(always)]
+    pub(super) fn fold(&self, step: &Step) -> Option<Fold> {
+        let Step::RecvReduce { with, forms, incoming_left, .. } = step else { return None };
+        let combine = self.reduction.as_ref().and_then(|reduction| reduction.combine(*forms));
+        let combine = combine.expect("only a built-in reduction is fused");
+        // SAFETY: the schedule's edges keep other steps off `with`, which is the result or disjoint from it.
+        Some(unsafe { Fold::new(combine, self.bases.start(with), *incoming_left) })
+    }
+
+    /// Writes about `most` more bytes of a local step's result, of which `done` are written. Returns the new `done`.
+    #[inline(always)]
+    pub(super) fn do_locally(&self, step: &Step, done: usize, most: usize) -> usize {
+        local::advance(step, &self.bases, &self.schedule, self.reduction.as_ref(), done, most)
     }
 
     #[inline]
@@ -108,26 +151,20 @@ impl Run {
 
     #[inline]
     fn start(&mut self, step: u32, port: &mut Port<'_>) {
-        let key = |peer: usize, tag: u32| Key {
-            context: self.context,
-            tag: self.tag | u64::from(tag),
-            peer: self.members[peer],
-        };
-        let span = |range| -> Span { self.bases.span(range, &self.schedule) };
-        match &self.schedule.steps()[step as usize] {
+        let (what, signature) = (&self.schedule.steps()[step as usize], self.signature);
+        match what {
             Step::Send { peer, tag, from } => {
-                if port.send(step, key(*peer, *tag), self.signature, span(from)) {
+                if port.send(step, self.key(*peer, *tag), signature, self.span(from)) {
                     self.finish(step);
                 }
             }
-            Step::Recv { peer, tag, into } => port.recv(step, key(*peer, *tag), self.signature, span(into), None),
-            Step::Swap { peer, tag, range } => port.swap(step, key(*peer, *tag), self.signature, span(range)),
-            Step::RecvReduce { peer, tag, with, into, forms, incoming_left } => {
-                let combine = self.reduction.as_ref().and_then(|reduction| reduction.combine(*forms));
-                let combine = combine.expect("only a built-in reduction is fused");
-                // SAFETY: the schedule's edges keep other steps off `with`, which is `into` or disjoint from it.
-                let fold = unsafe { Fold::new(combine, self.bases.start(with), *incoming_left) };
-                port.recv(step, key(*peer, *tag), self.signature, span(into), Some(fold));
+            Step::Swap { peer, tag, range } if self.waits_for[step as usize] != HALF_SWAPPED => {
+                port.swap(step, self.key(*peer, *tag), signature, self.span(range));
+            }
+            Step::Recv { peer, tag, into }
+            | Step::RecvReduce { peer, tag, into, .. }
+            | Step::Swap { peer, tag, range: into } => {
+                port.recv(step, self.key(*peer, *tag), signature, self.span(into), self.fold(what));
             }
             Step::Copy { .. } | Step::Reduce { .. } | Step::Convert { .. } => self.local.steps.push(step),
             Step::Join => self.finish(step),
@@ -138,8 +175,8 @@ impl Run {
     #[inline]
     fn work(&mut self, step: u32, most_bytes: usize) -> usize {
         let what = &self.schedule.steps()[step as usize];
-        let (from, reduction) = (self.local_done, self.reduction.as_ref());
-        self.local_done = local::advance(what, &self.bases, &self.schedule, reduction, from, most_bytes);
+        let from = self.local_done;
+        self.local_done = self.do_locally(what, from, most_bytes);
         let done = self.local_done - from;
         if self.local_done == local::bytes(what) {
             self.local_done = 0;

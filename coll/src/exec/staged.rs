@@ -133,7 +133,8 @@ impl Stages {
                 assert!(self.run.schedule.extent(buffer) <= len_bytes, "a sequence stays within its buffers");
             }
             self.run.reserve(self.run.schedule.steps().len());
-            self.run.rewind(self.identity.0, self.identity.1, self.bases);
+            self.run.aim(self.identity.0, self.identity.1, self.bases);
+            self.run.rewind(&[]);
         }
     }
 }

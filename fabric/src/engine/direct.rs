@@ -3,21 +3,27 @@
 
 use super::op::{Op, Sending};
 use super::{Engine, OpId, Route};
-use crate::memory::RegionTable;
 use crate::node::VIEW_BYTES;
 use crate::wire::{Offer, Record};
 use crate::{Rank, Span};
 
-/// Below this, the second record that a direct copy needs costs more than the copy that it saves.
-const LEAST_BYTES: usize = 4 << 10;
-
-/// Where to offer `span`, if it is shared and worth it.
-#[inline]
-pub(super) fn place_of(regions: &RegionTable, span: Span) -> Option<u64> {
-    if span.len() < LEAST_BYTES { None } else { regions.shared(span).map(|(_, place)| place) }
-}
+/// Below these, the second record that a direct copy or swap needs costs more than the copy that it saves.
+const LEAST_BYTES: usize = 8193;
+/// To a far core, pieces that bypass the cache are quicker up to this.
+const LEAST_FAR_BYTES: usize = 2 << 20;
 
 impl Engine {
+    /// Where to offer `span` to `peer`, if it is shared and that is worth it.
+    #[inline(always)]
+    pub(super) fn shared_place(&self, peer: Rank, span: Span, swap: bool) -> Option<u64> {
+        if span.len() < LEAST_BYTES {
+            return None;
+        }
+        let (Route::Node(position), Some(lane)) = (self.peers[peer as usize].route, &self.node) else { return None };
+        let worth_it = swap || span.len() >= LEAST_FAR_BYTES || !lane.is_far(position as usize);
+        self.regions.shared(span).filter(|_| worth_it).map(|(_, place)| place)
+    }
+
     pub(super) fn start_direct(&mut self, index: u32) {
         let rank = self.rank;
         let op = self.op(index);

@@ -161,9 +161,9 @@ impl Engine {
 
     fn probe_silent_peers(&mut self) {
         if self.remote > 0 {
-            for (_, op) in &self.ops {
+            for (_, op) in self.ops.pending() {
                 if let Some(peer) = self.peers.get_mut(op.key.peer as usize) {
-                    peer.liveness.awaited |= op.end == End::Pending && (op.is_awaited() || self.closing.draining);
+                    peer.liveness.awaited |= op.is_awaited() || self.closing.draining;
                 }
             }
         }

@@ -3,6 +3,7 @@
 //! A message that is small and within its receiver's budget travels *eagerly*. Any other is *announced*, and its
 //! bytes follow by [`pieces`] or [`direct`] on a node, and by [`rendezvous`] on a network.
 
+mod at_once;
 mod closing;
 mod direct;
 mod failure;
@@ -14,6 +15,7 @@ mod receive;
 mod rendezvous;
 mod request;
 mod send;
+mod table;
 mod task;
 
 use std::sync::Arc;
@@ -21,12 +23,11 @@ use std::task::Waker;
 use std::time::Duration;
 
 use hashbrown::HashMap;
-use op::Op;
 pub use op::OpId;
 pub(crate) use progress::Bed;
 pub use receive::Claimed;
 pub use request::Status;
-use slab::Slab;
+use table::OpTable;
 pub(crate) use task::Callout;
 pub use task::{Advance, Port, Task};
 
@@ -150,7 +151,7 @@ pub struct Engine {
     budget: usize,
     describe_signature: fn(u64) -> String,
 
-    ops: Slab<Op>,
+    ops: OpTable,
     serial: u64,
     /// How many operations have ended.
     ended: u64,
@@ -237,7 +238,7 @@ impl Engine {
             peers: routes.into_iter().map(peer).collect(),
             budget,
             describe_signature,
-            ops: Slab::with_capacity(INITIAL_REQUESTS),
+            ops: OpTable::new(),
             serial: 0,
             ended: 0,
             pending: 0,

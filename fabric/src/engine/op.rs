@@ -29,6 +29,8 @@ pub(super) enum Owner {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum End {
+    /// The slot holds no operation.
+    Vacant,
     Pending,
     Success,
     Cancelled,
@@ -60,7 +62,7 @@ pub(super) enum Receiving {
 }
 
 /// The fields that a small message needs come first, to share cache lines.
-#[repr(C)]
+#[repr(C, align(64))]
 pub(super) struct Op {
     pub serial: u64,
     /// Once a receive is matched, the message's.
@@ -102,7 +104,11 @@ pub(super) struct Op {
 }
 
 impl Op {
-    #[inline]
+    pub(super) fn vacant() -> Self {
+        Self { end: End::Vacant, ..Self::new(Key { context: 0, tag: 0, peer: 0 }, 0, Span::EMPTY, Owner::Caller) }
+    }
+
+    #[inline(always)]
     pub(super) fn new(key: Key, signature: u64, span: Span, owner: Owner) -> Self {
         Self {
             serial: 0,
@@ -150,7 +156,7 @@ impl Op {
     }
 
     /// Stores or reduces the bytes of the message from `offset`, dropping what does not fit.
-    #[inline]
+    #[inline(always)]
     pub(super) fn deliver(&self, offset: usize, data: Span) {
         match &self.fold {
             Some(fold) => fold.apply(self.span, offset, data),
@@ -169,7 +175,7 @@ impl Engine {
         self.phase == Phase::Running && (owner != Owner::Caller || !self.closing.draining)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&mut self, mut op: Op) -> OpId {
         self.serial += 1;
         self.activity += 1;
@@ -180,7 +186,9 @@ impl Engine {
         self.pending += 1;
         self.remote += usize::from(op.remote);
         self.receiving += usize::from(op.receiving != Receiving::No);
-        OpId { index: self.ops.insert(op) as u32, generation: self.serial as u32 }
+        let index = self.ops.vacant();
+        self.ops[index as usize] = op;
+        OpId { index, generation: self.serial as u32 }
     }
 
     /// An operation that [`accepts`](Self::accepts) refused, which is over before it began.
@@ -208,8 +216,7 @@ impl Engine {
 
     /// Every operation that has not ended and that `wanted` picks.
     pub(super) fn pending_ops(&self, wanted: impl Fn(&Op) -> bool) -> Vec<u32> {
-        let pending = self.ops.iter().filter(|(_, op)| op.end == End::Pending && wanted(op));
-        pending.map(|(index, _)| index as u32).collect()
+        self.ops.pending().filter(|(_, op)| wanted(op)).map(|(index, _)| index).collect()
     }
 
     #[inline]

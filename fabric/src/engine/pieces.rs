@@ -106,9 +106,9 @@ impl Engine {
 
     fn try_piece(&mut self, id: OpId, position: usize, ready: bool) -> bool {
         let Some((slot, room)) = self.node().take_slot(position, ready) else { return false };
-        let op = self.op(id.index);
+        let (far, op) = (self.node().is_far(position), self.op(id.index));
         let (offset, len) = (op.sent, SLOT_BYTES.min(op.span.len() - op.sent));
-        op.span.copy_to(offset, room, 0, len);
+        op.span.hand_over(offset, room, len, far);
         op.sent += len;
         op.settled = op.sent;
         let (swap, over) = (op.swap, op.sent == op.span.len() && (!op.synchronous || op.sending == Sending::Matched));

@@ -92,7 +92,7 @@ impl Engine {
             Record::Eager(envelope) => self.on_eager(source, envelope, payload),
             other => self.handle(source, other, payload),
         }
-        self.node().consume(position, payload);
+        self.node().consume(position, record, payload);
         true
     }
 

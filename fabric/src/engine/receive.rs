@@ -25,21 +25,21 @@ fn status_of(arrival: &Arrival) -> Status {
 
 impl Engine {
     /// Starts to receive into `span` the oldest message that `key` matches. Its peer is a rank of the job, or any.
-    #[inline]
+    #[inline(always)]
     pub fn recv(&mut self, key: Key, span: Span) -> OpId {
         let id = self.start_recv(key, 0, span, None, Owner::Caller);
         self.set_off_receive(id);
         id
     }
 
-    #[inline]
+    #[inline(always)]
     fn set_off_receive(&mut self, id: OpId) {
         if let Some(&mut Op { receiving: Receiving::Matched, key, .. }) = self.live(id) {
             self.set_off(key.peer);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn start_recv(
         &mut self,
         key: Key,
@@ -52,14 +52,13 @@ impl Engine {
             return self.refuse(key, owner);
         }
         let id = self.insert(Op { receiving: Receiving::Posted, fold, ..Op::new(key, signature, span, owner) });
-        self.post(id.index);
+        self.post(id.index, key);
         id
     }
 
-    #[inline]
-    pub(super) fn post(&mut self, index: u32) {
-        let key = self.op(index).key;
-        match self.unexpected.take(key) {
+    #[inline(always)]
+    pub(super) fn post(&mut self, index: u32, key: Key) {
+        match if self.unexpected.is_empty() { None } else { self.unexpected.take(key) } {
             Some(arrival) => self.take_arrival(index, arrival),
             None => self.posted.push(key, index, |index| self.ops[index as usize].key),
         }
@@ -116,7 +115,7 @@ impl Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_receive(&mut self, peer: Rank, envelope: Envelope) -> Option<u32> {
         let key = Key { context: envelope.context, tag: envelope.tag, peer };
         self.posted.take_match(key, |index| {
@@ -125,7 +124,7 @@ impl Engine {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn on_eager(&mut self, source: Rank, envelope: Envelope, data: Span) {
         match self.find_receive(source, envelope) {
             Some(index) => self.take_eager(index, source, envelope, data),
@@ -153,7 +152,7 @@ impl Engine {
     }
 
     /// Gives a receive its message. False if the two ranks disagree on it, which fails the job.
-    #[inline]
+    #[inline(always)]
     fn pair(&mut self, index: u32, source: Rank, envelope: Envelope) -> bool {
         let op = self.op(index);
         (op.key.peer, op.key.tag) = (source, envelope.tag);
@@ -179,13 +178,19 @@ impl Engine {
         self.fail(FailureKind::Disagreement, source, message);
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_eager(&mut self, index: u32, source: Rank, envelope: Envelope, data: Span) {
         if self.pair(index, source, envelope) {
             self.deliver_whole(index, data);
         }
+        self.return_budget(source, envelope.len);
+    }
+
+    /// Notes that an eager message of `len` bytes is no longer held.
+    #[inline(always)]
+    pub(super) fn return_budget(&mut self, source: Rank, len: usize) {
         let (budget, peer) = (self.budget, self.peer(source));
-        peer.owed += budget_for(envelope.len);
+        peer.owed += budget_for(len);
         if peer.owed >= budget / 4 {
             let bytes = std::mem::take(&mut peer.owed);
             self.tell(source, Record::Credit { bytes });
@@ -193,7 +198,7 @@ impl Engine {
     }
 
     /// Ends a receive with all of its message, or keeps that until a swap's own has gone.
-    #[inline]
+    #[inline(always)]
     pub(super) fn deliver_whole(&mut self, index: u32, data: Span) {
         let op = &mut self.ops[index as usize];
         if op.may_overwrite(data.len()) {

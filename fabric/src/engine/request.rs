@@ -28,9 +28,9 @@ impl Engine {
     ///
     /// # Panics
     /// If it is not done.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, id: OpId) -> Result<Status, Error> {
-        assert_eq!(self.id_of(id.index), id, "an outcome is taken once");
+        assert!(self.id_of(id.index) == id, "an outcome is taken once");
         let op = &self.ops[id.index as usize];
         let (peer, len) = (op.key.peer, op.message_len);
         let outcome = match op.end {
@@ -39,7 +39,7 @@ impl Engine {
             End::Cancelled => Err(Error::Cancelled),
             End::PeerFinished => Err(Error::PeerFinished(peer)),
             End::Closed => Err(self.closed_error()),
-            End::Pending => panic!("the operation is still in flight"),
+            End::Pending | End::Vacant => panic!("an outcome is taken once, when the operation is done"),
         };
         self.ops.remove(id.index as usize);
         outcome

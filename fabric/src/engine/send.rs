@@ -32,7 +32,7 @@ impl Engine {
     ///
     /// A `synchronous` send is not done until a receive has matched it. If more are likely to follow at once, the
     /// message may wait for them until the next turn.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, key: Key, span: Span, synchronous: bool) -> Option<OpId> {
         let id = self.start_send(key, 0, span, Owner::Caller, synchronous);
         if id.is_some() || self.peers[key.peer as usize].route == Route::Network {
@@ -50,7 +50,7 @@ impl Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn start_send(
         &mut self,
         key: Key,
@@ -62,7 +62,8 @@ impl Engine {
         if !self.accepts(owner) {
             return Some(self.refuse(key, owner));
         }
-        let place = self.count_and_place(key.peer, span);
+        self.count(key.peer, span);
+        let place = self.place(key.peer, span, false);
         let may_be_eager = !synchronous && !Offer::is_shared(place) && self.peer(key.peer).outbox.is_empty();
         if may_be_eager && self.try_eager(key, signature, span) {
             return None;
@@ -78,35 +79,41 @@ impl Engine {
         if !self.accepts(owner) {
             return;
         }
-        let place = self.count_and_place(key.peer, span);
+        self.count(key.peer, span);
+        let place = self.place(key.peer, span, true);
         let may_be_eager = !Offer::is_shared(place) && self.peer(key.peer).outbox.is_empty();
         let mut op = Op { receiving: Receiving::Posted, swap: true, place, ..Op::new(key, signature, span, owner) };
         if may_be_eager && self.try_eager(key, signature, span) {
             op.settled = span.len();
             let id = self.insert(op);
-            return self.post(id.index);
+            return self.post(id.index, key);
         }
         op.sending = Sending::Queued;
         let id = self.insert(op);
         self.say(key.peer, Outgoing::Message(id));
-        self.post(id.index);
+        self.post(id.index, key);
     }
 
-    /// Counts a new message, and gives its [`Offer::place`].
-    #[inline]
-    fn count_and_place(&mut self, peer: Rank, span: Span) -> u64 {
-        let (traffic, shared) = match self.peers[peer as usize].route {
-            Route::Own => return Offer::PRIVATE,
-            Route::Node(_) => (&mut self.counters.node, super::direct::place_of(&self.regions, span)),
-            Route::Network => (&mut self.counters.network, None),
+    #[inline(always)]
+    pub(super) fn count(&mut self, peer: Rank, span: Span) {
+        let traffic = match self.peers[peer as usize].route {
+            Route::Own => return,
+            Route::Node(_) => &mut self.counters.node,
+            Route::Network => &mut self.counters.network,
         };
         traffic.messages += 1;
         traffic.bytes += span.len() as u64;
-        shared.unwrap_or(if span.contiguous().is_some() { Offer::PRIVATE } else { Offer::STRIDED })
     }
 
-    #[inline]
-    fn try_eager(&mut self, key: Key, signature: u64, span: Span) -> bool {
+    /// The [`Offer::place`] of a new message.
+    #[inline(always)]
+    fn place(&self, peer: Rank, span: Span, swap: bool) -> u64 {
+        let private = if span.contiguous().is_some() { Offer::PRIVATE } else { Offer::STRIDED };
+        self.shared_place(peer, span, swap).unwrap_or(private)
+    }
+
+    #[inline(always)]
+    pub(super) fn try_eager(&mut self, key: Key, signature: u64, span: Span) -> bool {
         let (peer, cost) = (self.peer(key.peer), budget_for(span.len()));
         if span.len() > peer.eager_bytes || cost > peer.budget {
             return false;
@@ -121,7 +128,7 @@ impl Engine {
     }
 
     /// Puts a record in its lane. False if there is no room.
-    #[inline]
+    #[inline(always)]
     pub(super) fn emit(&mut self, peer: Rank, record: Record, payload: Span) -> bool {
         match self.peers[peer as usize].route {
             _ if self.peers[peer as usize].presence == Presence::Gone => false,

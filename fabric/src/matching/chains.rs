@@ -27,7 +27,7 @@ pub(super) struct Chains {
     links: Vec<Link>,
 }
 
-#[inline]
+#[inline(always)]
 fn hash(key: Key) -> u32 {
     let fold = |a: u64, b: u64| {
         let product = u128::from(a) * u128::from(b);
@@ -38,7 +38,7 @@ fn hash(key: Key) -> u32 {
 }
 
 /// The table reads both ends of a hash.
-#[inline]
+#[inline(always)]
 fn spread(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
@@ -51,7 +51,7 @@ impl Chains {
         self.links.reserve(ids.saturating_sub(self.links.len()));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, key: Key, id: u32, key_of: impl Fn(u32) -> Key) {
         if self.links.len() <= id as usize {
             self.links.resize(id as usize + 1, Link::default());
@@ -72,7 +72,7 @@ impl Chains {
         };
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn oldest(&self, key: Key, key_of: impl Fn(u32) -> Key) -> Option<u32> {
         if self.heads.is_empty() {
             return None;
@@ -81,7 +81,7 @@ impl Chains {
         self.heads.find(spread(hash), |head| head.hash == hash && key_of(head.id) == key).map(|head| head.id)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, key: Key, id: u32) {
         let Link { previous, next } = self.links[id as usize];
         self.links[previous as usize].next = next;

@@ -22,7 +22,7 @@ impl Posted {
         self.chains.reserve(receives, ids);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, wanted: Key, id: u32, key_of: impl Fn(u32) -> Key) {
         if self.first.is_none() && self.counts == [0; _] {
             self.first = Some((wanted, id));
@@ -33,7 +33,7 @@ impl Posted {
     }
 
     /// Removes the oldest receive that matches `message`. `describe` gives a receive's key and when it was posted.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_match(&mut self, message: Key, describe: impl Fn(u32) -> (Key, u64)) -> Option<u32> {
         if let Some((_, id)) = self.first.take_if(|(wanted, _)| message.widened(wanted.class()) == *wanted) {
             return Some(id);
@@ -46,7 +46,7 @@ impl Posted {
         Some(id)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, wanted: Key, id: u32) {
         if self.first.take_if(|(_, first)| *first == id).is_none() {
             self.counts[wanted.class()] -= 1;

@@ -58,6 +58,11 @@ impl Unexpected {
         }
     }
 
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.arrivals.is_empty()
+    }
+
     pub(crate) fn push(&mut self, arrival: Arrival) {
         self.arrived += 1;
         let id = self.arrivals.insert((arrival, self.arrived)) as u32;

@@ -3,6 +3,7 @@
 //! Here a *peer* is a position among the node's other ranks.
 
 mod deaths;
+mod distance;
 mod handshake;
 mod heap;
 mod pool;
@@ -13,6 +14,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
 use deaths::Deaths;
+use distance::Gauge;
 use heap::Heap;
 pub(crate) use heap::{SharedBlock, VIEW_BYTES};
 use pool::Pool;
@@ -59,6 +61,7 @@ struct Link {
     writer: Writer,
     inbound: Channel,
     reader: Reader,
+    gauge: Gauge,
 }
 
 pub(crate) struct NodeLane {
@@ -71,6 +74,8 @@ pub(crate) struct NodeLane {
     /// Peers that have news since their sleep was last checked.
     stirred: Worklist,
     largest_payload: usize,
+    /// How long a load from memory takes.
+    memory_ticks: u64,
     _segment: Segment,
 }
 
@@ -83,6 +88,12 @@ fn record_layout(payload_bytes: usize) -> (usize, usize) {
     } else {
         (LINE_BYTES, LINE_BYTES + payload_bytes.next_multiple_of(LINE_BYTES))
     }
+}
+
+/// Whether a record stands for enough bytes that it matters how they are written.
+#[inline(always)]
+fn is_large(record: Record, payload: Span) -> bool {
+    payload.len() >= 2 << 10 || matches!(record, Record::Piece { .. } | Record::Announce(_))
 }
 
 impl NodeLane {
@@ -102,6 +113,7 @@ impl NodeLane {
                 writer: Writer::new(geometry.ring_capacity, key),
                 inbound: segment.channel(index, me),
                 reader: Reader::new(geometry.ring_capacity, key),
+                gauge: Gauge::default(),
             })
             .collect();
         let board = segment.board(me);
@@ -114,6 +126,7 @@ impl NodeLane {
             bell,
             stirred: Worklist::new(links.len()),
             largest_payload: ring::largest_record(geometry.ring_capacity) - LINE_BYTES,
+            memory_ticks: crate::copy::memory_ticks(),
             links,
             _segment: segment,
         })
@@ -133,27 +146,64 @@ impl NodeLane {
         self.largest_payload
     }
 
-    /// False if the peer's ring is full.
+    /// Whether a line reaches the peer sooner through memory than from this core's cache.
     #[inline]
+    pub(crate) fn is_far(&self, peer: usize) -> bool {
+        self.links[peer].outbound.far.load(Ordering::Relaxed) != 0
+    }
+
+    /// False if the peer's ring is full.
+    #[inline(always)]
     pub(crate) fn try_send(&mut self, peer: usize, record: Record, payload: Span) -> bool {
-        let Link { outbound, writer, .. } = &mut self.links[peer];
+        let Link { outbound, writer, gauge, .. } = &mut self.links[peer];
         let (payload_offset, record_bytes) = record_layout(payload.len());
         let Some(offset) = writer.reserve(record_bytes, &outbound.read) else { return false };
-        payload.copy_to(0, outbound.ring, offset + payload_offset, payload.len());
+        let room = outbound.ring.part(offset + payload_offset, payload.len());
+        if is_large(record, payload) {
+            gauge.before_sending(outbound);
+            payload.hand_over(
+                0,
+                room,
+                payload.len(),
+                payload.len() > LINE_BYTES && outbound.far.load(Ordering::Relaxed) != 0,
+            );
+        } else {
+            payload.copy_to(0, room, 0, payload.len());
+        }
         outbound.ring.set(offset + STAMP_BYTES, Header::new(record, payload));
         writer.publish(record_bytes, &outbound.stamp(offset));
         self.stirred.add(peer as Rank);
         true
     }
 
-    #[inline]
+    /// Fetches the line of the next record to `peer`, so that writing it need not wait.
+    #[inline(always)]
+    pub(crate) fn prepare_to_send(&self, peer: usize) {
+        let Link { outbound, writer, .. } = &self.links[peer];
+        if let Some(line) = writer.next_offset().and_then(|offset| outbound.ring.part(offset, 0).contiguous()) {
+            crate::copy::claim_line(line);
+        }
+    }
+
+    #[inline(always)]
     pub(crate) fn has_record(&self, peer: usize) -> bool {
+        self.await_record(peer, 0)
+    }
+
+    /// Looks for a record, and again up to `polls` times.
+    #[inline(always)]
+    pub(crate) fn await_record(&self, peer: usize, polls: u32) -> bool {
         let Link { inbound, reader, .. } = &self.links[peer];
-        reader.is_ready(&inbound.stamp(reader.offset()))
+        let stamp = inbound.stamp(reader.offset());
+        reader.is_ready(&stamp)
+            || (0..polls).any(|_| {
+                std::hint::spin_loop();
+                reader.is_ready(&stamp)
+            })
     }
 
     /// The record that [`has_record`](Self::has_record) saw, until it is consumed. `None` if it is malformed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record(&self, peer: usize) -> Option<(Record, Span)> {
         let Link { inbound, reader, .. } = &self.links[peer];
         let header: Header = inbound.ring.get(reader.offset() + STAMP_BYTES);
@@ -161,9 +211,12 @@ impl NodeLane {
         Some((header.record()?, inbound.ring.part(reader.offset() + record_layout(len).0, len)))
     }
 
-    #[inline]
-    pub(crate) fn consume(&mut self, peer: usize, payload: Span) {
-        let Link { inbound, reader, .. } = &mut self.links[peer];
+    #[inline(always)]
+    pub(crate) fn consume(&mut self, peer: usize, record: Record, payload: Span) {
+        let Link { inbound, reader, gauge, .. } = &mut self.links[peer];
+        if is_large(record, payload) {
+            gauge.after_receiving(inbound, self.memory_ticks);
+        }
         if reader.consume(record_layout(payload.len()).1, &inbound.read) {
             self.stirred.add(peer as Rank);
         }

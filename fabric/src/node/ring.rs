@@ -65,6 +65,12 @@ impl Writer {
         (end.wrapping_sub(self.read) <= self.cursor.capacity).then(|| self.cursor.offset())
     }
 
+    /// Where the next record will go, if the reader is known to be done with that place.
+    #[inline]
+    pub(super) fn next_offset(&self) -> Option<usize> {
+        (self.cursor.position.wrapping_sub(self.read) < self.cursor.capacity).then(|| self.cursor.offset())
+    }
+
     #[inline]
     pub(super) fn publish(&mut self, record_bytes: usize, stamp: &AtomicU64) {
         stamp.store(self.cursor.stamp(), Ordering::Release);

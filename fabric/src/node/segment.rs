@@ -1,6 +1,6 @@
 //! The layout of the one block of memory that a node's ranks share.
 //!
-//! Each rank has a part: a page of flags, two lines for each peer, a ring from each peer, and its pool.
+//! Each rank has a part: a page of flags, a few lines for each peer, a ring from each peer, and its pool.
 //! Beyond all the parts, the same sparse file holds each rank's shared buffers.
 
 use std::ops::Deref;
@@ -62,6 +62,9 @@ pub(super) struct Channel {
     pub read: Word<AtomicU64>,
     /// Raised while the sender writes straight into a shared buffer of the receiver.
     pub writing: Word<AtomicU32>,
+    /// What the sender writes for the receiver to time, and the receiver's verdict.
+    pub probe: Word<AtomicU64>,
+    pub far: Word<AtomicU32>,
 }
 
 impl Channel {
@@ -88,7 +91,7 @@ impl Geometry {
     }
 
     fn channel_offset(&self, sender: usize) -> usize {
-        FLAGS_BYTES + sender * (2 * APART + self.ring_bytes())
+        FLAGS_BYTES + sender * (4 * APART + self.ring_bytes())
     }
 
     fn pool_offset(&self) -> usize {
@@ -136,7 +139,9 @@ impl Segment {
         Channel {
             read: Word::at(part, offset),
             writing: Word::at(part, offset + APART),
-            ring: part.part(offset + 2 * APART, self.geometry.ring_bytes()),
+            probe: Word::at(part, offset + 2 * APART),
+            far: Word::at(part, offset + 3 * APART),
+            ring: part.part(offset + 4 * APART, self.geometry.ring_bytes()),
         }
     }
 }

@@ -1,0 +1,124 @@
+//! The head start of a blocking call whose messages are all small and on the node.
+//!
+//! Such a call is over in a few cache misses, beside which requests and a walk of the graph would cost as much
+//! again. So its steps are first tried one after another, with no request. At the first that cannot be done almost
+//! at once, the ordinary [`Run`] takes over from there.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use selvedge_fabric::{Engine, Rank};
+
+use super::local;
+use super::run::Run;
+use crate::schedule::{Schedule, Step};
+
+/// Longer schedules gain little, and longer local steps would keep the lanes waiting.
+const MOST_STEPS: usize = 512;
+const MOST_LOCAL_BYTES: usize = 16 << 10;
+
+/// Something to do at once: a step, or one half of a swap.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stride {
+    // In the order in which they are preferred, so that the peers are never kept waiting.
+    Send(u32),
+    SendSwap(u32),
+    Local(u32),
+    Receive(u32),
+}
+
+/// One order in which a schedule's steps may be done.
+#[derive(Default)]
+pub(super) struct Sprint {
+    /// Empty if the schedule is not fit for a head start.
+    pub strides: Vec<Stride>,
+    waits_for: Vec<u32>,
+    ready: BinaryHeap<Reverse<Stride>>,
+}
+
+impl Sprint {
+    /// Follows [`reserve`](Self::reserve). The schedule runs none of the caller's code.
+    pub(super) fn plan(&mut self, schedule: &Schedule, members: &[Rank], engine: &Engine) {
+        let small = |peer: usize, len: usize| engine.at_once_bytes(members[peer]).is_some_and(|most| len <= most);
+        let fit = |step: &Step| match *step {
+            Step::Send { peer, from: range, .. }
+            | Step::Recv { peer, into: range, .. }
+            | Step::RecvReduce { peer, into: range, .. }
+            | Step::Swap { peer, range, .. } => small(peer, range.len),
+            _ => local::bytes(step) <= MOST_LOCAL_BYTES,
+        };
+        if schedule.steps().len() > MOST_STEPS || !schedule.steps().iter().all(fit) {
+            return;
+        }
+        let first = |step: u32| match schedule.steps()[step as usize] {
+            Step::Send { .. } => Stride::Send(step),
+            Step::Swap { .. } => Stride::SendSwap(step),
+            Step::Recv { .. } | Step::RecvReduce { .. } => Stride::Receive(step),
+            _ => Stride::Local(step),
+        };
+        schedule.waits_for().clone_into(&mut self.waits_for);
+        self.ready
+            .extend((0..).zip(&self.waits_for).filter(|(_, count)| **count == 0).map(|(step, _)| Reverse(first(step))));
+        while let Some(Reverse(stride)) = self.ready.pop() {
+            self.strides.push(stride);
+            let step = match stride {
+                Stride::SendSwap(step) => {
+                    self.ready.push(Reverse(Stride::Receive(step)));
+                    continue;
+                }
+                Stride::Send(step) | Stride::Local(step) | Stride::Receive(step) => step,
+            };
+            for &next in schedule.successors(step as usize) {
+                self.waits_for[next as usize] -= 1;
+                if self.waits_for[next as usize] == 0 {
+                    self.ready.push(Reverse(first(next)));
+                }
+            }
+        }
+    }
+
+    /// Forgets the strides, and makes room for schedules of `steps`, so that planning them allocates nothing.
+    pub(super) fn reserve(&mut self, steps: usize) {
+        self.strides.clear();
+        self.waits_for.clear();
+        self.strides.reserve(2 * steps.min(MOST_STEPS));
+        self.waits_for.reserve(steps.min(MOST_STEPS));
+        self.ready.reserve(steps.min(MOST_STEPS));
+    }
+}
+
+impl Run {
+    /// Does strides until one cannot be done at once, polling `polls` times for each message. Says how many it did.
+    #[inline(always)]
+    pub(super) fn sprint(&self, strides: &[Stride], engine: &mut Engine, polls: u32) -> usize {
+        for (done, &stride) in strides.iter().enumerate() {
+            let (Stride::Send(step) | Stride::SendSwap(step) | Stride::Local(step) | Stride::Receive(step)) = stride;
+            let step = &self.schedule.steps()[step as usize];
+            let went = match (stride, step) {
+                (Stride::Send(_), Step::Send { peer, tag, from: range })
+                | (Stride::SendSwap(_), Step::Swap { peer, tag, range }) => {
+                    engine.send_at_once(self.key(*peer, *tag), self.signature, self.span(range))
+                }
+                (
+                    _,
+                    Step::Recv { peer, tag, into }
+                    | Step::Swap { peer, tag, range: into }
+                    | Step::RecvReduce { peer, tag, into, .. },
+                ) => {
+                    let fold = self.fold(step);
+                    let target = (self.span(into), fold.as_ref());
+                    engine.recv_at_once(self.key(*peer, *tag), Some(self.signature), target, polls).is_some()
+                }
+                (_, Step::Join) => true,
+                _ => {
+                    self.do_locally(step, 0, usize::MAX);
+                    true
+                }
+            };
+            if !went {
+                return done;
+            }
+        }
+        strides.len()
+    }
+}

@@ -1,0 +1,108 @@
+//! The moves on x86-64. Each keeps the contract of its twin in [`portable`].
+
+use std::arch::asm;
+use std::arch::x86_64::{
+    __m256i, _mm_clflush, _mm_lfence, _mm_mfence, _mm_sfence, _mm256_loadu_si256, _mm256_store_si256,
+    _mm256_stream_si256, _rdtsc,
+};
+
+use super::portable;
+use crate::sync::{AtomicU64, Ordering};
+
+const LINE: usize = 64;
+/// How far ahead of its stores a copy asks for lines that the reader's cache still holds.
+const CLAIM_AHEAD: usize = 1024;
+
+#[inline]
+pub(crate) fn claim_line(line: *const u8) {
+    // SAFETY: a prefetch changes nothing and cannot fault, and processors without this one ignore it.
+    unsafe { asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly)) }
+}
+
+pub(crate) unsafe fn hand_over(from: *const u8, into: *mut u8, len: usize, far: bool) {
+    let head = into.align_offset(LINE).min(len);
+    let lines = if is_x86_feature_detected!("avx2") { (len - head) / LINE * LINE } else { 0 };
+    // SAFETY: the three parts make up the caller's `len` bytes, and the middle one is whole lines, given AVX2.
+    unsafe {
+        if head > 0 {
+            portable::hand_over(from, into, head, far);
+        }
+        match (lines, far) {
+            (0, _) => {}
+            (_, false) => store_lines(from.add(head), into.add(head), lines),
+            (_, true) => stream_lines(from.add(head), into.add(head), lines),
+        }
+        if head + lines < len {
+            portable::hand_over(from.add(head + lines), into.add(head + lines), len - head - lines, far);
+        }
+    }
+}
+
+#[target_feature(enable = "avx2")]
+unsafe fn store_lines(from: *const u8, into: *mut u8, len: usize) {
+    (0..len.min(CLAIM_AHEAD)).step_by(LINE).for_each(|at| claim_line(into.wrapping_add(at)));
+    for at in (0..len).step_by(LINE) {
+        if at + CLAIM_AHEAD < len {
+            claim_line(into.wrapping_add(at + CLAIM_AHEAD));
+        }
+        // SAFETY: the line lies within both, and `into` is aligned.
+        unsafe {
+            let (from, into) = (from.add(at).cast::<__m256i>(), into.add(at).cast::<__m256i>());
+            _mm256_store_si256(into, _mm256_loadu_si256(from));
+            _mm256_store_si256(into.add(1), _mm256_loadu_si256(from.add(1)));
+        }
+    }
+}
+
+/// Writes to memory, past the caches: a far reader gets the lines sooner from there.
+#[target_feature(enable = "avx2")]
+unsafe fn stream_lines(from: *const u8, into: *mut u8, len: usize) {
+    for at in (0..len).step_by(LINE) {
+        // SAFETY: the line lies within both, `into` is aligned, and the fence below comes before any other access.
+        unsafe {
+            let (from, into) = (from.add(at).cast::<__m256i>(), into.add(at).cast::<__m256i>());
+            _mm256_stream_si256(into, _mm256_loadu_si256(from));
+            _mm256_stream_si256(into.add(1), _mm256_loadu_si256(from.add(1)));
+        }
+    }
+    _mm_sfence();
+}
+
+pub(crate) unsafe fn swap(a: *mut u8, b: *mut u8, len: usize) {
+    #[target_feature(enable = "avx2")]
+    unsafe fn wide(a: *mut u8, b: *mut u8, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { portable::swap(a, b, len) }
+    }
+    // SAFETY: the caller's promise, and `wide` runs only with AVX2.
+    unsafe { if is_x86_feature_detected!("avx2") { wide(a, b, len) } else { portable::swap(a, b, len) } }
+}
+
+pub(crate) fn load_ticks(word: &AtomicU64) -> u64 {
+    // SAFETY: every x86-64 processor has these, and they touch no memory.
+    let now = || unsafe {
+        _mm_lfence();
+        let ticks = _rdtsc();
+        _mm_lfence();
+        ticks
+    };
+    let began = now();
+    std::hint::black_box(word.load(Ordering::Relaxed));
+    now().wrapping_sub(began)
+}
+
+pub(crate) fn memory_ticks() -> u64 {
+    const SAMPLES: usize = 31;
+    // Far enough apart that no prefetcher guesses the next.
+    let words: Vec<AtomicU64> = (0..SAMPLES as u64 * 136).map(AtomicU64::new).collect();
+    let mut samples: [u64; SAMPLES] = std::array::from_fn(|sample| {
+        let word = &words[sample * 11 % SAMPLES * 136];
+        // SAFETY: the word is this function's, and flushing changes no contents.
+        unsafe {
+            _mm_clflush(std::ptr::from_ref(word).cast());
+            _mm_mfence();
+        }
+        load_ticks(word)
+    });
+    *samples.select_nth_unstable(SAMPLES / 2).1
+}

@@ -1,0 +1,72 @@
+//! Where operations live. Unlike a slab, it builds each in place: copying one from the stack would wait for the
+//! stores of the message that was just sent.
+
+use std::ops::{Index, IndexMut};
+
+use super::op::{End, Op};
+
+pub(super) struct OpTable {
+    slots: Vec<Op>,
+    free: Vec<u32>,
+}
+
+impl OpTable {
+    pub(super) fn new() -> Self {
+        let mut table = Self { slots: Vec::new(), free: Vec::new() };
+        table.reserve(crate::INITIAL_REQUESTS);
+        table
+    }
+
+    pub(super) fn reserve(&mut self, more: usize) {
+        self.slots.reserve(more.saturating_sub(self.free.len()));
+        self.free.reserve(self.slots.capacity() - self.free.len());
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        self.slots.capacity()
+    }
+
+    /// A slot for the caller to overwrite.
+    #[inline]
+    pub(super) fn vacant(&mut self) -> u32 {
+        self.free.pop().unwrap_or_else(|| self.grow())
+    }
+
+    fn grow(&mut self) -> u32 {
+        self.slots.push(Op::vacant());
+        self.slots.len() as u32 - 1
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, index: usize) {
+        self.slots[index].end = End::Vacant;
+        self.free.push(index as u32);
+    }
+
+    /// Any slot, vacant or not.
+    #[inline]
+    pub(super) fn get_mut(&mut self, index: usize) -> Option<&mut Op> {
+        self.slots.get_mut(index)
+    }
+
+    /// The operations that have not ended.
+    pub(super) fn pending(&self) -> impl Iterator<Item = (u32, &Op)> {
+        (0..).zip(&self.slots).filter(|(_, op)| op.end == End::Pending)
+    }
+}
+
+impl Index<usize> for OpTable {
+    type Output = Op;
+
+    #[inline]
+    fn index(&self, index: usize) -> &Op {
+        &self.slots[index]
+    }
+}
+
+impl IndexMut<usize> for OpTable {
+    #[inline]
+    fn index_mut(&mut self, index: usize) -> &mut Op {
+        &mut self.slots[index]
+    }
+}
