@@ -1,4 +1,5 @@
 //! The collectives' typed face. Each says what its call is, and [`styles`] runs that in any of the three ways.
+#![allow(clippy::type_complexity, reason = "a signature that names both buffers says more than an alias would")]
 
 mod allgather;
 mod alltoall;

@@ -1,0 +1,56 @@
+//! Persistent collectives: their order of starts, their new counts, and what they allocate.
+
+use allocation_counter::measure;
+use selvedge::testing::{Path, ranks};
+use selvedge::{Blocks, Comm, Result, Sum};
+use selvedge_coll::plan::Collective;
+
+use crate::algorithms::forced;
+use crate::definitions::uneven;
+use crate::exchanges::Exchange;
+use crate::trial::{BLANK, assert_same, refusal};
+
+fn in_different_orders(comm: &Comm, len: usize) -> Result<()> {
+    let (me, size) = (comm.rank(), comm.size());
+    let mut plans = [(); 4].map(|()| comm.allreduce_plan::<usize>(len, Sum).unwrap());
+    for round in 0..5 {
+        let start = |at: usize| (at, plans[at].start(vec![at * round + me; len], vec![0; len]).unwrap());
+        let started: Vec<_> = (0..4).map(|turn| (turn * (1 + me % 2 * 2) + me + round) % 4).map(start).collect();
+        refusal(plans[0].run(&vec![0; len], &mut vec![0; len]), "still running");
+        comm.barrier()?;
+        for (at, request) in started {
+            assert_same(&request.wait()?.1, &vec![at * round * size + size * (size - 1) / 2; len], (round, at));
+        }
+    }
+    Ok(())
+}
+
+fn with_new_counts(comm: &Comm, name: &str) -> Result<()> {
+    const BOUND: usize = 12_000;
+    let none = vec![0; comm.size()];
+    let mut plan = comm.alltoallv_plan(Blocks::new(&none).at_most(BOUND), &none)?;
+    for (round, len) in [1, BOUND / 2, 0, 700, 3].into_iter().enumerate() {
+        let exchange = Exchange::new(comm, |from, to| uneven(len, from + round, to));
+        let (Exchange { send, sent, expected, received }, mut recv) = (&exchange, exchange.blanks());
+        let recounting = measure(|| plan.recount(Blocks::new(sent).at_most(BOUND), received).unwrap());
+        let running = measure(|| plan.run(send, &mut recv).unwrap());
+        assert_same(&recv, expected, (name, round));
+        assert_eq!(recounting.count_total, 0, "{name} allocated for the counts of round {round}");
+        assert_eq!(running.count_total, 0, "{name} allocated while it ran in round {round}");
+    }
+    refusal(plan.recount(&[1], &none), "send counts have 1 entries");
+    refusal(plan.run(&[], &mut []), "its last ones were refused");
+    plan.recount(Blocks::new(&none).at_most(BOUND), &none)?;
+    plan.run(&[], &mut [BLANK])
+}
+
+#[test]
+fn plans_start_in_any_order_and_take_new_counts_without_allocating() {
+    for path in [Path::NodeLane, Path::TwoNodes] {
+        ranks(5).path(path).run(|job| -> Result<()> {
+            [1, 10_000].into_iter().try_for_each(|len| in_different_orders(job.world(), len))?;
+            refusal(job.world().alltoall_plan::<u8>(1)?.recount(&[1; 5], &[1; 5]), "only alltoallv_plan");
+            forced(job.world(), Collective::Alltoallv).try_for_each(|(name, comm)| with_new_counts(&comm, name))
+        });
+    }
+}
