@@ -106,6 +106,9 @@ fn join(mut bootstrap: Bootstrap<'_>, options: &Options) -> Result<Job, Cause> {
             .take()
             .into_iter()
             .chain(choice.as_ref().and_then(|choice| choice.warning.clone()))
+            .chain(
+                settled.idle_rails.take().filter(|_| settings.network == Network::Rdma && options.interface.is_none()),
+            )
             .collect(),
     };
     let members = node.members.iter().map(|member| (member.rank as Rank, member.pid as i32)).collect();

@@ -1,5 +1,7 @@
 //! Opens this rank's endpoint where the others can reach it, and checks that they have opened the same kind.
 
+use std::cmp::Reverse;
+
 use selvedge_fabric::endpoint::{Endpoint, Limits};
 use selvedge_fabric::libfabric::interfaces::{self, Host, Network};
 use selvedge_fabric::libfabric::{self, Choice, Listen, Request};
@@ -58,10 +60,12 @@ fn choose_address(
 }
 
 /// What two endpoints must have alike to talk.
-fn describe(choice: &Choice, limits: Limits, placement: &Placement) -> String {
+fn describe(choice: &Choice, limits: Limits) -> String {
     let Limits { message_bytes, packet_bytes, tag_bits, .. } = limits;
-    let nic = placement.nic.as_ref().filter(|nic| choice.rdma && choice.domain.starts_with(&nic.name));
-    let rail = nic.map(|nic| format!(" on {:?}", nic.link)).unwrap_or_default();
+    let mut ports = libfabric::devices::ports();
+    ports.retain(|port| choice.rdma && port.is_usable() && choice.domain.starts_with(&port.device));
+    let link = ports.into_iter().min_by_key(|port| Reverse(port.device.len())).and_then(|port| port.link_layer);
+    let rail = link.map(|link| format!(" on {link}")).unwrap_or_default();
     format!(
         "{}{rail} (packets of {packet_bytes} bytes, messages of {message_bytes}, {tag_bits}-bit tags)",
         choice.provider
@@ -98,7 +102,7 @@ pub(super) fn open(
     }
     tracing::debug!(?choice, "opened the endpoint");
 
-    let ours = describe(&choice, endpoint.limits(), placement);
+    let ours = describe(&choice, endpoint.limits());
     bootstrap.put(ADDRESS, endpoint.address())?;
     if bootstrap.rank() == 0 {
         bootstrap.put("provider", ours.as_bytes())?;

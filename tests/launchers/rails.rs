@@ -33,7 +33,7 @@ fn packets_sent(job: &Job) -> [u64; 2] {
     packets
 }
 
-fn is_placed_and_keeps_to_its_rail(job: &Job) {
+fn assert_placed(job: &Job) {
     let (world, rank) = (job.world(), job.world().rank());
     assert_eq!(job.provider(), Some("verbs;ofi_rxm"));
     assert_bound_apart(job);
@@ -41,7 +41,11 @@ fn is_placed_and_keeps_to_its_rail(job: &Job) {
     let mut message = Buf::<u8>::new(world, MESSAGE_BYTES).unwrap();
     message.fill(0);
     assert_allocated_on(rank / 2, &message);
+}
 
+fn assert_each_rail_carries_its_ranks(job: &Job) {
+    let (world, rank) = (job.world(), job.world().rank());
+    let mut message = vec![0; MESSAGE_BYTES];
     let mut rails = [0; 4];
     rails[rank] = RAILS.iter().position(|&rail| job.nic() == Some(rail)).unwrap();
     world.allreduce_in_place(&mut rails, Sum).unwrap();
@@ -64,13 +68,37 @@ fn is_placed_and_keeps_to_its_rail(job: &Job) {
 }
 
 #[test]
-#[ignore = "needs two NUMA nodes and two Soft-RoCE rails"]
-fn under_selvedge_run_ranks_are_placed_and_keep_to_their_rails() {
-    under_selvedge_run("-n 4 --provider verbs", &[], is_placed_and_keeps_to_its_rail);
+#[ignore = "needs two NUMA nodes, and two Soft-RoCE rails that reach each other"]
+fn joined_rails_each_carry_their_ranks_under_selvedge_run() {
+    let said = under_selvedge_run("-n 4 --provider verbs", &[("SELVEDGE_RAILS", "routed")], |job| {
+        assert_placed(job);
+        assert_each_rail_carries_its_ranks(job);
+    });
+    assert_eq!(said.unwrap_or_default(), "");
 }
 
 #[test]
-#[ignore = "needs two NUMA nodes and two Soft-RoCE rails"]
-fn ranks_that_bind_themselves_are_placed_and_keep_to_their_rails() {
-    ranks(4).env("SELVEDGE_BIND", "core").env("SELVEDGE_SHM", "off").run(is_placed_and_keeps_to_its_rail);
+#[ignore = "needs two NUMA nodes, and two Soft-RoCE rails that do not reach each other"]
+fn separate_rails_leave_ranks_that_bind_themselves_on_one() {
+    ranks(4)
+        .env("SELVEDGE_BIND", "core")
+        .env("SELVEDGE_SHM", "off")
+        .inspect(|exits| {
+            let said: String = exits.iter().map(|exit| exit.stderr.as_str()).collect();
+            assert!(exits.iter().all(|exit| exit.status.success()));
+            assert!(said.lines().count() == 1 && said.contains("no rank uses rxe1"), "{said}");
+        })
+        .run(|job| {
+            assert_placed(job);
+            assert_eq!(job.nic(), Some("rxe0"));
+        });
+}
+
+#[test]
+#[ignore = "needs two Soft-RoCE rails"]
+fn separate_rails_can_be_chosen_by_name() {
+    ranks(2).env("SELVEDGE_SHM", "off").env("SELVEDGE_INTERFACE", "rxe1").env("SELVEDGE_RAILS", "routed").run(|job| {
+        let (before, after) = (packets_sent(job), packets_sent(job));
+        assert!(after[0] == before[0] && after[1] > before[1], "{before:?} {after:?}");
+    });
 }

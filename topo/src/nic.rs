@@ -2,11 +2,34 @@
 
 use std::cmp::Reverse;
 use std::fmt;
+use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::machine::group_by;
 use crate::{Core, CpuSet, Machine};
+
+/// Says whether devices on different IP subnets reach each other.
+const RAILS_VARIABLE: &str = "SELVEDGE_RAILS";
+
+/// What the site has said of its rails.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rails {
+    Unknown,
+    Routed,
+    Separate,
+}
+
+impl Rails {
+    pub(crate) fn from_env() -> Self {
+        match std::env::var(RAILS_VARIABLE).unwrap_or_default().trim().to_lowercase().as_str() {
+            "routed" => Self::Routed,
+            "separate" => Self::Separate,
+            // Wherever another word would have mattered, the notice of idle rails lists these two.
+            _ => Self::Unknown,
+        }
+    }
+}
 
 /// The kind of network that a device is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -30,7 +53,7 @@ impl fmt::Display for Link {
     }
 }
 
-/// An RDMA device. Live devices with equal `link` and `subnet` are taken to reach each other.
+/// An RDMA device. Live devices with an equal [`network`](Self::network) are taken to reach each other.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Nic {
@@ -38,8 +61,10 @@ pub struct Nic {
     pub name: String,
     /// Its kind of network.
     pub link: Link,
-    /// Its subnet prefix. Ethernet devices have none: IP routing joins them.
+    /// Its subnet prefix. Ethernet devices have none.
     pub subnet: Option<u64>,
+    /// The IPv4 subnet of its interface, through which verbs connects, if that is known and matters.
+    pub ip_subnet: Option<Ipv4Addr>,
     /// Whether a port is active, or none has a recorded state.
     pub live: bool,
     /// The CPUs that it is attached beside: all of them, if nothing says.
@@ -52,6 +77,7 @@ pub(crate) struct Port {
     pub(crate) state: Option<u32>,
     pub(crate) ethernet: bool,
     pub(crate) first_gid: Option<String>,
+    pub(crate) ip_subnet: Option<Ipv4Addr>,
 }
 
 /// `IBV_PORT_ACTIVE` and `IBV_PORT_ACTIVE_DEFER`. The states below them carry no data.
@@ -75,7 +101,13 @@ impl Nic {
         };
         let prefix = |gid: &str| u64::from_str_radix(&gid.split(':').take(4).collect::<String>(), 16).ok();
         let subnet = port.first_gid.as_deref().filter(|_| link != Link::Ethernet).and_then(prefix);
-        Self { name, link, subnet, live: port.live(), cpus }
+        let ip_subnet = port.ip_subnet.filter(|_| link != Link::OmniPath);
+        Self { name, link, subnet, ip_subnet, live: port.live(), cpus }
+    }
+
+    /// What devices that reach each other have alike.
+    pub fn network(&self) -> (Link, Option<u64>, Option<Ipv4Addr>) {
+        (self.link, self.subnet, self.ip_subnet)
     }
 }
 
@@ -100,13 +132,31 @@ impl Machine {
 
     /// The live devices of the best network. All ranks stay on it, since a rank opens only one device.
     fn rails(&self) -> Vec<usize> {
-        let network = |&nic: &usize| (self.nics[nic].link, self.nics[nic].subnet);
+        let network = |&nic: &usize| self.nics[nic].network();
         let live = (0..self.nics.len()).filter(|&nic| self.nics[nic].live);
         let best = group_by(live, network).into_iter().min_by_key(|rails| {
-            let (link, subnet) = network(&rails[0]);
-            (link == Link::Ethernet, Reverse(rails.len()), link, subnet)
+            let (link, subnet, ip_subnet) = network(&rails[0]);
+            let unaddressed = ip_subnet.is_none() && link != Link::OmniPath;
+            (link == Link::Ethernet, unaddressed, Reverse(rails.len()), link, subnet, ip_subnet)
         });
         best.unwrap_or_default()
+    }
+
+    /// Names the live devices that no rank uses only because they are on another IP subnet.
+    pub(crate) fn idle_rails(&self) -> Option<String> {
+        let used = &self.nics[*self.rails().first()?];
+        let alike = self.nics.iter().filter(|nic| nic.live && (nic.link, nic.subnet) == (used.link, used.subnet));
+        let idle = alike.filter(|nic| nic.ip_subnet.is_some() && nic.ip_subnet != used.ip_subnet);
+        let names: Vec<&str> = idle.map(|nic| nic.name.as_str()).collect();
+        (!names.is_empty()).then(|| {
+            format!(
+                "no rank uses {}, on another IP subnet than {}, since ranks there might not reach the others; set \
+                 {RAILS_VARIABLE}=routed if every device can reach every other, or {RAILS_VARIABLE}=separate to \
+                 accept this",
+                names.join(", "),
+                used.name
+            )
+        })
     }
 
     /// Those of `rails` that are nearest to any of `cpus`.

@@ -2,6 +2,7 @@
 
 use std::env;
 
+use crate::nic::Rails;
 use crate::{Bind, CpuSet, Error, Machine, Placement, Policy};
 
 /// Where a joining rank ended up.
@@ -14,6 +15,8 @@ pub struct Settled {
     pub oversubscribed: bool,
     /// Why it runs unbound against the policy, for the caller to print once.
     pub notice: Option<String>,
+    /// Which devices go unused and why, for the caller to print once if the job runs on them.
+    pub idle_rails: Option<String>,
 }
 
 /// Places this process, given the [`CpuSet::inherited`] of every rank on its machine, in the order of local ranks.
@@ -26,6 +29,7 @@ pub fn settle(local_rank: usize, inherited: &[CpuSet], policy: &Policy) -> Resul
     let unbound = |placement, cause: String| Settled {
         placement,
         oversubscribed: oversubscribed(own, inherited),
+        idle_rails: None,
         notice: (policy.bind != Bind::None).then(|| format!("{cause}; ranks stay on the CPUs that they inherited")),
     };
     // Open MPI may bind several ranks to one package, which the sets alone would not show.
@@ -36,16 +40,27 @@ pub fn settle(local_rank: usize, inherited: &[CpuSet], policy: &Policy) -> Resul
         Ok(machines) => machines,
         Err(error) => return Ok(unbound(Placement::unknown(own.clone()), error.to_string())),
     };
+    let idle_rails = whole.idle_rails().filter(|_| Rails::from_env() == Rails::Unknown);
     let as_inherited = || whole.describe(inherited.to_vec()).swap_remove(local_rank);
     if launcher_bound || policy.bind == Bind::None {
-        return Ok(Settled { placement: as_inherited(), oversubscribed: oversubscribed(own, inherited), notice: None });
+        return Ok(Settled {
+            placement: as_inherited(),
+            oversubscribed: oversubscribed(own, inherited),
+            notice: None,
+            idle_rails,
+        });
     }
     let mut placements = allowed.place(inherited.len(), policy)?;
     let cpus: Vec<CpuSet> = placements.iter().map(|placement| placement.cpus.clone()).collect();
     let placement = placements.swap_remove(local_rank);
     Ok(match placement.binding().apply_to_process() {
-        Ok(()) => Settled { oversubscribed: oversubscribed(&placement.cpus, &cpus), placement, notice: None },
-        Err(error) => unbound(as_inherited(), format!("cannot bind to CPUs {}: {error}", placement.cpus)),
+        Ok(()) => {
+            Settled { oversubscribed: oversubscribed(&placement.cpus, &cpus), placement, notice: None, idle_rails }
+        }
+        Err(error) => Settled {
+            idle_rails,
+            ..unbound(as_inherited(), format!("cannot bind to CPUs {}: {error}", placement.cpus))
+        },
     })
 }
 

@@ -3,24 +3,44 @@
 //! This is cheaper than hwloc's scan of every PCI and block device, gives each port's link layer, and finds devices
 //! with no PCI parent, such as Soft-RoCE's.
 
+use std::collections::HashMap;
 use std::fs;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use crate::nic::Port;
 use crate::{CpuSet, Nic};
 
+/// The first IPv4 subnet of each interface.
+pub(crate) type IpSubnets = HashMap<String, Ipv4Addr>;
+
+pub(crate) fn ip_subnets() -> IpSubnets {
+    let mut subnets = IpSubnets::new();
+    for found in nix::ifaddrs::getifaddrs().into_iter().flatten() {
+        if let [Some(address), Some(mask)] = [found.address, found.netmask].map(|ip| Some(ip?.as_sockaddr_in()?.ip())) {
+            subnets.entry(found.interface_name).or_insert(address & mask);
+        }
+    }
+    subnets
+}
+
 /// The devices under `class`, which is laid out as `/sys/class/infiniband`, on a machine with `all_cpus`.
-pub(crate) fn nics(class: &Path, all_cpus: &CpuSet) -> Vec<Nic> {
+pub(crate) fn nics(class: &Path, all_cpus: &CpuSet, ip_subnets: &IpSubnets) -> Vec<Nic> {
     let nic = |device: PathBuf| {
-        let ports: Vec<Port> = entries(&device.join("ports")).iter().map(|path| port(path)).collect();
+        let ports: Vec<Port> = entries(&device.join("ports")).iter().map(|at| port(&device, at, ip_subnets)).collect();
         let cpus = line(&device.join("device/local_cpulist")).and_then(|list| CpuSet::parse(&list));
         Some(Nic::new(device.file_name()?.to_str()?.to_owned(), &ports, cpus.unwrap_or_else(|| all_cpus.clone())))
     };
     entries(class).into_iter().filter_map(nic).collect()
 }
 
-fn port(path: &Path) -> Port {
+fn port(device: &Path, path: &Path, ip_subnets: &IpSubnets) -> Port {
+    // RoCE names its interface. IPoIB's hang from the same PCI device.
+    let beside = entries(&device.join("device/net")).into_iter();
+    let beside = beside.filter_map(|interface| Some(interface.file_name()?.to_str()?.to_owned()));
+    let mut interfaces = line(&path.join("gid_attrs/ndevs/0")).into_iter().chain(beside);
     Port {
+        ip_subnet: interfaces.find_map(|interface| ip_subnets.get(&interface).copied()),
         // The file holds, for example, "4: ACTIVE".
         state: line(&path.join("state")).and_then(|state| state.split(':').next()?.parse().ok()),
         // EFA and usNIC report "Unknown".
@@ -53,7 +73,8 @@ mod tests {
             fs::write(path, format!("{content}\n")).unwrap();
         }
         let machine = Machine::synthetic("package:2 numa:1 core:4 pu:1").unwrap();
-        Machine { nics: nics(class.path(), &machine.cpus()), ..machine }
+        let subnets = [("low", 1), ("low2", 1), ("high", 2)].map(|(name, net)| (name.into(), [10, 0, net, 0].into()));
+        Machine { nics: nics(class.path(), &machine.cpus(), &subnets.into()), ..machine }
     }
 
     fn nics_of_ranks_bound_to(machine: &Machine, cpus: &[&str]) -> Vec<String> {
@@ -72,6 +93,23 @@ mod tests {
             ("rxe0/ports/1/gids/0", "fe80:0000:0000:0000:0200:0000:0000:0001"),
         ]);
         assert_eq!(nics_of_ranks_bound_to(&machine, &["0", "1", "4", "5"]), ["rxe0", "rxe1", "rxe0", "rxe1"]);
+    }
+
+    #[test]
+    fn ranks_keep_to_one_ip_subnet_and_the_other_rails_are_named() {
+        let roce = ["a/ports/1/gid_attrs/ndevs/0", "b/ports/1/gid_attrs/ndevs/0", "c/ports/1/gid_attrs/ndevs/0"];
+        for (interfaces, chosen, idle) in [
+            (["high", "low", "low2"], ["b", "c"], Some("no rank uses a, on another IP subnet than b")),
+            (["high", "low", "bare"], ["b", "b"], Some("no rank uses a, on another IP subnet than b")),
+            (["bare", "bare", "high"], ["c", "c"], None),
+        ] {
+            let machine = machine_with(&roce.into_iter().zip(interfaces).collect::<Vec<_>>());
+            assert_eq!(nics_of_ranks_bound_to(&machine, &["0", "4"]), chosen);
+            assert_eq!(machine.idle_rails().as_deref().and_then(|notice| notice.split(", since").next()), idle);
+        }
+        let ipoib = [("a/device/net/high/mtu", ""), ("b/device/net/low/mtu", "")];
+        let machine = machine_with(&[&ipoib[..], &[("a/ports/1/lid", ""), ("b/ports/1/lid", "")]].concat());
+        assert_eq!(nics_of_ranks_bound_to(&machine, &["0", "4"]), ["b", "b"]);
     }
 
     #[test]

@@ -127,7 +127,7 @@ fn nic(device: &TopologyObject) -> Option<Nic> {
         let (state, lid) = (info("State").and_then(|state| state.parse().ok()), info("LID"));
         // hwloc records no link layer, but only a subnet manager hands out LIDs.
         let ethernet = lid.as_ref().map_or(ethernet_device, |lid| lid == "0x0");
-        (state.is_some() || lid.is_some()).then(|| Port { state, ethernet, first_gid: info("GID0") })
+        (state.is_some() || lid.is_some()).then(|| Port { state, ethernet, first_gid: info("GID0"), ip_subnet: None })
     };
     let mut ports: Vec<Port> = (1..=MAX_PORTS).filter_map(port).collect();
     if ports.is_empty() {

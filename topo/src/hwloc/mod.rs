@@ -10,6 +10,7 @@ use hwlocality::Topology;
 use hwlocality::topology::builder::{BuildFlags, TypeFilter};
 
 use crate::cpuset::MAX_CPUS;
+use crate::nic::Rails;
 use crate::{CpuSet, Error, Machine, sysfs};
 
 const MAX_XML_MIB: usize = 64;
@@ -25,7 +26,8 @@ impl Machine {
     /// The running machine with the CPUs that this process may not use, since other ranks may be on them.
     pub(crate) fn discover_whole() -> Result<Self, Error> {
         let mut machine = load_running().map_err(|cause| Error::Discovery(cause.to_string()))?;
-        machine.nics = sysfs::nics(Path::new("/sys/class/infiniband"), &machine.cpus());
+        let ip_subnets = if Rails::from_env() == Rails::Routed { Default::default() } else { sysfs::ip_subnets() };
+        machine.nics = sysfs::nics(Path::new("/sys/class/infiniband"), &machine.cpus(), &ip_subnets);
         Ok(machine.under_slurm())
     }
 

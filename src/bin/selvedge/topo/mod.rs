@@ -98,7 +98,7 @@ impl Report<'_> {
     fn use_of(&self, nic: &Nic) -> String {
         match (self.ranks_using(nic).len(), &self.placements[0].nic) {
             _ if !nic.live => "down".into(),
-            (0, Some(used)) if (used.link, used.subnet) != (nic.link, nic.subnet) => "unused: another network".into(),
+            (0, Some(used)) if used.network() != nic.network() => "unused: another network".into(),
             (0, _) => "unused".into(),
             (ranks, _) => counted(ranks, "rank"),
         }
