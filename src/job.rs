@@ -1,7 +1,7 @@
 //! This process's place in a job, from joining it to finishing.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use selvedge_fabric::Member;
@@ -27,6 +27,10 @@ pub struct Counters {
     pub network_bytes: u64,
     /// Packets received that were malformed or not this job's.
     pub dropped_packets: u64,
+    /// Collectives started.
+    pub collectives: u64,
+    /// Time spent in waits of more than some tens of microseconds.
+    pub waited: Duration,
 }
 
 /// The connection to the launcher, which is told of any orderly exit: otherwise it would end the other ranks.
@@ -53,11 +57,26 @@ pub struct Job {
     launcher: Launcher,
     placement: Placement,
     provider: Option<String>,
+    /// When it joined, if a summary is wanted.
+    joined: Option<Instant>,
 }
 
 impl Job {
-    pub(crate) fn new(member: Member, link: Link, world: Comm, placement: Placement, provider: Option<String>) -> Self {
-        Self { member, launcher: Launcher { link: Mutex::new(link), world }, placement, provider }
+    pub(crate) fn new(
+        member: Member,
+        link: Link,
+        world: Comm,
+        placement: Placement,
+        provider: Option<String>,
+        summary: bool,
+    ) -> Self {
+        Self {
+            member,
+            launcher: Launcher { link: Mutex::new(link), world },
+            placement,
+            provider,
+            joined: summary.then(Instant::now),
+        }
     }
 
     /// The communicator of all ranks.
@@ -108,13 +127,16 @@ impl Job {
 
     /// What this rank has sent so far.
     pub fn counters(&self) -> Counters {
-        let selvedge_fabric::Counters { node, network, dropped_packets } = self.member.fabric().lock().counters();
+        let selvedge_fabric::Counters { node, network, dropped_packets, collectives, waited } =
+            self.member.fabric().lock().counters();
         Counters {
             node_messages: node.messages,
             node_bytes: node.bytes,
             network_messages: network.messages,
             network_bytes: network.bytes,
             dropped_packets,
+            collectives,
+            waited,
         }
     }
 
@@ -122,6 +144,9 @@ impl Job {
     ///
     /// Receives that no message has matched are withdrawn. An error if the job has failed.
     pub fn finish(self) -> Result<()> {
+        if let Some(joined) = self.joined {
+            crate::summary::print(&self, joined.elapsed());
+        }
         let Self { member, mut launcher, .. } = self;
         let link = launcher.link.get_mut();
         let finished = member.drain().and_then(move |()| {

@@ -36,6 +36,7 @@ mod options;
 mod request;
 mod scope;
 mod splitting;
+mod summary;
 pub mod testing;
 mod waiting;
 

@@ -44,6 +44,11 @@ pub struct Options {
     pub(crate) progress_thread: bool,
     pub(crate) algorithm: Option<String>,
     pub(crate) strict: bool,
+    /// For these two, `None` is the default and zero is never.
+    pub(crate) stall_report: Option<Duration>,
+    pub(crate) silence_limit: Option<Duration>,
+    pub(crate) unchecked: bool,
+    pub(crate) summary: bool,
 }
 
 /// A variable or flag has a value that makes no sense.
@@ -75,6 +80,14 @@ const VARIABLES: &[(&str, Setter)] = &[
     ("SELVEDGE_PROGRESS_THREAD", |o, text| set(&mut o.progress_thread, switch(text))),
     ("SELVEDGE_ALGORITHM", |o, text| set(&mut o.algorithm, Ok(Some(text.into())))),
     ("SELVEDGE_STRICT", |o, text| set(&mut o.strict, switch(text))),
+    ("SELVEDGE_STALL_REPORT", |o, text| {
+        set(&mut o.stall_report, timeout(text).map(|time| Some(time.unwrap_or_default())))
+    }),
+    ("SELVEDGE_SILENCE_LIMIT", |o, text| {
+        set(&mut o.silence_limit, timeout(text).map(|time| Some(time.unwrap_or_default())))
+    }),
+    ("SELVEDGE_CHECKS", |o, text| set(&mut o.unchecked, switch(text).map(|on| !on))),
+    ("SELVEDGE_SUMMARY", |o, text| set(&mut o.summary, switch(text))),
 ];
 
 impl Options {
@@ -165,6 +178,29 @@ impl Options {
     /// Fails a call that has waited this long; zero, the default, sets no limit. Variable: `SELVEDGE_TIMEOUT`.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: (!timeout.is_zero()).then_some(timeout), ..self }
+    }
+
+    /// Says on standard error what a call that has waited this long waits for; zero never does. The default is a
+    /// minute. Variable: `SELVEDGE_STALL_REPORT`.
+    pub fn stall_report(self, after: Duration) -> Self {
+        Self { stall_report: Some(after), ..self }
+    }
+
+    /// Takes a rank on another node for lost if it is waited for and answers no probe for this long; zero never does.
+    /// A rank answers while it computes. The default is a minute. Variable: `SELVEDGE_SILENCE_LIMIT`.
+    pub fn silence_limit(self, after: Duration) -> Self {
+        Self { silence_limit: Some(after), ..self }
+    }
+
+    /// Off, ranks may be stopped for any time, as in a debugger: there is no timeout, stall report or silence limit.
+    /// Variable: `SELVEDGE_CHECKS`.
+    pub fn checks(self, on: bool) -> Self {
+        Self { unchecked: !on, ..self }
+    }
+
+    /// Has rank 0 print the job's calls, bytes and waiting when it finishes. Variable: `SELVEDGE_SUMMARY`.
+    pub fn summary(self, summary: bool) -> Self {
+        Self { summary, ..self }
     }
 
     /// The largest message that is sent before its receive is posted. Variable: `SELVEDGE_EAGER_LIMIT`.

@@ -25,9 +25,9 @@ mod watcher;
 mod wire;
 
 pub use combine::Combine;
-pub use engine::{Advance, Claimed, Config, Counters, Engine, OpId, Port, Status, Task, Traffic};
+pub use engine::{Advance, Call, Checks, Claimed, Config, Counters, Engine, OpId, Port, Status, Task, Traffic};
 pub use error::{Error, Failure, FailureKind, ResourceError};
-pub use lock::{Fabric, Locked, Standing, Waiting};
+pub use lock::{Fabric, Locked, Standing};
 pub use matching::Key;
 pub use member::Member;
 pub use memory::Region;

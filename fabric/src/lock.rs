@@ -1,5 +1,6 @@
 //! The one lock around an engine, and how a thread waits for the engine while other threads use it.
 
+use std::io::Write;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -11,21 +12,12 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::bell::Bell;
-use crate::engine::Bed;
+use crate::engine::{Bed, contain_panic};
 use crate::{Engine, Error, OpId, Rank, Status};
 
 /// Another thread is let in once in this many turns of a wait, and the clock is read once in this many.
 const SHARE_EVERY: u32 = 64;
 const CLOCK_EVERY: u32 = 4096;
-
-/// How a rank waits.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Waiting {
-    /// A wait that lasts this long fails the job.
-    pub timeout: Option<Duration>,
-    /// The watcher drives whatever is in flight while the caller computes.
-    pub continuous: bool,
-}
 
 /// How many idle turns spin, and how many more yield, before a thread sleeps.
 #[derive(Clone, Copy)]
@@ -50,11 +42,20 @@ pub(crate) struct Shared {
     bell: Arc<Bell>,
     parked: Condvar,
     pub watcher: OnceLock<Thread>,
-    pub waiting: Waiting,
+    /// The watcher drives whatever is in flight while the caller computes.
+    continuous: bool,
     epoch: Instant,
     process: u32,
     /// How many requests the persistent ones among them could have in flight at once.
     standing: AtomicUsize,
+}
+
+impl Shared {
+    /// Whether the watcher should drive the engine without a break.
+    #[inline]
+    pub(crate) fn needs_driver(&self, engine: &Engine) -> bool {
+        engine.has_wakers() || (self.continuous && engine.has_pending())
+    }
 }
 
 /// A handle on one rank's engine, for any thread.
@@ -62,7 +63,7 @@ pub(crate) struct Shared {
 pub struct Fabric(pub(crate) Arc<Shared>);
 
 impl Fabric {
-    pub(crate) fn new(engine: Engine, bell: Arc<Bell>, waiting: Waiting) -> Self {
+    pub(crate) fn new(engine: Engine, bell: Arc<Bell>, continuous: bool) -> Self {
         let guarded = Mutex::new(Guarded { engine, crowded: false, has_sleeper: false, seen: 0, watcher_dozes: false });
         let (parked, watcher, epoch, process) = (Condvar::new(), OnceLock::new(), Instant::now(), std::process::id());
         // parking_lot allocates its table of sleepers for the first of them, which must not be a persistent request.
@@ -72,7 +73,7 @@ impl Fabric {
             bell,
             parked,
             watcher,
-            waiting,
+            continuous,
             epoch,
             process,
             standing: AtomicUsize::new(0),
@@ -186,32 +187,38 @@ impl Locked<'_> {
     }
 
     /// Drives the engine until `done`, which must hold at the latest once the engine is closed.
-    /// A timeout blames `peer`, or without one the peer of an operation that is waited for.
     #[inline]
-    pub fn wait_until(&mut self, peer: Option<Rank>, done: impl FnMut(&mut Engine) -> bool) {
-        let (crowded, timeout) = (self.guard.crowded, self.shared.waiting.timeout);
-        let patience =
-            if crowded { Patience { spins: 0, yields: 256 } } else { Patience { spins: 2048, yields: 4096 } };
-        self.drive(patience, timeout.map(|timeout| (timeout, peer)), done);
+    pub fn wait_until(&mut self, _: Option<Rank>, done: impl FnMut(&mut Engine) -> bool) {
+        let patience = if self.guard.crowded {
+            Patience { spins: 0, yields: 256 }
+        } else {
+            Patience { spins: 2048, yields: 4096 }
+        };
+        if let Some(began) = self.drive(patience, self.checks.timeout, done) {
+            let waited = self.elapsed() - began;
+            self.counters.waited += waited;
+        }
     }
 
+    /// Says when the wait outlasted its spinning, if it did.
     #[inline]
     pub(crate) fn drive(
         &mut self,
         Patience { spins, yields }: Patience,
-        timeout: Option<(Duration, Option<Rank>)>,
+        timeout: Option<Duration>,
         mut done: impl FnMut(&mut Engine) -> bool,
-    ) {
+    ) -> Option<Duration> {
         let (mut turns, mut idle, mut began) = (0u32, 0u32, None);
         while !done(self) {
             turns = turns.wrapping_add(1);
             idle = if self.progress() { 0 } else { idle.saturating_add(1) };
             let sleepy = idle > spins + yields;
-            if let Some((timeout, peer)) = timeout.filter(|_| sleepy || turns % CLOCK_EVERY == 0 || idle == spins + 1) {
+            if sleepy || turns % CLOCK_EVERY == 0 || (idle > spins && began.is_none()) {
                 let now = self.elapsed();
-                if now - *began.get_or_insert(now) >= timeout {
+                let waited = now - *began.get_or_insert(now);
+                if let Some(timeout) = timeout.filter(|&timeout| waited >= timeout) {
                     self.tick(now);
-                    self.time_out(timeout, peer);
+                    self.time_out(timeout);
                 }
             }
             if sleepy {
@@ -224,6 +231,7 @@ impl Locked<'_> {
                 MutexGuard::bump(&mut self.guard);
             }
         }
+        began
     }
 
     /// Sleeps until something may have happened. The caller has just found nothing to do.
@@ -271,25 +279,22 @@ impl Locked<'_> {
             self.stir();
             let deferred = self.deferred();
             let (wakers, orphans) = (std::mem::take(&mut deferred.wakers), std::mem::take(&mut deferred.orphans));
-            let mut callout = deferred.callouts.pop();
+            let (mut callout, reports) = (deferred.callouts.pop(), std::mem::take(&mut deferred.reports));
             let outcome = MutexGuard::unlocked(&mut self.guard, || {
-                // Unwinding from here would give borrowed memory back while it is in flight.
-                let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                contain_panic(|| {
+                    for report in reports {
+                        tracing::warn!("{report}");
+                        let _ = std::io::stderr().write_all(format!("selvedge: {report}\n").as_bytes());
+                    }
                     wakers.into_iter().for_each(|waker| waker.wake());
                     drop(orphans);
-                }));
+                });
                 callout.as_mut().map(|callout| callout.run())
             });
             if let Some((callout, outcome)) = callout.zip(outcome) {
                 self.end_callout(callout, outcome);
             }
         }
-    }
-
-    /// Whether the watcher should drive the engine without a break.
-    #[inline]
-    pub(crate) fn needs_driver(engine: &Engine, waiting: &Waiting) -> bool {
-        engine.has_wakers() || (waiting.continuous && engine.has_pending())
     }
 }
 
@@ -301,7 +306,7 @@ impl Drop for Locked<'_> {
             self.run_deferred_unlocked();
         }
         self.stir();
-        if self.guard.watcher_dozes && (self.is_holding_back() || Self::needs_driver(self, &self.shared.waiting)) {
+        if self.guard.watcher_dozes && (self.is_holding_back() || self.shared.needs_driver(self)) {
             self.guard.watcher_dozes = false;
             if let Some(watcher) = self.shared.watcher.get() {
                 watcher.unpark();

@@ -6,11 +6,10 @@ use std::time::{Duration, Instant};
 
 use crate::bell::Bell;
 use crate::lock::Patience;
-use crate::{Config, Engine, Error, Fabric, FailureKind, Rank, ResourceError, Waiting, watcher};
+use crate::{Config, Engine, Error, Fabric, FailureKind, Rank, ResourceError, watcher};
 
-/// How long a rank that leaves waits for its operations, and then for its peers to acknowledge.
+/// How long a rank that leaves waits for the operations that it has dropped. What it has completed is never given up.
 const LEAVING_DRAIN: Duration = Duration::from_secs(2);
-const LEAVING_GOODBYE: Duration = Duration::from_secs(10);
 
 /// Owns a running engine. Dropping it leaves the job, or in a panic fails it.
 pub struct Member {
@@ -20,10 +19,10 @@ pub struct Member {
 }
 
 impl Member {
-    /// Starts an engine and its watcher.
-    pub fn start(config: Config, waiting: Waiting) -> Result<Self, ResourceError> {
+    /// Starts an engine and its watcher, which if `continuous` drives whatever is in flight while the caller computes.
+    pub fn start(config: Config, continuous: bool) -> Result<Self, ResourceError> {
         let (rank, bell) = (config.rank, Arc::new(Bell::new()?));
-        let fabric = Fabric::new(Engine::with_bell(config, Some(bell.clone()))?, bell, waiting);
+        let fabric = Fabric::new(Engine::with_bell(config, Some(bell.clone()))?, bell, continuous);
         Ok(Self { watcher: Some(watcher::spawn(&fabric)?), fabric, rank })
     }
 
@@ -49,19 +48,23 @@ impl Member {
         loop {
             let passed = barrier();
             let mut engine = self.fabric.lock();
-            if passed == Some(true) && engine.close() {
-                return Ok(());
-            }
             watcher::visit(&mut engine);
-            if let Some(timeout) = self.fabric.0.waiting.timeout.filter(|&timeout| began.elapsed() > timeout) {
-                engine.time_out(timeout, None);
+            let over = passed != Some(false) || engine.has_anyone_left();
+            if over {
+                engine.review_leftovers();
+            } else if let Some(timeout) = engine.checks.timeout.filter(|&timeout| began.elapsed() > timeout) {
+                engine.time_out(timeout);
             }
             if let Some(failure) = engine.failure() {
                 return Err(Error::Failed(failure.clone()));
             }
-            if passed.is_none() || engine.has_anyone_left() {
+            if passed == Some(true) {
+                engine.close();
+            }
+            if over {
                 return Ok(());
             }
+            engine.note_finishing();
         }
     }
 
@@ -91,7 +94,8 @@ impl Drop for Member {
         self.fabric.lock().drain();
         self.wait_at_most(LEAVING_DRAIN, Engine::is_drained);
         self.fabric.lock().leave();
-        self.wait_at_most(LEAVING_GOODBYE, Engine::may_leave);
+        let timeout = self.fabric.lock().checks.timeout;
+        self.wait_at_most(timeout.unwrap_or(Duration::MAX), Engine::may_leave);
         self.fabric.lock().drive(Patience { spins: 0, yields: 256 }, None, Engine::close);
         if let Some(watcher) = self.watcher.take() {
             watcher.thread().unpark();

@@ -44,7 +44,7 @@ fn watch(fabric: &Fabric) {
         let woken = !std::mem::take(&mut engine.guard.watcher_dozes) && alert == 0;
         alert = if woken || engine.is_holding_back() { ALERT_VISITS } else { alert.saturating_sub(1) };
         visit(&mut engine);
-        engine.drive(PATIENCE, None, |engine| !Locked::needs_driver(engine, &fabric.0.waiting));
+        engine.drive(PATIENCE, None, |engine| !fabric.0.needs_driver(engine));
         if engine.is_closed() {
             return;
         }

@@ -63,6 +63,37 @@ impl Offer {
     }
 }
 
+/// What a rank is waiting for.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Wait {
+    pub peer: Rank,
+    pub kind: u32,
+    /// How many of the once-a-second rounds have seen it.
+    pub rounds: u64,
+    pub tag: u64,
+    /// 0 unless it is in a collective.
+    pub signature: u64,
+}
+
+impl Wait {
+    pub(crate) const NONE: u32 = 0;
+    pub(crate) const RECEIVE: u32 = 1;
+    pub(crate) const SEND: u32 = 2;
+    pub(crate) const FINISH: u32 = 3;
+}
+
+/// What a rank says of itself when asked.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Answer {
+    /// How far it is with the call in question, to which it gave `signature`.
+    pub stage: u32,
+    pub draining: u32,
+    pub signature: u64,
+    pub wait: Wait,
+}
+
 /// One thing said to a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Record {
@@ -92,6 +123,12 @@ pub(crate) enum Record {
     Probe,
     /// The job is over. The payload says why.
     Failure,
+    /// A stalled rank asks how far this one is with a collective, or is `following` a chain of waits.
+    Question { about: OpId, context: u64, tag: u64, following: bool },
+    /// The payload is an [`Answer`].
+    Answer { about: OpId, following: bool },
+    /// Some rank has reported a stall.
+    Reported,
 }
 
 impl Header {
@@ -119,6 +156,9 @@ impl Header {
             Record::Acknowledge => (11, false, [0; 4]),
             Record::Probe => (12, false, [0; 4]),
             Record::Failure => (13, false, [0; 4]),
+            Record::Question { about, context, tag, following } => (14, following, [id(about), context, tag, 0]),
+            Record::Answer { about, following } => (15, following, [id(about), 0, 0, 0]),
+            Record::Reported => (16, false, [0; 4]),
         };
         Self { kind, flags: flag.into(), payload_bytes: payload.len() as u32, words }
     }
@@ -144,6 +184,9 @@ impl Header {
             11 => Record::Acknowledge,
             12 => Record::Probe,
             13 => Record::Failure,
+            14 => Record::Question { about: sender, context: second, tag: third, following: flag },
+            15 if payload == size_of::<Answer>() => Record::Answer { about: sender, following: flag },
+            16 => Record::Reported,
             _ => return None,
         })
     }
@@ -173,7 +216,7 @@ mod tests {
 
         #[test]
         fn whatever_parses_is_written_back_as_the_same_record(
-            kind in 0u16..16, flags in 0u16..2, payload_bytes in 0u32..40, words: [u8; 4], tail in 0usize..48,
+            kind in 0u16..19, flags in 0u16..2, payload_bytes in 0u32..40, words: [u8; 4], tail in 0usize..48,
         ) {
             let words = words.map(|word| u64::from(word % 24));
             let mut bytes = bytemuck::bytes_of(&Header { kind, flags, payload_bytes, words }).to_vec();

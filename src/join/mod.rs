@@ -5,12 +5,13 @@ mod network;
 mod terms;
 
 use std::io::Write;
+use std::time::Duration;
 
 use cards::Card;
 use selvedge_coll::exec::{Group, describe_signature};
 use selvedge_coll::plan::{Network, Settings};
 use selvedge_fabric::libfabric::prepare_environment;
-use selvedge_fabric::{Config, Member, Rank, Waiting};
+use selvedge_fabric::{Checks, Config, Member, Rank};
 use selvedge_job::{Bootstrap, Identity, Neighbours, meet};
 use selvedge_topo::{CpuSet, Layout, Settled, settle};
 use serde::Serialize;
@@ -72,7 +73,8 @@ fn join(mut bootstrap: Bootstrap<'_>, options: &Options) -> Result<Job, Cause> {
     let mut settings = Settings::default();
     let algorithms = settings.apply(options.algorithm.as_deref().unwrap_or_default(), None);
     algorithms.map_err(|error| Cause::setup(format_args!("SELVEDGE_ALGORITHM: {error}")))?;
-    bootstrap.set_timeout(options.timeout);
+    let checks = checks(options);
+    bootstrap.set_timeout(checks.timeout);
     let terms = Terms::agree(&mut bootstrap, options)?;
     prepare_environment(&terms.id, size as _);
 
@@ -117,9 +119,10 @@ fn join(mut bootstrap: Bootstrap<'_>, options: &Options) -> Result<Job, Cause> {
         endpoint,
         eager_bytes: options.eager_limit,
         describe_signature,
+        checks: Checks { quick_connections: host_ranks.len() == size && settings.network == Network::Tcp, ..checks },
         ..Config::new(rank as Rank, size, terms.key as u64)
     };
-    let member = Member::start(config, Waiting { timeout: options.timeout, continuous: options.progress_thread })?;
+    let member = Member::start(config, options.progress_thread)?;
     member.fabric().lock().set_crowded(settled.oversubscribed);
     let group = |context, layout| {
         Comm::new(Group::new(
@@ -146,7 +149,25 @@ fn join(mut bootstrap: Bootstrap<'_>, options: &Options) -> Result<Job, Cause> {
     }
     member.fabric().lock().forget_traffic();
     let world = group(0, Layout::new(cards.iter().map(|card| card.location)));
-    Ok(Job::new(member, bootstrap.joined(), world, settled.placement, choice.map(|choice| choice.provider)))
+    Ok(Job::new(
+        member,
+        bootstrap.joined(),
+        world,
+        settled.placement,
+        choice.map(|choice| choice.provider),
+        options.summary,
+    ))
+}
+
+fn checks(options: &Options) -> Checks {
+    let usual = Checks::default();
+    let limit = |chosen: Option<Duration>, usual| chosen.or(usual).filter(|time| !time.is_zero() && !options.unchecked);
+    Checks {
+        timeout: limit(options.timeout, usual.timeout),
+        stall_report: limit(options.stall_report, usual.stall_report),
+        silence: limit(options.silence_limit, usual.silence),
+        ..usual
+    }
 }
 
 /// This rank's part of `host`, if its ranks are to be treated as several nodes.

@@ -28,6 +28,7 @@ fn settings(options: &Options) -> Vec<(String, String)> {
         ("the number of nodes", text(options.nodes.map(|nodes| nodes.to_string()))),
         ("shm", format!("{:?}", options.shm).to_lowercase()),
         ("require-rdma", options.require_rdma.to_string()),
+        ("the summary", options.summary.to_string()),
         ("the eager limit", text(options.eager_limit.map(|bytes| bytes.to_string()))),
         ("the algorithm", text(options.algorithm.clone())),
     ];

@@ -86,6 +86,9 @@ impl Comm {
         let mut found = None;
         self.fabric().lock().wait_until(Some(key.peer), |engine| {
             found = look(engine, key).transpose();
+            if found.is_none() {
+                engine.note_probing(key);
+            }
             found.is_some()
         });
         Ok(found.unwrap_or(Err(selvedge_fabric::Error::Closed))?)

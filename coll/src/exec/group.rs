@@ -10,7 +10,7 @@ use selvedge_topo::Layout;
 use super::cache::Cache;
 use super::fit::needed_bytes;
 use super::prepared::{Parts, UNPLANNED};
-use super::signature::{digest, sign};
+use super::signature::{salt_of, sign};
 use super::{Buffers, ExecError, Prepared};
 use crate::call::Call;
 use crate::plan::{PlanError, Settings, plan};
@@ -63,7 +63,7 @@ impl Group {
         layout: impl Into<Arc<Layout>>,
         settings: Settings,
     ) -> Self {
-        let (layout, salt) = (layout.into(), digest(&settings));
+        let (layout, salt) = (layout.into(), salt_of(&settings));
         Self {
             fabric,
             context,

@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use selvedge_fabric::{Engine, Locked, OpId, Rank, Region, Standing, Task};
+use selvedge_fabric::{Call, Engine, Locked, OpId, Rank, Region, Standing, Task};
 
 use super::ExecError;
 use super::cache::CallKey;
@@ -95,7 +95,7 @@ impl Prepared {
 
     /// Gives the next start its number and its buffers, which is unsafe as [`start`](Self::start) is.
     #[inline(always)]
-    unsafe fn aim(&mut self, Buffers { send, recv }: Buffers) -> Result<&mut Parts, ExecError> {
+    unsafe fn aim(&mut self, engine: &mut Engine, Buffers { send, recv }: Buffers) -> Result<&mut Parts, ExecError> {
         let parts = self.parts();
         let Parts { run, scratch, needed, context, number, .. } = parts;
         *number += 1;
@@ -105,6 +105,7 @@ impl Prepared {
         let scratch = scratch.as_ref().map_or(std::ptr::null_mut(), Region::start);
         // SAFETY: the caller's promise; `needed` and the scratch cover the schedule's extents.
         run.aim(*context, *number, unsafe { Bases::new(send.cast(), recv.cast(), scratch) });
+        engine.note_call(Call { context: *context, number: *number, signature: run.signature, resumable: false });
         Ok(parts)
     }
 
@@ -116,7 +117,7 @@ impl Prepared {
     #[inline]
     pub unsafe fn start(&mut self, engine: &mut Engine, buffers: Buffers) -> Result<OpId, ExecError> {
         // SAFETY: the caller's promise, which also leaves the parts, on the heap, to the engine.
-        unsafe { Ok(self.aim(buffers)?.go_on(engine, 0)) }
+        unsafe { Ok(self.aim(engine, buffers)?.go_on(engine, 0)) }
     }
 
     /// Starts it and waits.
@@ -126,7 +127,7 @@ impl Prepared {
     #[inline(always)]
     pub unsafe fn run(&mut self, engine: &mut Locked<'_>, buffers: Buffers) -> Result<(), ExecError> {
         // SAFETY: the caller's promise.
-        let parts = unsafe { self.aim(buffers) }?;
+        let parts = unsafe { self.aim(engine, buffers) }?;
         let (strides, polls) = (&parts.sprint.strides, engine.at_once_polls());
         let done = if engine.is_at_leisure() { parts.run.sprint(strides, engine, polls) } else { 0 };
         // SAFETY: the caller's promise.

@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use selvedge_fabric::{Advance, Fold, Key, Port, Rank, Span, Task};
+use selvedge_fabric::{Advance, Call, Fold, Key, Port, Rank, Span, Task};
 
 use super::local::{self, Bases};
 use super::sprint::Stride;
 use crate::reduction::Reduction;
 use crate::schedule::{Range, Schedule, Step};
 
-/// A message's tag is its call's number and then its step's tag.
-const STEP_TAG_BITS: u32 = 24;
 /// The local work of one turn. More would keep the lanes waiting.
 const TURN_BYTES: usize = 32 << 10;
 /// Local work this small is done at once, even before the messages just started have been flushed.
@@ -86,8 +84,7 @@ impl Run {
     /// Makes the next run call `number` in `context`, on these buffers.
     #[inline(always)]
     pub(super) fn aim(&mut self, context: u64, number: u64, bases: Bases) {
-        // The top bit stays clear, so that no tag is the wildcard.
-        (self.context, self.tag, self.bases) = (context, number << (STEP_TAG_BITS + 1) >> 1, bases);
+        (self.context, self.tag, self.bases) = (context, Call::first_tag(number), bases);
     }
 
     /// Goes back to the start of the schedule, less what a sprint has `done`.

@@ -2,17 +2,18 @@
 
 use std::hash::{Hash, Hasher};
 
-use crate::call::Call;
-use crate::plan::{Algorithm, Collective};
+use crate::call::{Call, Shares};
+use crate::plan::{Algorithm, Collective, Settings};
 use crate::reduction::Reduction;
 use crate::sequence::Kind;
 
-/// Each field's (first bit, width). A missing reduction or root is 0, and any other is one more than itself.
-const COLLECTIVE: (u32, u32) = (0, 5);
-const ALGORITHM: (u32, u32) = (5, 4);
-const REDUCTION: (u32, u32) = (9, 13);
-const ROOT: (u32, u32) = (22, 22);
-const SIZES: (u32, u32) = (44, 20);
+/// The widths of the fields, from the lowest bit. Only calls that have them spend bits on a reduction and a root;
+/// what remains holds the size.
+const COLLECTIVE_BITS: u32 = 5;
+const ALGORITHM_BITS: u32 = 4;
+const SETTINGS_BITS: u32 = 9;
+const REDUCTION_BITS: u32 = 12;
+const ROOT_BITS: u32 = 20;
 
 /// Sequences are numbered after the collectives.
 const SEQUENCES: [&str; 2] = ["shuffle", "shuffle_in_place"];
@@ -39,9 +40,9 @@ pub(super) fn digest(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
-/// A digest of the sizes that all ranks must give alike, in bytes wherever types may differ.
-fn sizes(call: &Call) -> u64 {
-    let mut hasher = SizesHasher(FNV_BASIS);
+/// The size that all ranks must give alike, in bytes, or else a digest of all that they must.
+fn size(call: &Call) -> Result<usize, u64> {
+    let bytes = |count: usize| count.saturating_mul(call.reduction().map_or(1, |traits| traits.element_bytes));
     match *call {
         Call::Alltoall { block_bytes: size, .. }
         | Call::Gather { block_bytes: size, .. }
@@ -49,48 +50,99 @@ fn sizes(call: &Call) -> u64 {
         | Call::Allgather { block_bytes: size, .. }
         | Call::Broadcast { bytes: size, .. }
         | Call::Allreduce { count: size, .. }
-        | Call::Reduce { count: size, .. } => size.hash(&mut hasher),
-        Call::Scan { count, inclusive, .. } => (count, inclusive).hash(&mut hasher),
-        Call::ReduceScatter { shares, .. } => shares.hash(&mut hasher),
-        Call::Alltoallv { largest_block_bytes, .. } => largest_block_bytes.hash(&mut hasher),
+        | Call::Reduce { count: size, .. }
+        | Call::Scan { count: size, inclusive: true, .. }
+        | Call::ReduceScatter { shares: Shares::Equal(size), .. } => Ok(bytes(size)),
+        Call::ReduceScatter { shares: Shares::Uneven(counts), .. } => match counts {
+            [first, rest @ ..] if rest.iter().all(|count| count == first) => Ok(bytes(*first)),
+            _ => Err(digest(counts)),
+        },
+        Call::Scan { count, .. } => Err(digest(count)),
+        Call::Alltoallv { largest_block_bytes, .. } => largest_block_bytes.map_or(Ok(0), |bound| Err(digest(bound))),
         Call::Allgatherv { recv, .. } => {
-            recv.counts.iter().for_each(|count| (count * recv.element_bytes).hash(&mut hasher))
+            let mut hasher = SizesHasher(FNV_BASIS);
+            recv.counts.iter().for_each(|count| (count * recv.element_bytes).hash(&mut hasher));
+            Err(hasher.finish())
         }
-        Call::Barrier | Call::AlltoallvInPlace { .. } | Call::Gatherv { .. } | Call::Scatterv { .. } => {}
+        Call::Barrier | Call::AlltoallvInPlace { .. } | Call::Gatherv { .. } | Call::Scatterv { .. } => Ok(0),
     }
-    hasher.finish()
 }
 
-fn put((first, width): (u32, u32), value: u64) -> u64 {
-    (value & ((1 << width) - 1)) << first
+/// A signature that is being written or read, and how many bits of it have been.
+#[derive(Default)]
+struct Fields(u64, u32);
+
+impl Fields {
+    fn put(mut self, width: u32, value: u64) -> Self {
+        self.0 |= (value & ((1 << width) - 1)) << self.1;
+        Self(self.0, self.1 + width)
+    }
+
+    fn take(&mut self, width: u32) -> u64 {
+        self.1 += width;
+        self.0 >> (self.1 - width) & ((1 << width) - 1)
+    }
+
+    /// The first three fields. Kinds count from 1, so that no signature is 0.
+    fn of(kind: usize, algorithm: u8, salt: u64) -> Self {
+        Self::default()
+            .put(COLLECTIVE_BITS, kind as u64 + 1)
+            .put(ALGORITHM_BITS, algorithm.into())
+            .put(SETTINGS_BITS, salt)
+    }
+
+    /// The last: whether the size is exact, and then it or a digest.
+    fn end(self, size: Result<usize, u64>) -> u64 {
+        let width = u64::BITS - self.1 - 1;
+        let fitting = size.and_then(|size| if size >> width == 0 { Ok(size as u64) } else { Err(digest(size)) });
+        self.put(1, fitting.is_ok().into()).put(width, fitting.unwrap_or_else(|digest| digest)).0
+    }
 }
 
 /// `salt` stands for the settings: ranks that differ in a radix, say, would put blocks in different places.
 pub(super) fn sign(call: &Call, algorithm: Algorithm, reduction: Option<&Reduction>, salt: u64) -> u64 {
-    put(COLLECTIVE, call.collective() as u64)
-        | put(ALGORITHM, algorithm.number.into())
-        | put(REDUCTION, reduction.map_or(0, |reduction| u64::from(reduction.code()) + 1))
-        | put(ROOT, call.root().map_or(0, |root| root as u64 + 1))
-        | put(SIZES, sizes(call) ^ salt)
+    let mut fields = Fields::of(call.collective() as usize, algorithm.number, salt);
+    if let Some(reduction) = reduction {
+        fields = fields.put(REDUCTION_BITS, reduction.code().into());
+    }
+    if let Some(root) = call.root() {
+        fields = fields.put(ROOT_BITS, root as u64);
+    }
+    fields.end(size(call))
 }
 
 pub(super) fn sign_sequence(kind: Kind, salt: u64) -> u64 {
-    let number = Collective::ALL.len() + usize::from(kind == Kind::InPlace);
-    put(COLLECTIVE, number as u64) | put(SIZES, digest(kind) ^ salt)
+    Fields::of(Collective::ALL.len() + usize::from(kind == Kind::InPlace), 0, salt).end(Err(digest(kind)))
 }
 
-/// Puts a signature, which may be a peer's, into words such as `reduce (binomial; sum of f32; root 3; sizes #1c2f0)`.
+/// The salt of `settings`: 0 unless the user has chosen something.
+pub(super) fn salt_of(settings: &Settings) -> u64 {
+    let mut usual = Settings::default();
+    (usual.network, usual.node_lane) = (settings.network, settings.node_lane);
+    if *settings == usual { 0 } else { digest(settings) % ((1 << SETTINGS_BITS) - 1) + 1 }
+}
+
+/// Puts a signature, which may be a peer's, into words such as `reduce (binomial; sum of f32; root 3; 64 bytes)`.
 pub fn describe_signature(signature: u64) -> String {
-    let get = |(first, width): (u32, u32)| (signature >> first & ((1 << width) - 1)) as usize;
-    let Some(&(collective, name)) = Collective::ALL.get(get(COLLECTIVE)) else {
-        let sequence = SEQUENCES.get(get(COLLECTIVE) - Collective::ALL.len());
-        return sequence.map_or("an unknown call".into(), |name| format!("{name} (sizes #{:05x})", get(SIZES)));
-    };
+    use Collective::{Allreduce, Broadcast, Gather, Gatherv, Reduce, ReduceScatter, Scan, Scatter, Scatterv};
+    let mut fields = Fields(signature, 0);
+    let kind = (fields.take(COLLECTIVE_BITS) as usize).wrapping_sub(1);
+    let collective = Collective::ALL.get(kind).map(|&(collective, _)| collective);
+    let sequence = || SEQUENCES.get(kind.wrapping_sub(Collective::ALL.len())).copied();
+    let Some(name) = collective.map(Collective::name).or_else(sequence) else { return "an unknown call".into() };
+    let (algorithm, salt) = (fields.take(ALGORITHM_BITS) as usize, fields.take(SETTINGS_BITS));
+    let reduces = matches!(collective, Some(ReduceScatter | Allreduce | Reduce | Scan));
+    let rooted = matches!(collective, Some(Reduce | Broadcast | Gather | Gatherv | Scatter | Scatterv));
     let details = [
-        collective.algorithms().into_iter().nth(get(ALGORITHM)).map(|name| name.to_string()),
-        get(REDUCTION).checked_sub(1).map(|code| Reduction::describe(code as u16)),
-        get(ROOT).checked_sub(1).map(|root| format!("root {root}")),
-        Some(format!("sizes #{:05x}", get(SIZES))),
+        collective.and_then(|collective| collective.algorithms().get(algorithm).map(|name| name.to_string())),
+        (salt != 0).then(|| format!("algorithm settings #{salt:03x}")),
+        reduces.then(|| Reduction::describe(fields.take(REDUCTION_BITS) as u16)),
+        rooted.then(|| format!("root {}", fields.take(ROOT_BITS))),
+        match (fields.take(1), fields.take(u64::BITS - fields.1)) {
+            (0, digest) => Some(format!("sizes #{digest:x}")),
+            (_, 0) => None,
+            (_, size) => Some(format!("{size} bytes")),
+        },
     ];
     format!("{name} ({})", details.into_iter().flatten().collect::<Vec<_>>().join("; "))
 }

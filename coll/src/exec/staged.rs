@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use selvedge_fabric::{Advance, Fabric, OpId, Port, Region, Task};
+use selvedge_fabric::{Advance, Call, Fabric, OpId, Port, Region, Task};
 
 use super::local::Bases;
 use super::run::Run;
@@ -185,8 +185,10 @@ impl Staged {
         stages.bases = unsafe { Bases::new(send.cast(), recv.cast(), stages.workspace.1) };
         stages.lens = [send.len(), recv.len()];
         stages.ask();
+        let ((context, number), mut engine) = (stages.identity, fabric.lock());
+        engine.note_call(Call { context, number, signature: stages.run.signature, resumable: true });
         // SAFETY: the stages are on the heap, and the caller leaves them alone until the operation is done.
-        unsafe { fabric.lock().start_task(self.0) }
+        unsafe { engine.start_task(self.0) }
     }
 
     /// Where the sequence stands, once the operation has succeeded.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::op::{End, Owner, Receiving};
 use super::{Engine, Presence, Route};
 use crate::Rank;
+use crate::net::NetLane;
 use crate::node::Status;
 use crate::wire::Record;
 
@@ -17,7 +18,7 @@ pub(super) struct State {
     pub draining: bool,
     /// All receives are done, and peers may know it.
     finished: bool,
-    leaving: bool,
+    pub leaving: bool,
     /// Some rank will not come to the closing barrier.
     pub someone_left: bool,
     /// Leaving peers whose goodbye is acknowledged once their data is in.
@@ -53,7 +54,7 @@ impl Engine {
 
     /// Whether every operation is done, and all that they sent has left this rank.
     pub fn is_drained(&self) -> bool {
-        let sending = self.network.as_ref().is_some_and(|lane| lane.is_busy() || lane.has_open_packets());
+        let sending = self.network.as_ref().is_some_and(|lane| lane.is_sending_packets() || lane.has_open_packets());
         self.closing.finished && self.pending == 0 && self.backlogged.is_empty() && !sending
     }
 
@@ -82,9 +83,18 @@ impl Engine {
     }
 
     pub(super) fn on_probe(&mut self, peer: Rank) {
-        if self.closing.finished && !self.closing.leaving {
+        if self.peer(peer).presence == Presence::Gone {
+            return;
+        }
+        if self.closing.leaving && !std::mem::replace(&mut self.peer(peer).liveness.told_goodbye, true) {
+            self.closing.unanswered.push(peer);
+            self.tell(peer, Record::Goodbye { leaving: true });
+        } else if self.closing.finished && !self.closing.leaving {
             self.tell(peer, Record::Goodbye { leaving: false });
         }
+        // Any packet shows that this rank is there. If this one is refused, the peer asks again.
+        let sent = self.network().try_send_urgent(peer, None);
+        self.or_fail(sent);
     }
 
     pub(super) fn on_goodbye(&mut self, peer: Rank, leaving: bool) {
@@ -122,14 +132,21 @@ impl Engine {
         self.closing.leaving = true;
         self.closing.unanswered = self.acquaintances().collect();
         for peer in self.closing.unanswered.clone() {
+            self.peer(peer).liveness.told_goodbye = true;
             self.tell(peer, Record::Goodbye { leaving: true });
         }
     }
 
     /// Whether every peer has all that this leaving rank sent it, and has been told the same of its own.
     pub fn may_leave(&self) -> bool {
-        let sending = self.network.as_ref().is_some_and(|lane| lane.is_sending_packets());
-        self.closing.unanswered.is_empty() && self.closing.unacknowledged.is_empty() && !sending
+        let acknowledging = |lane: &NetLane| {
+            (0..self.peers.len() as Rank).any(|peer| lane.is_sending_to(peer) && !self.has_straggled(peer))
+        };
+        let sending = self.network.as_ref().is_some_and(acknowledging);
+        self.closing.unanswered.is_empty()
+            && self.closing.unacknowledged.is_empty()
+            && self.backlogged.is_empty()
+            && !sending
     }
 
     /// Closes the lanes of a job that has not failed. False if it must be tried again.

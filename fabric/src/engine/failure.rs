@@ -78,7 +78,7 @@ impl Engine {
             return self.forget(peer);
         }
         let message = format!(
-            "rank {peer} died or is cut off: rank {rank} lost it ({cause}); see its output, and check the network \
+            "rank {peer} died, left early or is cut off: rank {rank} lost it ({cause}); see its output, and check the network \
              between their nodes"
         );
         self.fail(FailureKind::Died, peer, message);

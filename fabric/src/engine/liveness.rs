@@ -8,15 +8,39 @@ use crate::node::Status;
 use crate::wire::Record;
 use crate::{FailureKind, Rank, Span};
 
-/// A peer on the network that is waited for and has been silent this long is asked whether it is there.
-const PROBE_EVERY: Duration = Duration::from_secs(1);
-/// A dead peer's provider says "try again" for ever; a live one's watcher accepts a connection long before this.
-const UNREACHABLE_AFTER: Duration = Duration::from_secs(30);
-/// Once connected, and with nothing in flight to fill its queues, it says so only while it fails to connect again.
-const LOST_AFTER: Duration = Duration::from_secs(5);
+/// Waits are counted, and silent peers probed, this often. Limits count rounds and not time, so that they stand
+/// still while this rank itself is suspended.
+pub(super) const ROUND: Duration = Duration::from_secs(1);
+/// A dead peer's provider says "try again" for ever. So, for a while, does one that is connecting.
+const REFUSED_ROUNDS: u32 = 4;
+const CONNECTING_ROUNDS: u32 = 30;
+/// By then a stalled step has been asked about, and answered.
+const ASKED_ROUNDS: u32 = 3;
 /// Data that a leaving peer had sent may arrive this long after its goodbye.
-const STRAGGLE: Duration = Duration::from_secs(5);
+const STRAGGLE_ROUNDS: u32 = 5;
+/// A wait for any rank probes one in this many of the peers that it knows, each round.
+const WILDCARD_SHARE: u32 = 2;
 const REVIEW_EVERY: Duration = Duration::from_millis(50);
+
+/// When a rank gives up on a peer, or speaks of a wait.
+#[derive(Clone, Copy, Debug)]
+pub struct Checks {
+    /// A wait that lasts this long fails the job.
+    pub timeout: Option<Duration>,
+    /// A wait that lasts this long is reported.
+    pub stall_report: Option<Duration>,
+    /// A peer on the network that answers no probe for this long is lost. `None` also ignores refused packets.
+    pub silence: Option<Duration>,
+    /// A connection to a live peer opens at once, as on loopback.
+    pub quick_connections: bool,
+}
+
+impl Default for Checks {
+    fn default() -> Self {
+        let minute = Some(Duration::from_secs(60));
+        Self { timeout: None, stall_report: minute, silence: minute, quick_connections: false }
+    }
+}
 
 #[derive(Default)]
 pub(super) struct PeerState {
@@ -25,22 +49,25 @@ pub(super) struct PeerState {
     /// Since the last round of probes: a packet has come from it; something has waited for it.
     pub heard: bool,
     awaited: bool,
-    refused_since: Option<Duration>,
-    gone_since: Duration,
+    /// This rank, which is leaving, has said so to it.
+    pub told_goodbye: bool,
+    /// A question to it is unanswered.
+    pub asked: bool,
+    /// Rounds in a row in which it was silent, and of those, the latest in which the provider refused.
+    silent_rounds: u32,
+    refused_rounds: u32,
+    gone_rounds: u32,
 }
 
 #[derive(Default)]
 pub(super) struct State {
     /// Some peer is no longer running.
     any_finished: bool,
+    /// Something has waited for any rank since the last round.
+    wildcard_awaited: bool,
+    rounds: u32,
     next_review: Duration,
-    next_probes: Duration,
-}
-
-impl Op {
-    fn is_awaited(&self) -> bool {
-        self.awaited || self.owner != Owner::Caller
-    }
+    next_round: Duration,
 }
 
 impl Engine {
@@ -49,13 +76,18 @@ impl Engine {
         self.now = self.now.max(now);
         self.poll_network_soon();
         self.inspect_neighbours();
-        if self.is_running() && self.network.is_some() && now >= self.liveness.next_probes {
-            self.liveness.next_probes = now + PROBE_EVERY;
-            self.probe_silent_peers();
-        }
         if self.is_running() && self.liveness.any_finished && now >= self.liveness.next_review {
             self.liveness.next_review = now + REVIEW_EVERY;
             self.end_hopeless_waits();
+        }
+        if self.is_running() && now >= self.liveness.next_round {
+            self.liveness.next_round = now + ROUND;
+            self.review_unexpected();
+            self.count_waits();
+            self.probe_silent_peers();
+        }
+        if self.is_running() {
+            self.advance_report();
         }
     }
 
@@ -116,21 +148,22 @@ impl Engine {
     pub(super) fn note_presence(&mut self, peer: Rank, presence: Presence) {
         let state = &mut self.peers[peer as usize];
         if presence > state.presence {
-            (state.presence, state.liveness.gone_since) = (presence, self.now);
+            state.presence = presence;
             (self.liveness.any_finished, self.liveness.next_review) = (true, Duration::ZERO);
             self.activity += 1;
         }
     }
 
     pub(super) fn note_awaited(&mut self, peer: Rank) {
-        if let Some(peer) = self.peers.get_mut(peer as usize) {
-            peer.liveness.awaited = true;
+        match self.peers.get_mut(peer as usize) {
+            Some(peer) => peer.liveness.awaited = true,
+            None => self.liveness.wildcard_awaited = true,
         }
     }
 
     /// Whether nothing more can come from a peer that has left.
     pub(super) fn has_straggled(&self, peer: Rank) -> bool {
-        self.now > self.peers[peer as usize].liveness.gone_since + STRAGGLE
+        self.peers[peer as usize].liveness.gone_rounds > STRAGGLE_ROUNDS
     }
 
     /// Whether the operation's peer can no longer take its part.
@@ -149,60 +182,77 @@ impl Engine {
     }
 
     fn end_hopeless_waits(&mut self) {
-        for index in self.pending_ops(|op| (op.is_awaited() || self.closing.draining) && self.is_hopeless(op)) {
+        let minded = |index: u32| self.ops[index as usize].owner != Owner::Caller || self.is_awaited(index);
+        let hopeless = self.ops.pending().filter(|&(index, op)| self.is_hopeless(op) && minded(index));
+        for index in hopeless.map(|(index, _)| index).collect::<Vec<_>>() {
             let op = &self.ops[index as usize];
             let begun = op.receiving == Receiving::Matched || matches!(op.sending, Sending::Matched | Sending::Granted);
-            if begun || matches!(op.owner, Owner::Step { .. }) {
-                return self.fail_for_finished(op.key.peer);
+            let (peer, is_step, waited) = (op.key.peer, matches!(op.owner, Owner::Step { .. }), op.waited);
+            // A peer that is still there is asked first: it may have made a different call.
+            if is_step && !begun && self.peers[peer as usize].presence == Presence::Finished && waited < ASKED_ROUNDS {
+                continue;
+            }
+            if begun || is_step {
+                return self.fail_for_finished(peer);
             }
             self.withdraw(index, End::PeerFinished);
         }
     }
 
     fn probe_silent_peers(&mut self) {
-        if self.remote > 0 {
-            for (_, op) in self.ops.pending() {
-                if let Some(peer) = self.peers.get_mut(op.key.peer as usize) {
-                    peer.liveness.awaited |= op.is_awaited() || self.closing.draining;
-                }
-            }
+        self.liveness.rounds = self.liveness.rounds.wrapping_add(1);
+        let wildcard = std::mem::take(&mut self.liveness.wildcard_awaited);
+        for position in 0..self.closing.unanswered.len() {
+            self.note_awaited(self.closing.unanswered[position]);
         }
-        for rank in 0..self.peers.len() as Rank {
-            let peer = self.peer(rank);
-            let (awaited, heard) =
-                (std::mem::take(&mut peer.liveness.awaited), std::mem::take(&mut peer.liveness.heard));
-            if peer.route != Route::Network || peer.presence == Presence::Gone {
-                continue;
-            }
-            if !heard && (awaited || self.network().is_refused(rank)) {
-                let sent = self.network().try_send_urgent(rank, Some((Record::Probe, Span::EMPTY)));
-                self.or_fail(sent);
-            }
-            let (refused, now) = (!heard && self.network().is_refused(rank), self.now);
-            let lost = self.network().has_heard(rank) && !self.network().is_busy();
-            let patience = if lost { LOST_AFTER } else { UNREACHABLE_AFTER };
-            let since = &mut self.peer(rank).liveness.refused_since;
-            *since = refused.then(|| since.unwrap_or(now));
-            if since.is_some_and(|since| now - since >= patience) {
-                let cause = format!("the provider has refused every packet for {} s", patience.as_secs());
-                self.fail_with(crate::net::Fault { peer: Some(rank), cause });
+        for rank in 0..if self.network.is_some() { self.peers.len() as Rank } else { 0 } {
+            let (Some(lane), peer) = (&self.network, &mut self.peers[rank as usize]) else { return };
+            let state = &mut peer.liveness;
+            let (awaited, heard) = (std::mem::take(&mut state.awaited), std::mem::take(&mut state.heard));
+            state.gone_rounds = state.gone_rounds.saturating_add((peer.presence == Presence::Gone).into());
+            let its_turn =
+                state.silent_rounds > 0 || rank.wrapping_add(self.liveness.rounds).is_multiple_of(WILDCARD_SHARE);
+            let needed = awaited
+                || (wildcard && its_turn && lane.has_heard(rank))
+                || !peer.outbox.is_empty()
+                || lane.has_packets_for(rank);
+            if needed && !heard && peer.route == Route::Network && peer.presence != Presence::Gone {
+                self.probe_peer(rank);
+            } else {
+                (state.silent_rounds, state.refused_rounds) = (0, 0);
             }
         }
     }
 
-    /// Fails the job because a wait has lasted `waited`. `probing` is the peer, if the wait was for no operation.
-    pub(crate) fn time_out(&mut self, waited: Duration, probing: Option<Rank>) {
-        let waits =
-            self.pending_ops(|op| op.receiving != Receiving::Task && (op.is_awaited() || self.closing.draining));
-        // In a collective, a missing message says more than a send that nobody takes.
-        let op = waits.iter().map(|&index| &self.ops[index as usize]).max_by_key(|op| op.receiving != Receiving::No);
-        let peer = probing.or(op.map(|op| op.key.peer)).filter(|&peer| (peer as usize) < self.peers.len());
-        let whom = peer.map_or("the other ranks".into(), |peer| format!("rank {peer}"));
-        let message = format!(
-            "rank {} waited {waited:.1?} for {whom}, which is the timeout; check that the matching call is made, or \
-             raise --timeout",
-            self.rank
-        );
-        self.fail(FailureKind::TimedOut, peer.unwrap_or(self.rank), message);
+    fn probe_peer(&mut self, rank: Rank) {
+        // Probes that a stopped peer leaves unread would fill a queue, so they grow rarer.
+        let silent = self.peer(rank).liveness.silent_rounds;
+        if silent.is_multiple_of((silent / 8).next_power_of_two()) || self.network().is_refused(rank) {
+            let sent = self.network().try_send_urgent(rank, Some((Record::Probe, Span::EMPTY)));
+            self.or_fail(sent);
+        }
+        let refused = self.network().is_refused(rank);
+        if refused && self.network().is_congested() {
+            return;
+        }
+        let state = &mut self.peer(rank).liveness;
+        state.silent_rounds = silent.saturating_add(1);
+        state.refused_rounds = if refused { state.refused_rounds.saturating_add(1) } else { 0 };
+        if let Some(cause) = self.reason_to_give_up(rank) {
+            self.fail_with(crate::net::Fault { peer: Some(rank), cause });
+        }
+    }
+
+    fn reason_to_give_up(&mut self, rank: Rank) -> Option<String> {
+        let connected = self.checks.quick_connections || self.network().has_heard(rank);
+        let PeerState { silent_rounds, refused_rounds, .. } = self.peer(rank).liveness;
+        // A leaving rank must not wait for ever for an acknowledgement that was lost when its peer closed.
+        let minds_refusal = self.checks.silence.is_some() || self.closing.leaving;
+        if minds_refusal && refused_rounds > if connected { REFUSED_ROUNDS } else { CONNECTING_ROUNDS } {
+            return Some(format!("the provider has refused every packet for {} s", refused_rounds - 1));
+        }
+        (ROUND * silent_rounds > self.checks.silence?.max(ROUND)).then(|| {
+            format!("it has answered nothing for {} s; under a debugger, set SELVEDGE_CHECKS=off", silent_rounds - 1)
+        })
     }
 }

@@ -4,6 +4,7 @@
 //! bytes follow by [`pieces`] or [`direct`] on a node, and by [`rendezvous`] on a network.
 
 mod at_once;
+mod calls;
 mod closing;
 mod direct;
 mod failure;
@@ -15,6 +16,7 @@ mod receive;
 mod rendezvous;
 mod request;
 mod send;
+mod stalls;
 mod table;
 mod task;
 
@@ -22,14 +24,16 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+pub use calls::Call;
 use hashbrown::HashMap;
+pub use liveness::Checks;
 pub use op::OpId;
 pub(crate) use progress::Bed;
 pub use receive::Claimed;
 pub use request::Status;
 use table::OpTable;
-pub(crate) use task::Callout;
 pub use task::{Advance, Port, Task};
+pub(crate) use task::{Callout, contain_panic};
 
 use crate::bell::Bell;
 use crate::endpoint::{Access, Endpoint};
@@ -60,13 +64,24 @@ pub struct Config {
     pub eager_bytes: Option<usize>,
     /// Puts the signature of a collective's message into words.
     pub describe_signature: fn(u64) -> String,
+    /// When to give up on a peer, or speak of a wait.
+    pub checks: Checks,
 }
 
 impl Config {
     /// A rank with no lanes yet.
     pub fn new(rank: Rank, size: usize, job_key: u64) -> Self {
         let describe_signature = |signature| format!("{signature:#x}");
-        Self { rank, size, job_key, neighbours: None, endpoint: None, eager_bytes: None, describe_signature }
+        Self {
+            rank,
+            size,
+            job_key,
+            neighbours: None,
+            endpoint: None,
+            eager_bytes: None,
+            describe_signature,
+            checks: Checks::default(),
+        }
     }
 }
 
@@ -88,6 +103,10 @@ pub struct Counters {
     pub network: Traffic,
     /// Packets that were malformed or not this job's.
     pub dropped_packets: u64,
+    /// Collectives started.
+    pub collectives: u64,
+    /// Time in waits that outlasted a brief spin.
+    pub waited: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,6 +157,8 @@ pub(crate) struct Deferred {
     pub wakers: Vec<Waker>,
     pub orphans: Vec<Box<dyn Send>>,
     pub callouts: Vec<Callout>,
+    /// Lines for the user.
+    pub reports: Vec<String>,
 }
 
 /// One rank's end of a job.
@@ -185,12 +206,15 @@ pub struct Engine {
     failure: Option<Arc<Failure>>,
     closing: closing::State,
     liveness: liveness::State,
+    pub(crate) checks: Checks,
+    stalls: stalls::State,
+    calls: calls::Log,
     /// The time of the last tick.
     now: Duration,
     turns: u32,
     /// Grows whenever something happens that a waiting thread may care about.
     activity: u64,
-    counters: Counters,
+    pub(crate) counters: Counters,
 }
 
 impl Engine {
@@ -201,7 +225,7 @@ impl Engine {
     }
 
     pub(crate) fn with_bell(config: Config, bell: Option<Arc<Bell>>) -> Result<Self, ResourceError> {
-        let Config { rank, size, job_key, neighbours, endpoint, eager_bytes, describe_signature } = config;
+        let Config { rank, size, job_key, neighbours, endpoint, eager_bytes, describe_signature, checks } = config;
         let neighbours = neighbours.filter(|neighbours| neighbours.members.len() > 1).zip(bell);
         let node = neighbours.map(|(neighbours, bell)| NodeLane::new(rank, neighbours, job_key, bell)).transpose()?;
         let network = endpoint.map(|endpoint| NetLane::new(endpoint, rank, size, job_key)).transpose()?;
@@ -263,6 +287,9 @@ impl Engine {
             failure: None,
             closing: Default::default(),
             liveness: Default::default(),
+            checks,
+            stalls: Default::default(),
+            calls: calls::Log::new(),
             now: Duration::ZERO,
             turns: 0,
             activity: 0,
@@ -285,7 +312,7 @@ impl Engine {
 
     /// Starts to count traffic afresh.
     pub fn forget_traffic(&mut self) {
-        (self.counters.node, self.counters.network) = Default::default();
+        (self.counters.node, self.counters.network, self.counters.waited) = Default::default();
     }
 
     /// Makes room for this many requests at once, and as many early messages, beyond those of an ordinary job.

@@ -74,7 +74,7 @@ pub(super) struct Op {
     /// It sends and receives the same bytes.
     pub swap: bool,
     pub synchronous: bool,
-    /// Its caller has waited for it or tested it.
+    /// Its caller has waited for it or tested it since the last round.
     pub awaited: bool,
     /// It needs the network polled.
     pub remote: bool,
@@ -101,6 +101,9 @@ pub(super) struct Op {
     pub received: usize,
     /// A swap's whole incoming message, until its own has gone.
     pub held: Option<Stashed>,
+    /// Rounds in a row in which it was waited for and stood at the bytes `moved`.
+    pub waited: u32,
+    pub moved: usize,
 }
 
 impl Op {
@@ -134,7 +137,13 @@ impl Op {
             requested: 0,
             received: 0,
             held: None,
+            waited: 0,
+            moved: 0,
         }
+    }
+
+    pub(super) fn is_pending_message(&self) -> bool {
+        self.end == End::Pending && self.receiving != Receiving::Task
     }
 
     /// The longest message that a receive can take.

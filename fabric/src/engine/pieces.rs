@@ -27,6 +27,8 @@ pub(super) struct PeerState {
     matched: Queue,
     /// The peer's pieces that cannot be consumed yet. Its pool bounds them.
     held: Queue,
+    /// The length of `ahead` when it was last pruned.
+    pruned: usize,
 }
 
 impl PeerState {
@@ -62,7 +64,23 @@ impl Op {
 }
 
 impl Engine {
+    /// Whether the send is unmatched, and has pieces left to send.
+    fn is_ahead(&mut self, id: OpId) -> bool {
+        self.live(id).is_some_and(|op| op.sending == Sending::Announced && op.sent < op.span.len())
+    }
+
     pub(super) fn send_pieces_ahead(&mut self, peer: Rank, id: OpId) {
+        // A send that nobody matches stays at the front, and would keep all that have moved on behind it.
+        let PeerState { ahead, pruned, .. } = &self.peer(peer).pieces;
+        if ahead.len() > 2 * pruned + 16 {
+            for _ in 0..ahead.len() {
+                let front = self.op_queues.pop(&mut self.peers[peer as usize].pieces.ahead);
+                if let Some(other) = front.filter(|&other| self.is_ahead(other)) {
+                    self.op_queues.push(&mut self.peers[peer as usize].pieces.ahead, other);
+                }
+            }
+            self.peer(peer).pieces.pruned = self.peer(peer).pieces.ahead.len();
+        }
         self.op_queues.push(&mut self.peers[peer as usize].pieces.ahead, id);
         self.streaming.add(peer);
     }
@@ -96,7 +114,7 @@ impl Engine {
             self.op_queues.rotate(&mut self.peers[peer as usize].pieces.matched);
         }
         while let Some(id) = self.op_queues.front(&self.peers[peer as usize].pieces.ahead) {
-            if self.live(id).is_some_and(|op| op.sending == Sending::Announced && op.sent < op.span.len()) {
+            if self.is_ahead(id) {
                 return self.try_piece(id, position, false);
             }
             self.op_queues.pop(&mut self.peers[peer as usize].pieces.ahead);

@@ -155,6 +155,11 @@ impl Engine {
                 let (most, peer) = (self.budget, self.peer(source));
                 peer.budget = peer.budget.saturating_add(bytes).min(most);
             }
+            (Record::Question { about, context, tag, following }, _) => {
+                self.on_question(source, about, (context, tag), following)
+            }
+            (Record::Answer { about, following }, _) => self.on_answer(source, about, following, payload.get(0)),
+            (Record::Reported, _) => self.hush(),
             (Record::Matched { sender }, Route::Node(_)) => self.on_matched(source, sender),
             (Record::Taken { sender }, Route::Node(_)) => self.on_taken(sender),
             (Record::Piece { sender, slot, offset, len }, Route::Node(position)) => {
@@ -217,22 +222,23 @@ impl Engine {
 
     #[inline]
     pub(crate) fn has_deferred(&self) -> bool {
-        let Deferred { wakers, orphans, callouts } = &self.deferred;
-        !(wakers.is_empty() && orphans.is_empty() && callouts.is_empty())
+        let Deferred { wakers, orphans, callouts, reports } = &self.deferred;
+        !(reports.is_empty() && wakers.is_empty() && orphans.is_empty() && callouts.is_empty())
     }
 
     pub(crate) fn deferred(&mut self) -> &mut Deferred {
         &mut self.deferred
     }
 
-    /// Runs wakers, drops and callouts here and now, for an engine that is behind no lock.
-    pub fn run_deferred(&mut self) {
+    /// Runs wakers, drops and callouts here and now, for an engine that is behind no lock, and gives what it reports.
+    pub fn run_deferred(&mut self) -> Vec<String> {
         self.deferred.wakers.drain(..).for_each(|waker| waker.wake());
         self.deferred.orphans.clear();
         while let Some(mut callout) = self.deferred.callouts.pop() {
             let outcome = callout.run();
             self.end_callout(callout, outcome);
         }
+        std::mem::take(&mut self.deferred.reports)
     }
 
     /// Tells the lanes that this rank will sleep, unless there is work. [`rise`](Self::rise) follows either way.

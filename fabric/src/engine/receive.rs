@@ -1,11 +1,12 @@
 //! Starts receives and probes, and brings each together with its message.
 
+use super::calls::Stage;
 use super::op::{Op, Owner, Receiving};
 use super::send::budget_for;
 use super::{Engine, OpId, Presence, Route, Status};
 use crate::matching::{Arrival, Body};
-use crate::wire::{Envelope, Offer, Record};
-use crate::{Error, FailureKind, Fold, Key, Rank, Span};
+use crate::wire::{Envelope, Offer, Record, Wait};
+use crate::{Error, Fold, Key, Rank, Span};
 
 /// A message that a probe has taken out of matching, so that no other receive can get it.
 #[derive(Debug)]
@@ -86,6 +87,11 @@ impl Engine {
         Ok(found)
     }
 
+    /// Notes that the caller waits for a message that a probe has not found.
+    pub fn note_probing(&mut self, key: Key) {
+        self.note_idle_wait(Wait::RECEIVE, key);
+    }
+
     /// Like [`probe`](Self::probe), but the message is then the caller's alone.
     pub fn claim(&mut self, key: Key) -> Result<Option<Claimed>, Error> {
         Ok(self.probe(key)?.and_then(|_| self.unexpected.take(key)).map(Claimed))
@@ -160,22 +166,17 @@ impl Engine {
         let agreed = !matches!(op.owner, Owner::Step { .. })
             || (op.signature == envelope.signature && op.capacity() == envelope.len);
         if !agreed {
-            self.disagree(index, source, envelope);
+            self.refuse_message(index, source, envelope);
         }
         agreed
     }
 
     #[cold]
-    fn disagree(&mut self, index: u32, source: Rank, envelope: Envelope) {
-        let (rank, op) = (self.rank, &self.ops[index as usize]);
-        let [ours, theirs] = [op.signature, envelope.signature].map(self.describe_signature);
-        let (expected, sent) = (op.capacity(), envelope.len);
-        let message = format!(
-            "ranks {source} and {rank} disagree: rank {source} is in {theirs} and sent {sent} bytes, rank {rank} is \
-             in {ours} and expected {expected}; all ranks must make the same collective calls, in the same order, \
-             with matching sizes"
-        );
-        self.fail(FailureKind::Disagreement, source, message);
+    fn refuse_message(&mut self, index: u32, source: Rank, envelope: Envelope) {
+        let op = self.op(index);
+        let deed = format!("sent {} bytes where {} were expected", envelope.len, op.capacity());
+        let stage = Stage::In(op.signature);
+        self.disagree((source, envelope.signature, &deed), (self.rank, stage), envelope.tag);
     }
 
     #[inline(always)]

@@ -90,7 +90,7 @@ impl Engine {
         !self.wakers.is_empty()
     }
 
-    /// Grows whenever an operation ends.
+    /// Grows whenever an operation ends, or must be asked after again to count as waited for.
     #[inline]
     pub fn ended(&self) -> u64 {
         self.ended

@@ -18,6 +18,13 @@ pub(super) enum Outgoing {
         receiver: OpId,
         len: usize,
     },
+    /// The answer to a question.
+    Answer {
+        about: OpId,
+        context: u64,
+        tag: u64,
+        following: bool,
+    },
     Control(Record),
 }
 
@@ -35,6 +42,10 @@ impl Engine {
     #[inline(always)]
     pub fn send(&mut self, key: Key, span: Span, synchronous: bool) -> Option<OpId> {
         let id = self.start_send(key, 0, span, Owner::Caller, synchronous);
+        if id.is_some() && !self.peer(key.peer).outbox.is_empty() {
+            // The peer may be flooding this rank too, and then neither lane drains until somebody reads.
+            self.turn();
+        }
         if id.is_some() || self.peers[key.peer as usize].route == Route::Network {
             self.set_off(key.peer);
         }
@@ -166,6 +177,9 @@ impl Engine {
     fn try_say(&mut self, peer: Rank, outgoing: Outgoing) -> bool {
         match outgoing {
             Outgoing::Message(id) => self.try_message(id),
+            Outgoing::Answer { about, context, tag, following } => {
+                self.try_answer(peer, about, (context, tag), following)
+            }
             Outgoing::Control(record) => self.emit(peer, record, Span::EMPTY),
             Outgoing::Data { sender, receiver, len } => {
                 let Some(span) = self.live(sender).map(|op| op.span) else { return true };

@@ -26,6 +26,11 @@ impl OpTable {
         self.slots.capacity()
     }
 
+    /// One more than the highest index.
+    pub(super) fn slots(&self) -> u32 {
+        self.slots.len() as u32
+    }
+
     /// A slot for the caller to overwrite.
     #[inline]
     pub(super) fn vacant(&mut self) -> u32 {
@@ -33,6 +38,11 @@ impl OpTable {
     }
 
     fn grow(&mut self) -> u32 {
+        if self.slots.len() == self.slots.capacity() {
+            self.slots.reserve(1);
+            // Messages reach their receives in any order, and with many each would miss in the TLB too.
+            crate::memory::prefer_huge_pages(self.slots.as_mut_ptr().cast(), self.slots.capacity() * size_of::<Op>());
+        }
         self.slots.push(Op::vacant());
         self.slots.len() as u32 - 1
     }

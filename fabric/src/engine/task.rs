@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use slab::Slab;
 
 use super::op::{End, Op, Owner, Receiving};
-use super::{Engine, OpId, Phase};
+use super::{Call, Engine, OpId, Phase};
 use crate::queue::{Queue, Queues};
 use crate::{FailureKind, Fold, Key, Rank, Span};
 
@@ -91,6 +91,7 @@ enum Stage {
 struct Slot {
     task: TaskPointer,
     op: u32,
+    call: Call,
     stage: Stage,
     finished: Queue,
 }
@@ -126,9 +127,24 @@ impl State {
         }
     }
 
+    pub(super) fn op_of(&self, task: u32) -> u32 {
+        self.slots[task as usize].op
+    }
+
+    /// Those that are running.
+    pub(super) fn calls(&self) -> impl Iterator<Item = Call> {
+        self.slots.iter().map(|(_, slot)| slot.call)
+    }
+
     pub(super) fn is_called_out(&self) -> bool {
         self.slots.iter().any(|(_, slot)| slot.stage == Stage::CalledOut)
     }
+}
+
+/// Runs the caller's code, whose panic must not unwind a call while its memory is in flight.
+pub(crate) fn contain_panic<R>(code: impl FnOnce() -> R) -> Option<R> {
+    // Dropping the payload could panic too.
+    catch_unwind(AssertUnwindSafe(code)).map_err(std::mem::forget).ok()
 }
 
 /// The sole right to use a task, until it is given to [`Engine::end_callout`].
@@ -141,13 +157,12 @@ impl Callout {
     pub(crate) fn run(&mut self) -> Result<(), String> {
         // SAFETY: the task's request cannot end, nor the engine use the task, while it is called out.
         let task = unsafe { self.task.0.as_mut() };
-        catch_unwind(AssertUnwindSafe(|| task.call_out()))
-            .unwrap_or_else(|_| Err("the caller's own code panicked".into()))
+        contain_panic(|| task.call_out()).unwrap_or_else(|| Err("the caller's own code panicked".into()))
     }
 }
 
 impl Engine {
-    /// Starts a task.
+    /// Starts a task, which is that of the call last [noted](Self::note_call).
     ///
     /// # Safety
     /// Until the operation is done, `task` stays where it is and nothing else uses it.
@@ -158,7 +173,13 @@ impl Engine {
             return self.refuse(key, Owner::Caller);
         }
         let id = self.insert(Op { receiving: Receiving::Task, ..Op::new(key, 0, Span::EMPTY, Owner::Caller) });
-        let slot = Slot { task: TaskPointer(task), op: id.index, stage: Stage::Runnable, finished: Queue::default() };
+        let slot = Slot {
+            task: TaskPointer(task),
+            op: id.index,
+            call: self.latest_call(),
+            stage: Stage::Runnable,
+            finished: Queue::default(),
+        };
         let slot = self.tasks.slots.insert(slot);
         self.run_task(slot as u32);
         self.flush();

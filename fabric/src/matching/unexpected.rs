@@ -40,13 +40,16 @@ pub(crate) struct Unexpected {
     /// Each with its place in the order of arrival.
     arrivals: Slab<(Arrival, u64)>,
     arrived: u64,
+    /// How many of them are collectives'.
+    signed: usize,
     /// By class of key. A wildcard's are built when it is first used.
     chains: [Option<Chains>; Key::CLASSES],
 }
 
 impl Unexpected {
     pub(crate) fn new() -> Self {
-        let mut table = Self { arrivals: Slab::new(), arrived: 0, chains: [Some(Chains::default()), None, None, None] };
+        let mut table =
+            Self { arrivals: Slab::new(), arrived: 0, signed: 0, chains: [Some(Chains::default()), None, None, None] };
         table.reserve(crate::INITIAL_REQUESTS);
         table
     }
@@ -65,6 +68,7 @@ impl Unexpected {
 
     pub(crate) fn push(&mut self, arrival: Arrival) {
         self.arrived += 1;
+        self.signed += usize::from(arrival.envelope.signature != 0);
         let id = self.arrivals.insert((arrival, self.arrived)) as u32;
         for (class, chains) in self.chains.iter_mut().enumerate() {
             if let Some(chains) = chains {
@@ -72,6 +76,16 @@ impl Unexpected {
                 chains.push(key_of(id), id, key_of);
             }
         }
+    }
+
+    /// The messages of collectives.
+    pub(crate) fn signed(&self) -> impl Iterator<Item = Arrival> {
+        let all = self.arrivals.iter().map(|(_, &(arrival, _))| arrival);
+        all.filter(|arrival| arrival.envelope.signature != 0).take(self.signed)
+    }
+
+    pub(crate) fn oldest_and_count(&self) -> Option<(Arrival, usize)> {
+        self.arrivals.iter().min_by_key(|(_, entry)| entry.1).map(|(_, entry)| (entry.0, self.arrivals.len()))
     }
 
     /// Starts to keep the chains that `wanted` needs.
@@ -108,6 +122,7 @@ impl Unexpected {
     pub(crate) fn take(&mut self, wanted: Key) -> Option<Arrival> {
         let id = self.oldest(wanted)?;
         let (arrival, _) = self.arrivals.remove(id as usize);
+        self.signed -= usize::from(arrival.envelope.signature != 0);
         for (class, chains) in self.chains.iter_mut().enumerate() {
             if let Some(chains) = chains {
                 chains.remove(arrival.key().widened(class), id);

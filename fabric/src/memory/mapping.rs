@@ -17,6 +17,15 @@ pub(crate) fn page_bytes() -> usize {
     nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, |bytes| bytes as usize)
 }
 
+/// Asks for huge pages for an allocation. A kernel that offers none refuses, which changes nothing.
+pub(crate) fn prefer_huge_pages(start: *mut u8, len: usize) {
+    let before = start.addr() % page_bytes();
+    if let Some(page) = NonNull::new(start.wrapping_sub(before)).filter(|_| len >= HUGE_PAGE_BYTES) {
+        // SAFETY: the advice changes no contents.
+        let _ = unsafe { mman::madvise(page.cast(), before + len, MmapAdvise::MADV_HUGEPAGE) };
+    }
+}
+
 /// Page-aligned memory that starts as zeros, or as a file's contents. Pages cost nothing until they are touched.
 #[derive(Debug)]
 pub(crate) struct Mapping {
@@ -47,14 +56,6 @@ impl Mapping {
         let length = NonZeroUsize::new(len).unwrap_or(NonZeroUsize::MIN);
         let start = map(length).map_err(|errno| ResourceError::new(format_args!("map {len} bytes"), errno))?;
         Ok(Self { start: start.cast(), len: length.get() })
-    }
-
-    /// Asks for huge pages. A kernel that offers none refuses, which changes nothing.
-    pub(crate) fn prefer_huge_pages(&self) {
-        if self.len >= HUGE_PAGE_BYTES {
-            // SAFETY: the advice changes no contents.
-            let _ = unsafe { mman::madvise(self.start.cast(), self.len, MmapAdvise::MADV_HUGEPAGE) };
-        }
     }
 
     /// Makes every page present, on the calling thread's NUMA node.

@@ -4,7 +4,7 @@ mod mapping;
 mod region;
 mod stash;
 
-pub(crate) use mapping::{Mapping, page_bytes};
+pub(crate) use mapping::{Mapping, page_bytes, prefer_huge_pages};
 pub use region::Region;
 pub(crate) use region::{RegionTable, Tracked};
 pub(crate) use stash::{Stash, Stashed};

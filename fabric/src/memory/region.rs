@@ -83,7 +83,7 @@ impl Region {
     /// If `shared`, the node's other ranks can map them, where there are any.
     pub fn zeroed(fabric: &Fabric, len: usize, shared: bool) -> Result<Self, ResourceError> {
         let prepare = |mapping: &Mapping| {
-            mapping.prefer_huge_pages();
+            super::prefer_huge_pages(mapping.start(), mapping.len());
             mapping.touch();
             mapping.start()
         };

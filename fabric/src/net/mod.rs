@@ -187,6 +187,7 @@ impl NetLane {
             (Token::Packet { block, peer }, outcome) => {
                 self.packets.give_back(block);
                 self.packets_in_flight -= 1;
+                self.links[peer as usize].in_flight -= 1;
                 outcome.map_or_else(|error| Event::Fault(Fault::new(Some(peer), error)), |_| Event::Nothing)
             }
             (Token::Transfer(id), outcome) => {
@@ -206,6 +207,11 @@ impl NetLane {
     #[inline]
     pub(crate) fn is_busy(&self) -> bool {
         self.packets_in_flight > 0 || !self.transfers.is_empty()
+    }
+
+    /// Whether so much is in flight that a refusal may only mean a full queue.
+    pub(crate) fn is_congested(&self) -> bool {
+        self.packets_in_flight + self.transfers.len() > 96
     }
 
     pub(crate) fn prepare_sleep(&mut self) -> Sleep {

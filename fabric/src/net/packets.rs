@@ -27,6 +27,8 @@ pub(super) struct Link {
     /// The endpoint has refused a packet, and taken or brought none since.
     refused: bool,
     open: Option<Open>,
+    /// Packets whose sends have not completed.
+    pub in_flight: usize,
     /// The poll after which a packet last went out.
     flushed_after: u64,
     credits: u32,
@@ -103,14 +105,22 @@ impl NetLane {
     pub(crate) fn try_send_urgent(&mut self, peer: Rank, record: Option<(Record, Span)>) -> Result<bool, Fault> {
         let empty = Open { block: self.packets.take(&mut *self.endpoint)?, len: PacketHeader::BYTES };
         let open = record.map_or(empty, |(record, payload)| self.append(empty, record, payload));
-        let sent = self.post_packet(peer, open, false);
+        // A rank may close once its last words have completed, which an injection never does.
+        let is_last = matches!(record, Some((Record::Acknowledge | Record::Failure, _)));
+        let sent = self.post_packet(peer, open, false, !is_last);
         if !matches!(sent, Ok(true)) {
             self.packets.give_back(open.block);
         }
         sent
     }
 
-    fn post_packet(&mut self, peer: Rank, Open { block, len }: Open, ordered: bool) -> Result<bool, Fault> {
+    fn post_packet(
+        &mut self,
+        peer: Rank,
+        Open { block, len }: Open,
+        ordered: bool,
+        may_inject: bool,
+    ) -> Result<bool, Fault> {
         let link = &mut self.links[peer as usize];
         if !link.known {
             return Ok(false);
@@ -120,7 +130,7 @@ impl NetLane {
             .span(block, len)
             .set(0, PacketHeader { job_key, source, sequence, credits, ordered: ordered.into() });
         let packet = self.packets.registered(block, len);
-        let inject = len <= self.limits.inject_bytes;
+        let inject = may_inject && len <= self.limits.inject_bytes;
         // SAFETY: the block is initialised, and stays untouched until it is given back: below, or on completion.
         let posted = unsafe {
             if inject {
@@ -138,6 +148,7 @@ impl NetLane {
                 self.packets.give_back(block);
             } else {
                 self.packets_in_flight += 1;
+                link.in_flight += 1;
             }
         }
         Ok(!link.refused)
@@ -149,7 +160,7 @@ impl NetLane {
         let Some(open) = link.open else {
             return Ok(link.owed < self.window / 2 || link.abandoned || self.try_send_urgent(peer, None)?);
         };
-        let sent = self.post_packet(peer, open, true)?;
+        let sent = self.post_packet(peer, open, true, true)?;
         if sent {
             let link = &mut self.links[peer as usize];
             (link.open, link.flushed_after) = (None, self.polls);
@@ -184,8 +195,18 @@ impl NetLane {
         self.has_unflushed() && self.links.iter().any(|link| link.open.is_some())
     }
 
+    pub(crate) fn has_packets_for(&self, peer: Rank) -> bool {
+        self.links[peer as usize].open.is_some() || self.links[peer as usize].in_flight > 0
+    }
+
+    /// Whether a packet has yet to complete. One to a peer that is gone may never.
     pub(crate) fn is_sending_packets(&self) -> bool {
-        self.packets_in_flight > 0
+        self.packets_in_flight > 0 && self.links.iter().any(|link| link.in_flight > 0 && !link.abandoned)
+    }
+
+    /// Whether a last word to a peer that has left has yet to complete.
+    pub(crate) fn is_sending_to(&self, peer: Rank) -> bool {
+        self.links[peer as usize].in_flight > 0
     }
 
     /// Drops what was to go to a peer that is gone.
