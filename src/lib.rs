@@ -33,6 +33,8 @@ mod join;
 mod memory;
 mod messages;
 mod options;
+#[doc(hidden)]
+pub mod raw;
 mod request;
 mod scope;
 mod splitting;

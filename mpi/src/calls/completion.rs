@@ -1,0 +1,286 @@
+//! Starts, tests, waits for, cancels and frees requests.
+
+use selvedge::raw::{Engine, Locked};
+
+use crate::border::{Ptr, natural};
+use crate::constants::*;
+use crate::error::{Error, Result};
+use crate::handler;
+use crate::handles::{Handle, Kind};
+use crate::request::{self, Conclusion, Progress, lock, poll};
+use crate::status::Status;
+
+/// How far a call goes with a list of requests.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effort {
+    Wait,
+    Test,
+    /// As a test, but the requests stay as they are.
+    Peek,
+}
+
+#[inline]
+pub fn start(request: Ptr<Handle>) -> Result {
+    request::start(&mut *lock()?, request.get()?)
+}
+
+pub fn startall(count: i32, requests: Ptr<Handle>) -> Result {
+    let mut engine = lock()?;
+    (0..natural(count)?).try_for_each(|at| request::start(&mut engine, requests.at(at).get()?))
+}
+
+pub fn cancel(request: Ptr<Handle>) -> Result {
+    request::cancel(request.get()?)
+}
+
+pub fn request_free(request: Ptr<Handle>) -> Result {
+    match request.get()? {
+        REQUEST_NULL => Err(Kind::Request.invalid(REQUEST_NULL)),
+        handle => request::free(handle).and_then(|()| request.set(REQUEST_NULL)),
+    }
+}
+
+#[inline(always)]
+fn await_conclusion(handle: Handle) -> Result<Conclusion> {
+    if let Some(conclusion) = Conclusion::of_constant(handle) {
+        return Ok(conclusion);
+    }
+    let mut engine = lock()?;
+    while let Progress::Running(id) = poll(&mut engine, handle)? {
+        engine.wait_until(None, |engine| engine.is_done(id));
+    }
+    request::conclude(engine, handle, true)
+}
+
+/// Whether a test is to call a request complete.
+#[inline(always)]
+fn is_over(engine: &mut Engine, handle: Handle) -> Result<bool> {
+    Ok(matches!(poll(engine, handle)?, Progress::Done | Progress::Inactive))
+}
+
+/// Whether `holds`, after one turn of the engine if it did not.
+#[inline(always)]
+fn holds_soon(engine: &mut Locked, mut holds: impl FnMut(&mut Engine) -> Result<bool>) -> Result<bool> {
+    Ok(holds(engine)? || {
+        engine.progress();
+        holds(engine)?
+    })
+}
+
+/// Hands a conclusion to the program.
+#[inline(always)]
+fn hand_over(conclusion: Conclusion, request: Option<Ptr<Handle>>, status: Ptr<Status>) -> Result {
+    conclusion.status.report(status);
+    request.map_or(Ok(()), |request| request.set(conclusion.handle))?;
+    conclusion.result
+}
+
+#[inline]
+pub fn wait(request: Ptr<Handle>, status: Ptr<Status>) -> Result {
+    hand_over(await_conclusion(request.get()?)?, Some(request), status)
+}
+
+#[inline(always)]
+fn test_one(handle: Handle, request: Option<Ptr<Handle>>, flag: Ptr<i32>, status: Ptr<Status>) -> Result {
+    flag.set(true)?;
+    if let Some(conclusion) = Conclusion::of_constant(handle) {
+        return hand_over(conclusion, request, status);
+    }
+    let mut engine = lock()?;
+    if !holds_soon(&mut engine, |engine| is_over(engine, handle))? {
+        return flag.set(false);
+    }
+    hand_over(request::conclude(engine, handle, request.is_some())?, request, status)
+}
+
+#[inline]
+pub fn test(request: Ptr<Handle>, flag: Ptr<i32>, status: Ptr<Status>) -> Result {
+    test_one(request.get()?, Some(request), flag, status)
+}
+
+pub fn request_get_status(request: Handle, flag: Ptr<i32>, status: Ptr<Status>) -> Result {
+    test_one(request, None, flag, status)
+}
+
+/// Concludes one request of a list, which is not running unless the effort is to wait.
+#[inline(always)]
+fn conclude(request: Ptr<Handle>, status: Ptr<Status>, effort: Effort) -> Result {
+    match effort {
+        Effort::Peek => hand_over(request::conclude(lock()?, request.get()?, false)?, None, status),
+        _ => wait(request, status),
+    }
+}
+
+/// Concludes the requests at `positions`, into one status after another.
+#[inline(always)]
+fn conclude_each(
+    requests: Ptr<Handle>,
+    positions: impl Iterator<Item = usize>,
+    statuses: Ptr<Status>,
+    effort: Effort,
+) -> Result {
+    let mut first_failure: Option<Error> = None;
+    for (done, position) in positions.enumerate() {
+        let result = conclude(requests.at(position), statuses.at(done), effort);
+        let code = result.as_ref().map_or_else(handler::code_of, |()| SUCCESS);
+        statuses.at(done).update(|status| status.error = code);
+        if let (Err(mut error), None) = (result, &first_failure) {
+            (error.0.class, error.0.cause) = (ERR_IN_STATUS, format!("request {position}: {}", error.0.cause));
+            first_failure = Some(error);
+        }
+    }
+    first_failure.map_or(Ok(()), Err)
+}
+
+#[inline]
+pub fn waitall(count: i32, requests: Ptr<Handle>, statuses: Ptr<Status>) -> Result {
+    if count > 0 {
+        requests.get()?;
+    }
+    conclude_each(requests, 0..natural(count)?, statuses, Effort::Wait)
+}
+
+fn all(count: i32, requests: Ptr<Handle>, flag: Ptr<i32>, statuses: Ptr<Status>, effort: Effort) -> Result {
+    let (count, mut over) = (natural(count)?, 0);
+    let complete = holds_soon(&mut lock()?, |engine| {
+        while over < count && is_over(engine, requests.at(over).get()?)? {
+            over += 1;
+        }
+        Ok(over == count)
+    })?;
+    flag.set(complete)?;
+    conclude_each(requests, 0..if complete { count } else { 0 }, statuses, effort)
+}
+
+/// Finds up to `most` requests that are done, writes their positions, and counts them. `None` if none is active.
+fn find(count: i32, requests: Ptr<Handle>, most: usize, positions: Ptr<i32>, effort: Effort) -> Result<Option<usize>> {
+    let count = natural(count)?;
+    let scan = |engine: &mut Engine| {
+        let (mut found, mut running, mut stranded) = (0, false, None);
+        for position in 0..count {
+            match poll(engine, requests.at(position).get()?)? {
+                Progress::Inactive => {}
+                Progress::Running(_) => running = true,
+                Progress::Stranded => stranded = Some(position),
+                Progress::Done => {
+                    positions.at(found).set(position as i32)?;
+                    found += 1;
+                    if found == most {
+                        break;
+                    }
+                }
+            }
+        }
+        match stranded {
+            // Nothing else could end the wait, so now it is an error.
+            Some(position) if found == 0 && !running && effort == Effort::Wait => {
+                positions.set(position as i32).map(|()| Some(1))
+            }
+            _ => Ok((found > 0 || running || stranded.is_some()).then_some(found)),
+        }
+    };
+    let mut engine = lock()?;
+    let (mut found, mut ended) = (scan(&mut engine), engine.ended());
+    // The list is looked through again only when one of the engine's operations has ended.
+    let mut has_news = |engine: &mut Engine| {
+        if matches!(found, Ok(Some(0))) && std::mem::replace(&mut ended, engine.ended()) != ended {
+            found = scan(engine);
+        }
+        !matches!(found, Ok(Some(0)))
+    };
+    if effort == Effort::Wait {
+        engine.wait_until(None, has_news);
+    } else {
+        holds_soon(&mut engine, |engine| Ok(has_news(engine)))?;
+    }
+    found
+}
+
+fn any(
+    count: i32,
+    requests: Ptr<Handle>,
+    position: Ptr<i32>,
+    flag: Option<Ptr<i32>>,
+    status: Ptr<Status>,
+    effort: Effort,
+) -> Result {
+    position.set(UNDEFINED)?;
+    let found = find(count, requests, 1, position, effort)?;
+    flag.map_or(Ok(()), |flag| flag.set(found != Some(0)))?;
+    match found {
+        None => Status::EMPTY.report(status),
+        Some(0) => {}
+        Some(_) => conclude(requests.at(position.get()? as usize), status, effort)?,
+    }
+    Ok(())
+}
+
+fn some(
+    count: i32,
+    requests: Ptr<Handle>,
+    done: Ptr<i32>,
+    positions: Ptr<i32>,
+    statuses: Ptr<Status>,
+    effort: Effort,
+) -> Result {
+    let found = find(count, requests, usize::MAX, positions, effort)?;
+    done.set(found.map_or(UNDEFINED, |found| found as i32))?;
+    let positions = (0..found.unwrap_or(0)).filter_map(|at| Some(positions.at(at).get().ok()? as usize));
+    conclude_each(requests, positions, statuses, effort)
+}
+
+pub fn testall(count: i32, requests: Ptr<Handle>, flag: Ptr<i32>, statuses: Ptr<Status>) -> Result {
+    all(count, requests, flag, statuses, Effort::Test)
+}
+
+pub fn request_get_status_all(count: i32, requests: Ptr<Handle>, flag: Ptr<i32>, statuses: Ptr<Status>) -> Result {
+    all(count, requests, flag, statuses, Effort::Peek)
+}
+
+pub fn waitany(count: i32, requests: Ptr<Handle>, position: Ptr<i32>, status: Ptr<Status>) -> Result {
+    any(count, requests, position, None, status, Effort::Wait)
+}
+
+pub fn testany(count: i32, requests: Ptr<Handle>, position: Ptr<i32>, flag: Ptr<i32>, status: Ptr<Status>) -> Result {
+    any(count, requests, position, Some(flag), status, Effort::Test)
+}
+
+pub fn request_get_status_any(
+    count: i32,
+    requests: Ptr<Handle>,
+    position: Ptr<i32>,
+    flag: Ptr<i32>,
+    status: Ptr<Status>,
+) -> Result {
+    any(count, requests, position, Some(flag), status, Effort::Peek)
+}
+
+pub fn waitsome(
+    count: i32,
+    requests: Ptr<Handle>,
+    done: Ptr<i32>,
+    positions: Ptr<i32>,
+    statuses: Ptr<Status>,
+) -> Result {
+    some(count, requests, done, positions, statuses, Effort::Wait)
+}
+
+pub fn testsome(
+    count: i32,
+    requests: Ptr<Handle>,
+    done: Ptr<i32>,
+    positions: Ptr<i32>,
+    statuses: Ptr<Status>,
+) -> Result {
+    some(count, requests, done, positions, statuses, Effort::Test)
+}
+
+pub fn request_get_status_some(
+    count: i32,
+    requests: Ptr<Handle>,
+    done: Ptr<i32>,
+    positions: Ptr<i32>,
+    statuses: Ptr<Status>,
+) -> Result {
+    some(count, requests, done, positions, statuses, Effort::Peek)
+}

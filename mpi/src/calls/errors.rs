@@ -1,0 +1,155 @@
+//! Error classes, codes, strings and handlers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+use parking_lot::Mutex;
+
+use crate::border::{Address, Ptr, Text};
+use crate::communicator::Communicator;
+use crate::constants::*;
+use crate::error::{Result, ensure, error};
+use crate::handler::{self, Handler, OwnHandler};
+use crate::handles::{Handle, Kind, Table};
+
+pub static HANDLERS: Table<OwnHandler> = Table::new(Kind::Errhandler);
+
+/// The class and text of each code that the program has added, from `MPI_ERR_LASTCODE + 1`.
+static ADDED: Mutex<Vec<(i32, Vec<u8>)>> = Mutex::new(Vec::new());
+/// The value of the attribute `MPI_LASTUSEDCODE`.
+pub static LAST_CLASS: AtomicI32 = AtomicI32::new(ERR_LASTCODE);
+
+/// What a bare class means. The library raises no others.
+fn meaning(class: i32) -> String {
+    let text = match class {
+        SUCCESS => "no error",
+        ERR_BUFFER => "invalid buffer",
+        ERR_COUNT => "invalid count",
+        ERR_TYPE => "invalid datatype",
+        ERR_TAG => "invalid tag",
+        ERR_COMM => "invalid communicator",
+        ERR_RANK => "invalid rank",
+        ERR_REQUEST => "invalid request",
+        ERR_ROOT => "invalid root",
+        ERR_GROUP => "invalid group",
+        ERR_OP => "invalid operation",
+        ERR_TOPOLOGY => "invalid topology",
+        ERR_DIMS => "invalid dimensions",
+        ERR_ARG => "invalid argument",
+        ERR_TRUNCATE => "the data is longer than its buffer",
+        ERR_OTHER => "an error with no class of its own",
+        ERR_INTERN => "a fault in the MPI library",
+        ERR_IN_STATUS => "a request failed; the MPI_ERROR field of its status has the cause",
+        ERR_BASE => "invalid address to free",
+        ERR_INFO | ERR_INFO_KEY | ERR_INFO_NOKEY | ERR_INFO_VALUE => "invalid info object, key or value",
+        ERR_KEYVAL => "invalid attribute key",
+        ERR_NO_MEM => "out of memory",
+        ERR_NOT_SAME => "the ranks made different collective calls",
+        ERR_UNSUPPORTED_OPERATION => "the library does not provide the call",
+        ERR_PROC_ABORTED => "a rank has died or aborted",
+        ERR_ERRHANDLER => "invalid error handler",
+        _ => return format!("an error of MPI's class {class}"),
+    };
+    text.into()
+}
+
+fn added_index(code: i32) -> usize {
+    code.wrapping_sub(ERR_LASTCODE + 1) as usize
+}
+
+/// The class and text of any code.
+fn explain(code: i32) -> Result<(i32, Vec<u8>)> {
+    let class = handler::class_of(code);
+    if (0..=ERR_LASTCODE).contains(&code) {
+        let class = if code == ERR_LASTCODE { code } else { class };
+        return Ok((class, handler::recall(code).unwrap_or_else(|| meaning(class)).into()));
+    }
+    ADDED.lock().get(added_index(code)).cloned().ok_or_else(|| error!(ERR_ARG, "{code} is no error code"))
+}
+
+pub fn error_class(code: i32, class: Ptr<i32>) -> Result {
+    class.set(explain(code)?.0)
+}
+
+pub fn error_string(code: i32, text: Text, len: Ptr<i32>) -> Result {
+    len.set(text.write(explain(code)?.1, MAX_ERROR_STRING)?)
+}
+
+/// Without a class, the code is a new one.
+fn add(class: Option<i32>) -> i32 {
+    let mut added = ADDED.lock();
+    let code = ERR_LASTCODE + 1 + added.len() as i32;
+    added.push((class.unwrap_or(code), Vec::new()));
+    code
+}
+
+pub fn add_error_class(class: Ptr<i32>) -> Result {
+    let added = add(None);
+    LAST_CLASS.fetch_max(added, Ordering::Relaxed);
+    class.set(added)
+}
+
+pub fn add_error_code(class: i32, code: Ptr<i32>) -> Result {
+    ensure!(explain(class)?.0 == class, ERR_ARG, "{class} is a code, not a class; pass its MPI_Error_class");
+    code.set(add(Some(class)))
+}
+
+pub fn add_error_string(code: i32, text: Text) -> Result {
+    let mut added = ADDED.lock();
+    let entry =
+        added.get_mut(added_index(code)).ok_or_else(|| error!(ERR_ARG, "the program did not add code {code}"))?;
+    entry.1 = text.read()?;
+    Ok(())
+}
+
+/// The handle of a handler, which the program is to free once more.
+fn lend(own: &Arc<OwnHandler>) -> Result<Handle> {
+    let (handle, times) = &mut *own.lent.lock();
+    if *times == 0 {
+        *handle = HANDLERS.insert(own.clone())?;
+    }
+    *times += 1;
+    Ok(*handle)
+}
+
+fn handler_of(handle: Handle) -> Result<Handler> {
+    match handle {
+        ERRORS_ARE_FATAL | ERRORS_ABORT | ERRORS_RETURN => Ok(Handler::Predefined(handle)),
+        _ => HANDLERS.get(handle).map(Handler::Own),
+    }
+}
+
+pub fn comm_create_errhandler(function: Address, made: Ptr<Handle>) -> Result {
+    ensure!(function.0 != 0, ERR_ARG, "the handler's function is null");
+    made.set(lend(&Arc::new(OwnHandler { function, lent: Mutex::new((ERRHANDLER_NULL, 0)) }))?)
+}
+
+pub fn comm_set_errhandler(comm: Handle, handler: Handle) -> Result {
+    *Communicator::of(comm)?.handler.lock() = Some(handler_of(handler)?);
+    Ok(())
+}
+
+pub fn comm_get_errhandler(comm: Handle, handler: Ptr<Handle>) -> Result {
+    handler.set(match &*Communicator::of(comm)?.handler.lock() {
+        None => ERRORS_ARE_FATAL,
+        Some(Handler::Predefined(handle)) => *handle,
+        Some(Handler::Own(own)) => lend(own)?,
+    })
+}
+
+pub fn errhandler_free(handler: Ptr<Handle>) -> Result {
+    if let Handler::Own(own) = handler_of(handler.get()?)? {
+        let (handle, times) = &mut *own.lent.lock();
+        *times -= 1;
+        if *times == 0 {
+            HANDLERS.remove(*handle)?;
+        }
+    }
+    handler.set(ERRHANDLER_NULL)
+}
+
+pub fn comm_call_errhandler(comm: Handle, code: i32) -> Result {
+    let text = explain(code).map(|(_, text)| String::from_utf8_lossy(&text).into_owned()).unwrap_or_default();
+    handler::handle(Some(&*Communicator::of(comm)?), code, &format!("the program raised error {code}: {text}"));
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! The collectives in which all ranks play the same part, and nothing is reduced.
+
+use selvedge::raw::Call;
+
+use crate::border::{Address, Numbers, Ptr};
+use crate::collective::{Spread, Style, Transfer, collective};
+use crate::constants::*;
+use crate::datatype::{Data, Memory};
+use crate::error::{Result, ensure};
+use crate::handles::Handle;
+
+/// `blocks` in a row of this rank's own data, each of which the other side of the call makes `expected` bytes.
+/// `None` for `MPI_IN_PLACE`.
+#[inline(always)]
+pub fn own_blocks(
+    (start, count, datatype): (Address, i64, Handle),
+    blocks: usize,
+    expected: usize,
+) -> Result<Option<Memory>> {
+    if start == IN_PLACE {
+        return Ok(None);
+    }
+    let block = Data::new(start, count, datatype)?;
+    let len = block.len;
+    ensure!(
+        len == expected,
+        ERR_TRUNCATE,
+        "a block has {len} bytes on one side of the call and {expected} on the other; make the counts and types agree"
+    );
+    Memory::of(block.times(blocks)?).map(Some)
+}
+
+#[inline]
+pub fn barrier(comm: Handle, style: Style) -> Result {
+    collective(comm, style, |call| call.run(&Call::Barrier, None, Transfer::new(Memory::NONE, Memory::NONE)))
+}
+
+#[inline]
+pub fn alltoall(
+    send: Address,
+    send_count: i64,
+    send_type: Handle,
+    recv: Address,
+    recv_count: i64,
+    recv_type: Handle,
+    comm: Handle,
+    style: Style,
+) -> Result {
+    collective(comm, style, |call| {
+        let (block, ranks) = (Data::new(recv, recv_count, recv_type)?, call.comm.peers.len());
+        if call.comm.is_inter() {
+            return call.exchange(&Spread::Row(Data::new(send, send_count, send_type)?), &Spread::Row(block));
+        }
+        let sent = own_blocks((send, send_count, send_type), ranks, block.len)?;
+        let described = Call::Alltoall { block_bytes: block.len, in_place: sent.is_none() };
+        call.run_apart(&described, None, Transfer::maybe_in_place(sent, Memory::of(block.times(ranks)?)?))
+    })
+}
+
+#[inline]
+pub fn alltoallv(
+    send: Address,
+    send_counts: Numbers,
+    send_starts: Numbers,
+    send_type: Handle,
+    recv: Address,
+    recv_counts: Numbers,
+    recv_starts: Numbers,
+    recv_type: Handle,
+    comm: Handle,
+    style: Style,
+) -> Result {
+    collective(comm, style, |call| {
+        let recv = Spread::varying(recv, recv_counts, recv_starts, recv_type)?;
+        match send {
+            IN_PLACE => call.exchange_in_place(&recv),
+            _ => call.exchange(&Spread::varying(send, send_counts, send_starts, send_type)?, &recv),
+        }
+    })
+}
+
+pub fn alltoallw(
+    send: Address,
+    send_counts: Numbers,
+    send_starts: Numbers,
+    send_types: Ptr<Handle>,
+    recv: Address,
+    recv_counts: Numbers,
+    recv_starts: Numbers,
+    recv_types: Ptr<Handle>,
+    comm: Handle,
+    style: Style,
+) -> Result {
+    let recv = Spread::Mixed(recv, recv_counts, recv_starts, recv_types);
+    collective(comm, style, |call| match send {
+        IN_PLACE => call.exchange_in_place(&recv),
+        _ => call.exchange(&Spread::Mixed(send, send_counts, send_starts, send_types), &recv),
+    })
+}
+
+pub fn allgather(
+    send: Address,
+    send_count: i64,
+    send_type: Handle,
+    recv: Address,
+    recv_count: i64,
+    recv_type: Handle,
+    comm: Handle,
+    style: Style,
+) -> Result {
+    collective(comm, style, |call| {
+        let block = Data::new(recv, recv_count, recv_type)?;
+        if call.comm.is_inter() {
+            return call.exchange(&Spread::Same(Data::new(send, send_count, send_type)?), &Spread::Row(block));
+        }
+        let sent = own_blocks((send, send_count, send_type), 1, block.len)?;
+        let described = Call::Allgather { block_bytes: block.len, in_place: sent.is_none() };
+        call.run(&described, None, Transfer::maybe_in_place(sent, Memory::of(block.times(call.comm.peers.len())?)?))
+    })
+}
+
+pub fn allgatherv(
+    send: Address,
+    send_count: i64,
+    send_type: Handle,
+    recv: Address,
+    recv_counts: Numbers,
+    recv_starts: Numbers,
+    recv_type: Handle,
+    comm: Handle,
+    style: Style,
+) -> Result {
+    collective(comm, style, |call| {
+        let recv = Spread::varying(recv, recv_counts, recv_starts, recv_type)?;
+        if call.comm.is_inter() {
+            return call.exchange(&Spread::Same(Data::new(send, send_count, send_type)?), &recv);
+        }
+        let (lists, _) = &mut *call.comm.lists.lock();
+        let received = lists.fill(call, &recv, false)?;
+        let sent = own_blocks((send, send_count, send_type), 1, lists.len_of(call.comm.rank))?;
+        let described = Call::Allgatherv { recv: lists.blocks(), in_place: sent.is_none() };
+        call.run(&described, None, Transfer::maybe_in_place(sent, received))
+    })
+}

@@ -1,0 +1,156 @@
+//! Cartesian grids. Ranks keep their order, and the last dimension varies fastest.
+
+use crate::border::Ptr;
+use crate::communicator::{Communicator, Dimension};
+use crate::constants::*;
+use crate::error::{Result, ensure, error};
+use crate::handles::Handle;
+use crate::members::Members;
+
+fn grid_of(comm: &Communicator) -> Result<&[Dimension]> {
+    comm.grid
+        .as_deref()
+        .ok_or_else(|| error!(ERR_TOPOLOGY, "the communicator has no grid; make it with MPI_Cart_create"))
+}
+
+fn coordinates(grid: &[Dimension], rank: usize) -> Vec<i32> {
+    let (mut all, mut rest) = (vec![0; grid.len()], rank as i32);
+    for (coordinate, dimension) in all.iter_mut().zip(grid).rev() {
+        (*coordinate, rest) = (rest % dimension.len, rest / dimension.len);
+    }
+    all
+}
+
+/// `None` if a coordinate is off an edge that does not wrap.
+fn rank_at(grid: &[Dimension], coordinates: impl IntoIterator<Item = i64>) -> Option<i32> {
+    grid.iter().zip(coordinates).try_fold(0, |rank, (dimension, coordinate)| {
+        let wrapped = coordinate.rem_euclid(dimension.len.into());
+        (dimension.periodic || wrapped == coordinate).then_some(rank * dimension.len + wrapped as i32)
+    })
+}
+
+/// The grid, and how many of the communicator's ranks it takes.
+fn read_grid(comm: &Communicator, count: i32, lens: Ptr<i32>, periodic: Ptr<i32>) -> Result<(Vec<Dimension>, usize)> {
+    comm.require_inter(false)?;
+    ensure!(count >= 0, ERR_DIMS, "the number of dimensions, {count}, is negative");
+    let (lens, size) = (lens.to_vec(count)?, comm.local.len());
+    ensure!(lens.iter().all(|&len| len > 0), ERR_DIMS, "the dimensions {lens:?} are not all positive");
+    let ranks = lens.iter().fold(1usize, |ranks, &len| ranks.saturating_mul(len as usize));
+    ensure!(ranks <= size, ERR_ARG, "a grid of {lens:?} needs {ranks} ranks, but there are {size}");
+    let dimension = |(len, periodic): (i32, i32)| Dimension { len, periodic: periodic != 0 };
+    Ok((lens.into_iter().zip(periodic.to_vec(count)?).map(dimension).collect(), ranks))
+}
+
+fn check_room(grid: &[Dimension], room: i32) -> Result {
+    ensure!(
+        i64::from(room) >= grid.len() as i64,
+        ERR_ARG,
+        "the grid has {} dimensions, but there is room for {room}",
+        grid.len()
+    );
+    Ok(())
+}
+
+pub fn cart_create(
+    comm: Handle,
+    count: i32,
+    lens: Ptr<i32>,
+    periodic: Ptr<i32>,
+    _reorder: i32,
+    made: Ptr<Handle>,
+) -> Result {
+    let comm = Communicator::of(comm)?;
+    let context = comm.all.new_context();
+    let (grid, ranks) = read_grid(&comm, count, lens, periodic)?;
+    made.set(comm.child(context, Members::new(comm.local.iter().take(ranks)), None, Some(grid))?)
+}
+
+pub fn cart_map(comm: Handle, count: i32, lens: Ptr<i32>, periodic: Ptr<i32>, rank: Ptr<i32>) -> Result {
+    let comm = Communicator::of(comm)?;
+    rank.set(if comm.rank < read_grid(&comm, count, lens, periodic)?.1 { comm.rank as i32 } else { UNDEFINED })
+}
+
+pub fn cart_sub(comm: Handle, kept: Ptr<i32>, made: Ptr<Handle>) -> Result {
+    let comm = Communicator::of(comm)?;
+    let (context, grid) = (comm.all.new_context(), grid_of(&comm)?);
+    let (kept, own) = (kept.to_vec(grid.len() as i64)?, coordinates(grid, comm.rank));
+    let alongside =
+        |rank| coordinates(grid, rank).iter().zip(&own).zip(&kept).all(|((a, b), &kept)| kept != 0 || a == b);
+    let members =
+        Members::new(comm.local.iter().enumerate().filter(|&(rank, _)| alongside(rank)).map(|(_, member)| member));
+    let grid = grid.iter().zip(&kept).filter(|(_, kept)| **kept != 0).map(|(dimension, _)| *dimension).collect();
+    made.set(comm.child(context, members, None, Some(grid))?)
+}
+
+pub fn topo_test(comm: Handle, kind: Ptr<i32>) -> Result {
+    kind.set(if Communicator::of(comm)?.grid.is_some() { CART } else { UNDEFINED })
+}
+
+pub fn cartdim_get(comm: Handle, count: Ptr<i32>) -> Result {
+    count.set(grid_of(&*Communicator::of(comm)?)?.len() as i32)
+}
+
+pub fn cart_get(comm: Handle, room: i32, lens: Ptr<i32>, periodic: Ptr<i32>, own: Ptr<i32>) -> Result {
+    let comm = Communicator::of(comm)?;
+    let grid = grid_of(&comm)?;
+    check_room(grid, room)?;
+    lens.set_all(grid.iter().map(|dimension| dimension.len))?;
+    periodic.set_all(grid.iter().map(|dimension| dimension.periodic.into()))?;
+    own.set_all(coordinates(grid, comm.rank))
+}
+
+pub fn cart_coords(comm: Handle, rank: i32, room: i32, into: Ptr<i32>) -> Result {
+    let comm = Communicator::of(comm)?;
+    let grid = grid_of(&comm)?;
+    comm.local.member(rank)?;
+    check_room(grid, room)?;
+    into.set_all(coordinates(grid, rank as usize))
+}
+
+pub fn cart_rank(comm: Handle, at: Ptr<i32>, rank: Ptr<i32>) -> Result {
+    let comm = Communicator::of(comm)?;
+    let grid = grid_of(&comm)?;
+    let at = at.to_vec(grid.len() as i64)?;
+    let found = rank_at(grid, at.iter().map(|&coordinate| coordinate.into()));
+    rank.set(found.ok_or_else(|| error!(ERR_ARG, "{at:?} is outside the grid, in a dimension that is not periodic"))?)
+}
+
+pub fn cart_shift(comm: Handle, dimension: i32, steps: i32, source: Ptr<i32>, destination: Ptr<i32>) -> Result {
+    let comm = Communicator::of(comm)?;
+    let grid = grid_of(&comm)?;
+    ensure!((dimension as usize) < grid.len(), ERR_DIMS, "there is no dimension {dimension} among {}", grid.len());
+    let neighbour = |steps: i64| {
+        let mut at: Vec<i64> = coordinates(grid, comm.rank).into_iter().map(i64::from).collect();
+        at[dimension as usize] += steps;
+        rank_at(grid, at).unwrap_or(PROC_NULL)
+    };
+    source.set(neighbour(-i64::from(steps))).and(destination.set(neighbour(steps.into())))
+}
+
+/// The `count` descending factors of `product`, none over `largest`, whose first ones are as small as can be.
+fn factors(product: i32, count: usize, largest: i32, divisors: &[i32]) -> Option<Vec<i32>> {
+    if product == 1 || count == 0 {
+        return (product == 1).then(|| vec![1; count]);
+    }
+    let may_lead = |&&first: &&i32| {
+        first <= largest && product % first == 0 && i64::from(first).saturating_pow(count as u32) >= product.into()
+    };
+    let with_rest = |&first: &i32| Some([vec![first], factors(product / first, count - 1, first, divisors)?].concat());
+    divisors.iter().filter(may_lead).find_map(with_rest)
+}
+
+pub fn dims_create(ranks: i32, count: i32, lens: Ptr<i32>) -> Result {
+    ensure!(ranks > 0 && count >= 0, ERR_DIMS, "{ranks} ranks cannot fill {count} dimensions");
+    let given = lens.to_vec(count)?;
+    let unfit =
+        || error!(ERR_DIMS, "no grid of {ranks} ranks has the dimensions {given:?}; give 0 for those left free");
+    let mut fixed = given.iter().filter(|&&len| len != 0);
+    let rest =
+        fixed.try_fold(ranks, |rest, &len| (len > 0 && rest % len == 0).then(|| rest / len)).ok_or_else(unfit)?;
+    let mut divisors: Vec<i32> =
+        (1..=rest.isqrt()).filter(|low| rest % low == 0).flat_map(|low| [low, rest / low]).collect();
+    divisors.sort_unstable();
+    let free = given.iter().filter(|&&len| len == 0).count();
+    let mut chosen = factors(rest, free, rest, &divisors).ok_or_else(unfit)?.into_iter();
+    lens.set_all(given.iter().filter_map(|&len| if len == 0 { chosen.next() } else { Some(len) }))
+}

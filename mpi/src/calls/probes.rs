@@ -1,0 +1,138 @@
+//! Looks for a message without receiving it, and receives one that a probe has claimed.
+
+use parking_lot::Mutex;
+use selvedge::raw::{self, Claimed, Engine, Key, OpId};
+
+use crate::border::{Address, Ptr};
+use crate::communicator::Communicator;
+use crate::constants::*;
+use crate::datatype::{Data, Memory};
+use crate::error::{Error, Result};
+use crate::handles::{Handle, Kind, Ref, Table};
+use crate::request::{self, Message, Work};
+use crate::status::Status;
+
+pub static MESSAGES: Table<(Ref<Communicator>, Mutex<Option<Claimed>>)> = Table::new(Kind::Message);
+
+type Look<T> = fn(&mut Engine, Key) -> std::result::Result<Option<T>, raw::Error>;
+
+/// What `look` finds. Without `found` to set, it waits until there is something.
+fn search<T>(key: Key, look: Look<T>, found: Option<Ptr<i32>>) -> Result<Option<T>> {
+    let mut engine = request::lock()?;
+    let mut seen = look(&mut engine, key);
+    let Some(found) = found else {
+        engine.wait_until(Some(key.peer), |engine| {
+            if matches!(seen, Ok(None)) {
+                seen = look(engine, key);
+            }
+            !matches!(seen, Ok(None))
+        });
+        return Ok(seen?);
+    };
+    if matches!(seen, Ok(None)) && engine.progress() {
+        seen = look(&mut engine, key);
+    }
+    // A program may ask after a rank that has finished, as long as it does not wait for it.
+    let seen = if matches!(seen, Err(raw::Error::PeerFinished(_))) { None } else { seen? };
+    found.set(seen.is_some())?;
+    Ok(seen)
+}
+
+/// With `claim` to set, the message is taken out of matching.
+fn look_for(
+    rank: i32,
+    tag: i32,
+    comm: Handle,
+    found: Option<Ptr<i32>>,
+    claim: Option<Ptr<Handle>>,
+    into: Ptr<Status>,
+) -> Result {
+    let comm = Communicator::of(comm)?;
+    found.map_or(Ok(()), |found| found.set(true))?;
+    let Some(key) = comm.source(rank, tag)? else {
+        Status::OF_NO_PROCESS.report(into);
+        return claim.map_or(Ok(()), |claim| claim.set(MESSAGE_NO_PROC));
+    };
+    let mut status = None;
+    if let Some(claim) = claim {
+        claim.set(MESSAGE_NULL)?;
+        if let Some(claimed) = search(key, Engine::claim, found)? {
+            status = Some(claimed.status());
+            claim.set(MESSAGES.insert((comm.clone(), Mutex::new(Some(claimed))))?)?;
+        }
+    } else {
+        status = search(key, Engine::probe, found)?;
+    }
+    if let Some(status) = status {
+        Status::of_message(&comm, status).report(into);
+    }
+    Ok(())
+}
+
+pub fn probe(rank: i32, tag: i32, comm: Handle, status: Ptr<Status>) -> Result {
+    look_for(rank, tag, comm, None, None, status)
+}
+
+pub fn iprobe(rank: i32, tag: i32, comm: Handle, found: Ptr<i32>, status: Ptr<Status>) -> Result {
+    look_for(rank, tag, comm, Some(found), None, status)
+}
+
+pub fn mprobe(rank: i32, tag: i32, comm: Handle, message: Ptr<Handle>, status: Ptr<Status>) -> Result {
+    look_for(rank, tag, comm, None, Some(message), status)
+}
+
+pub fn improbe(
+    rank: i32,
+    tag: i32,
+    comm: Handle,
+    found: Ptr<i32>,
+    message: Ptr<Handle>,
+    status: Ptr<Status>,
+) -> Result {
+    look_for(rank, tag, comm, Some(found), Some(message), status)
+}
+
+/// Uses up a message's handle. There is no message behind `MPI_MESSAGE_NO_PROC`.
+fn redeem(
+    buffer: Address,
+    count: i64,
+    datatype: Handle,
+    message: Ptr<Handle>,
+) -> Result<(Ref<Communicator>, Option<Claimed>, Memory)> {
+    let handle = message.get()?;
+    if handle == MESSAGE_NO_PROC {
+        message.set(MESSAGE_NULL)?;
+        return Ok((Communicator::of(COMM_SELF)?, None, Memory::NONE));
+    }
+    let (comm, claimed) = &*MESSAGES.get(handle)?;
+    let memory = Data::new(buffer, count, datatype).and_then(Memory::of).map_err(|error| error.on(comm))?;
+    MESSAGES.remove(handle)?;
+    message.set(MESSAGE_NULL)?;
+    Ok((comm.clone(), claimed.lock().take(), memory))
+}
+
+/// # Safety
+/// `memory` lives until the operation is done.
+unsafe fn start(engine: &mut Engine, claimed: Option<Claimed>, memory: &Memory) -> Option<OpId> {
+    // SAFETY: the caller's promise.
+    claimed.map(|claimed| engine.recv_claimed(claimed, unsafe { memory.span() }))
+}
+
+pub fn mrecv(buffer: Address, count: i64, datatype: Handle, message: Ptr<Handle>, into: Ptr<Status>) -> Result {
+    let (comm, claimed, memory) = redeem(buffer, count, datatype, message)?;
+    let mut engine = request::lock()?;
+    // SAFETY: it is waited for here.
+    let id = unsafe { start(&mut engine, claimed, &memory) };
+    let (status, outcome) = Message::finish_receive(engine, id, &memory, &comm);
+    status.report(into);
+    outcome.map(drop).map_err(|error| Error::from(error).on(&comm))
+}
+
+pub fn imrecv(buffer: Address, count: i64, datatype: Handle, message: Ptr<Handle>, request: Ptr<Handle>) -> Result {
+    request.set(REQUEST_NULL)?;
+    let (comm, claimed, memory) = redeem(buffer, count, datatype, message)?;
+    request.set(request::submit_receipt(comm, |engine| {
+        // SAFETY: the request keeps the memory.
+        Ok(([unsafe { start(engine, claimed, &memory) }, None], Work::Receipt(memory, Memory::NONE)))
+    })?)
+}

@@ -1,0 +1,154 @@
+//! Broadcast, gather and scatter. Only the root's arguments for its many blocks are looked at.
+
+use selvedge::raw::Call;
+
+use super::exchanges::own_blocks;
+use crate::border::{Address, Numbers};
+use crate::collective::{Collective, Spread, Style, Transfer, collective};
+use crate::constants::*;
+use crate::datatype::{Data, Memory};
+use crate::error::Result;
+use crate::handles::Handle;
+
+/// The buffer, count and datatype of a rank's single block.
+type Single = (Address, i64, Handle);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flow {
+    ToRoot,
+    FromRoot,
+}
+
+impl Flow {
+    /// The root's side and the single block's, as (send, receive).
+    fn order<T>(self, of_root: T, single: T) -> (T, T) {
+        if self == Self::FromRoot { (of_root, single) } else { (single, of_root) }
+    }
+}
+
+fn between_groups(
+    call: &mut Collective,
+    flow: Flow,
+    root: i32,
+    (start, count, datatype): Single,
+    many: impl FnOnce() -> Result<Spread>,
+) -> Result {
+    let (send, recv) = match root {
+        PROC_NULL => (Spread::Nothing, Spread::Nothing),
+        ROOT => flow.order(many()?, Spread::Nothing),
+        _ => flow.order(Spread::Nothing, Spread::Only(call.root(root)?.0, Data::new(start, count, datatype)?)),
+    };
+    call.exchange(&send, &recv)
+}
+
+/// A gather or a scatter, whose blocks on the root are a [`Spread::Row`] if `equal`.
+fn rooted(
+    call: &mut Collective,
+    flow: Flow,
+    equal: bool,
+    root: i32,
+    single: Single,
+    many: impl FnOnce() -> Result<Spread>,
+) -> Result {
+    if call.comm.is_inter() {
+        return between_groups(call, flow, root, single, many);
+    }
+    let (root, is_root) = call.root(root)?;
+    let (lists, _) = &mut *call.comm.lists.lock();
+    let (all, bytes) = match is_root.then(many).transpose()? {
+        None => (Memory::NONE, Data::new(single.0, single.1, single.2)?.len),
+        Some(Spread::Row(block)) => (Memory::of(block.times(call.comm.peers.len())?)?, block.len),
+        Some(spread) => (lists.fill(call, &spread, false)?, lists.len_of(root)),
+    };
+    let own = own_blocks(single, 1, bytes)?;
+    let (in_place, blocks) = (is_root && own.is_none(), is_root.then(|| lists.blocks()));
+    let described = match (flow, equal) {
+        (Flow::ToRoot, true) => Call::Gather { block_bytes: bytes, root, in_place },
+        (Flow::ToRoot, false) => Call::Gatherv { bytes, recv: blocks, root, in_place },
+        (Flow::FromRoot, true) => Call::Scatter { block_bytes: bytes, root, in_place },
+        (Flow::FromRoot, false) => Call::Scatterv { bytes, send: blocks, root, in_place },
+    };
+    let transfer = match flow {
+        Flow::ToRoot => Transfer::maybe_in_place(own, all),
+        Flow::FromRoot => Transfer::new(all, own.unwrap_or(Memory::NONE)),
+    };
+    call.run(&described, None, transfer)
+}
+
+pub fn bcast(buffer: Address, count: i64, datatype: Handle, root: i32, comm: Handle, style: Style) -> Result {
+    collective(comm, style, |call| {
+        let data = || Data::new(buffer, count, datatype);
+        if call.comm.is_inter() {
+            return between_groups(call, Flow::FromRoot, root, (buffer, count, datatype), || data().map(Spread::Same));
+        }
+        let ((root, is_root), memory) = (call.root(root)?, Memory::of(data()?)?);
+        let described = Call::Broadcast { bytes: memory.len, root };
+        call.run(
+            &described,
+            None,
+            if is_root { Transfer::only_read(memory) } else { Transfer::new(Memory::NONE, memory) },
+        )
+    })
+}
+
+pub fn gather(
+    send: Address,
+    send_count: i64,
+    send_type: Handle,
+    recv: Address,
+    recv_count: i64,
+    recv_type: Handle,
+    root: i32,
+    comm: Handle,
+    style: Style,
+) -> Result {
+    let many = || Data::new(recv, recv_count, recv_type).map(Spread::Row);
+    collective(comm, style, |call| rooted(call, Flow::ToRoot, true, root, (send, send_count, send_type), many))
+}
+
+pub fn gatherv(
+    send: Address,
+    send_count: i64,
+    send_type: Handle,
+    recv: Address,
+    recv_counts: Numbers,
+    recv_starts: Numbers,
+    recv_type: Handle,
+    root: i32,
+    comm: Handle,
+    style: Style,
+) -> Result {
+    let many = || Spread::varying(recv, recv_counts, recv_starts, recv_type);
+    collective(comm, style, |call| rooted(call, Flow::ToRoot, false, root, (send, send_count, send_type), many))
+}
+
+pub fn scatter(
+    send: Address,
+    send_count: i64,
+    send_type: Handle,
+    recv: Address,
+    recv_count: i64,
+    recv_type: Handle,
+    root: i32,
+    comm: Handle,
+    style: Style,
+) -> Result {
+    let many = || Data::new(send, send_count, send_type).map(Spread::Row);
+    collective(comm, style, |call| rooted(call, Flow::FromRoot, true, root, (recv, recv_count, recv_type), many))
+}
+
+pub fn scatterv(
+    send: Address,
+    send_counts: Numbers,
+    send_starts: Numbers,
+    send_type: Handle,
+    recv: Address,
+    recv_count: i64,
+    recv_type: Handle,
+    root: i32,
+    comm: Handle,
+    style: Style,
+) -> Result {
+    let many = || Spread::varying(send, send_counts, send_starts, send_type);
+    collective(comm, style, |call| rooted(call, Flow::FromRoot, false, root, (recv, recv_count, recv_type), many))
+}

@@ -1,0 +1,107 @@
+//! The bytes that the core is given: the program's own if they are contiguous, or else a packed copy.
+
+use selvedge::raw::Span;
+
+use super::Data;
+use crate::border::Address;
+use crate::constants::ERR_NO_MEM;
+use crate::error::{Result, error};
+
+pub struct Memory {
+    pub start: Address,
+    pub len: usize,
+    staging: Option<Box<Staging>>,
+}
+
+struct Staging {
+    _bytes: Vec<u8>,
+    /// What the bytes stand for, in order.
+    pieces: Vec<Data>,
+}
+
+impl Memory {
+    pub const NONE: Self = Self::direct(Address(0), 0);
+
+    /// Bytes that the C caller vouched for.
+    #[inline(always)]
+    pub const fn direct(start: Address, len: usize) -> Self {
+        Self { start, len, staging: None }
+    }
+
+    /// What is to hold `data`. It does not, until it is packed.
+    #[inline(always)]
+    pub fn of(data: Data) -> Result<Self> {
+        if data.is_contiguous() { Ok(Self::direct(data.first_byte(), data.len)) } else { Self::staged(vec![data]) }
+    }
+
+    /// Room of the library's own for `pieces`, one after another.
+    #[inline(never)]
+    pub fn staged(pieces: Vec<Data>) -> Result<Self> {
+        Self::allocate(pieces.iter().fold(0, |len: usize, piece| len.saturating_add(piece.len)), pieces)
+    }
+
+    pub fn scratch(len: usize) -> Result<Self> {
+        Self::allocate(len, Vec::new())
+    }
+
+    fn allocate(len: usize, pieces: Vec<Data>) -> Result<Self> {
+        let mut bytes = selvedge::bytemuck::allocation::try_zeroed_vec(len)
+            .map_err(|()| error!(ERR_NO_MEM, "no memory for a packed copy of {len} bytes; move less in one call"))?;
+        let start = Address::of::<u8>(bytes.as_mut_ptr());
+        Ok(Self { start, len, staging: Some(Box::new(Staging { _bytes: bytes, pieces })) })
+    }
+
+    #[inline(always)]
+    pub fn is_staged(&self) -> bool {
+        self.staging.is_some()
+    }
+
+    /// Each piece, and how many bytes come before it.
+    fn pieces(&self) -> impl Iterator<Item = (&Data, usize)> {
+        let pieces = self.staging.iter().flat_map(|staging| &staging.pieces);
+        pieces.scan(0, |before, piece| Some((piece, std::mem::replace(before, *before + piece.len))))
+    }
+
+    /// Makes it hold what the program's buffer does.
+    #[inline(always)]
+    pub fn pack(&self) {
+        if self.is_staged() {
+            self.pack_pieces();
+        }
+    }
+
+    #[inline(never)]
+    fn pack_pieces(&self) {
+        self.pieces().for_each(|(piece, before)| piece.pack(self.start.plus(before as i64)));
+    }
+
+    /// Makes the program's buffer hold its first `len` bytes.
+    #[inline(always)]
+    pub fn unpack(&self, len: usize) {
+        if self.is_staged() {
+            self.unpack_pieces(len);
+        }
+    }
+
+    #[inline(never)]
+    fn unpack_pieces(&self, len: usize) {
+        self.pieces()
+            .for_each(|(piece, before)| piece.unpack(self.start.plus(before as i64), len.saturating_sub(before)));
+    }
+
+    #[inline(always)]
+    pub fn bytes(&self) -> *mut [u8] {
+        std::ptr::slice_from_raw_parts_mut(
+            if self.len == 0 { std::ptr::dangling_mut() } else { self.start.pointer() },
+            self.len,
+        )
+    }
+
+    /// # Safety
+    /// This value lives until the operation on the span is done.
+    #[inline(always)]
+    pub unsafe fn span(&self) -> Span {
+        // SAFETY: staged bytes are this value's, and MPI's rules keep the program off its own meanwhile.
+        unsafe { Span::new(self.bytes().cast(), self.len) }
+    }
+}

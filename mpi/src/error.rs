@@ -1,0 +1,87 @@
+//! An error on its way to a handler: its class and its cause.
+
+use selvedge::ErrorKind;
+use selvedge::raw::{self, ExecError, FailureKind};
+
+use crate::communicator::Communicator;
+use crate::constants::*;
+use crate::handles::Ref;
+
+pub type Result<T = ()> = std::result::Result<T, Error>;
+
+pub struct Error(pub Box<Report>);
+
+pub struct Report {
+    pub class: i32,
+    pub cause: String,
+    /// Whose handler gets it, if the call's arguments do not say.
+    pub comm: Option<Ref<Communicator>>,
+}
+
+impl Error {
+    #[cold]
+    #[inline(never)]
+    pub fn new(class: i32, cause: impl std::fmt::Display) -> Self {
+        Self(Box::new(Report { class, cause: cause.to_string(), comm: None }))
+    }
+
+    #[cold]
+    pub fn on(mut self, comm: &Ref<Communicator>) -> Self {
+        self.0.comm = Some(comm.clone());
+        self
+    }
+}
+
+/// Makes an error of a class, with a formatted cause.
+macro_rules! error {
+    ($class:expr, $($cause:tt)+) => {
+        $crate::error::Error::new($class, format_args!($($cause)+))
+    };
+}
+
+/// Returns such an error unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($error:tt)+) => {
+        if !$condition {
+            return Err($crate::error::error!($($error)+));
+        }
+    };
+}
+
+pub(crate) use {ensure, error};
+
+impl From<raw::Error> for Error {
+    #[cold]
+    fn from(error: raw::Error) -> Self {
+        let class = match &error {
+            raw::Error::Truncated { .. } => ERR_TRUNCATE,
+            raw::Error::Failed(failure) => match failure.kind {
+                FailureKind::Died | FailureKind::Aborted => ERR_PROC_ABORTED,
+                FailureKind::Disagreement => ERR_NOT_SAME,
+                _ => ERR_OTHER,
+            },
+            _ => ERR_OTHER,
+        };
+        Self::new(class, error)
+    }
+}
+
+impl From<ExecError> for Error {
+    #[cold]
+    fn from(error: ExecError) -> Self {
+        match error {
+            ExecError::Fabric(error) => error.into(),
+            ExecError::Resource(error) => Self::new(ERR_NO_MEM, error),
+            refusal => Self::new(ERR_ARG, refusal),
+        }
+    }
+}
+
+impl From<selvedge::Error> for Error {
+    fn from(error: selvedge::Error) -> Self {
+        let ended = matches!(error.kind(), ErrorKind::PeerDied | ErrorKind::Aborted);
+        // Its text starts with the Rust call and the rank.
+        let text = error.to_string();
+        Self::new(if ended { ERR_PROC_ABORTED } else { ERR_OTHER }, text.split_once(": ").map_or(&*text, |t| t.1))
+    }
+}

@@ -1,0 +1,109 @@
+//! Turns an error into a code that remembers its cause, and gives that to the right handler.
+
+use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::border::Address;
+use crate::communicator::Communicator;
+use crate::constants::*;
+use crate::error::{Error, Result, error};
+use crate::handles::Handle;
+use crate::{callbacks, runtime};
+
+/// A code is its class, and above that the place of its text among the latest. All stay below `MPI_ERR_LASTCODE`.
+const CLASS_BITS: u32 = 6;
+const REMEMBERED: usize = (ERR_LASTCODE >> CLASS_BITS) as usize;
+
+/// How many errors there have been, and the class and text of the latest.
+static RECENT: Mutex<(usize, Vec<(i32, String)>)> = Mutex::new((0, Vec::new()));
+
+#[derive(Clone)]
+pub enum Handler {
+    /// One of the standard's three.
+    Predefined(Handle),
+    Own(Arc<OwnHandler>),
+}
+
+pub struct OwnHandler {
+    pub function: Address,
+    /// Its handle, and how many times the program has yet to free that.
+    pub lent: Mutex<(Handle, usize)>,
+}
+
+/// Runs the body of an exported function, and gives what C is to get back.
+#[inline(always)]
+pub fn guard(call: &'static str, comm: Handle, body: impl FnOnce() -> Result) -> i32 {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => SUCCESS,
+        Ok(Err(error)) => raise(call, comm, error),
+        // Memory may still be in flight, so the program cannot go on.
+        Err(_) => runtime::abort(ERR_INTERN),
+    }
+}
+
+/// The body of every function outside the subset.
+#[inline(never)]
+pub fn refuse(call: &'static str, comm: Handle) -> i32 {
+    let cause = "selvedge does not provide this call; its docs/mpi.md lists those that it does";
+    raise(call, comm, error!(ERR_UNSUPPORTED_OPERATION, "{cause}"))
+}
+
+#[cold]
+#[inline(never)]
+fn raise(call: &'static str, comm: Handle, mut error: Error) -> i32 {
+    let comm = error.0.comm.take().or_else(|| Communicator::of(comm).ok());
+    let text = text_of(call, &error);
+    // Programs compare this one with what is returned, rather than ask for its class.
+    let code = if error.0.class == ERR_IN_STATUS { ERR_IN_STATUS } else { remember(error.0.class, text.clone()) };
+    handle(comm.as_deref().or_else(|| runtime::get().ok().map(runtime::Runtime::fallback)), code, &text);
+    code
+}
+
+fn text_of(call: &str, Error(report): &Error) -> String {
+    let rank = runtime::rank().map(|rank| format!(" on rank {rank}")).unwrap_or_default();
+    format!("{call}{rank}: {}", report.cause)
+}
+
+/// The code of an error that goes into a status.
+pub fn code_of(error: &Error) -> i32 {
+    remember(error.0.class, text_of("a request", error))
+}
+
+/// Calls the handler of `comm`. Without one, before or after MPI's time, errors are fatal.
+pub fn handle(comm: Option<&Communicator>, code: i32, text: &str) {
+    let handler = comm.and_then(|comm| Some((comm.handler.lock().clone()?, comm.handle())));
+    match handler {
+        Some((Handler::Predefined(ERRORS_RETURN), _)) => {}
+        Some((Handler::Own(own), comm)) => callbacks::handle_error(own.function, comm, code),
+        _ => match selvedge::raw::abort_code(text) {
+            Some(code) => runtime::follow_abort(code),
+            None => {
+                let _ = std::io::stderr().write_all(format!("selvedge: {text}\n").as_bytes());
+                runtime::abort(class_of(code).max(1))
+            }
+        },
+    }
+}
+
+fn remember(class: i32, text: String) -> i32 {
+    let (count, texts) = &mut *RECENT.lock();
+    let place = *count % REMEMBERED;
+    *count += 1;
+    texts.resize(REMEMBERED, (SUCCESS, String::new()));
+    texts[place] = (class, text);
+    class | (place as i32 + 1) << CLASS_BITS
+}
+
+/// The class of one of the library's own codes.
+pub fn class_of(code: i32) -> i32 {
+    code % (1 << CLASS_BITS)
+}
+
+/// The whole text of one of the library's own codes, unless it is a bare class or long past.
+pub fn recall(code: i32) -> Option<String> {
+    let place = ((code >> CLASS_BITS) as usize).checked_sub(1)?;
+    RECENT.lock().1.get(place).filter(|(class, _)| *class == class_of(code)).map(|(_, text)| text.clone())
+}

@@ -1,0 +1,179 @@
+//! Turns an `MPI_Op` on a datatype into a reduction that the core can run.
+
+use selvedge::raw::{Form, Forms, Operation, Reduction};
+
+use crate::border::Address;
+use crate::callbacks;
+use crate::constants::*;
+use crate::datatype::{Arithmetic, Data, Datatype, Memory};
+use crate::error::{Result, error};
+use crate::handles::{Handle, Kind, Ref, Table};
+
+pub static OPERATIONS: Table<OwnOperation> = Table::new(Kind::Op);
+
+/// The alignment that suits any C type.
+const MAX_ALIGN: usize = 16;
+
+#[derive(Clone, Copy)]
+pub struct OwnOperation {
+    pub function: Address,
+    pub commutative: bool,
+    /// It takes an `MPI_Count`.
+    pub large: bool,
+}
+
+#[inline]
+pub fn predefined(op: Handle) -> Option<Operation> {
+    Some(match op {
+        SUM => Operation::Sum,
+        PROD => Operation::Product,
+        MIN => Operation::Min,
+        MAX => Operation::Max,
+        BAND => Operation::BitAnd,
+        BOR => Operation::BitOr,
+        BXOR => Operation::BitXor,
+        LAND => Operation::LogicalAnd,
+        LOR => Operation::LogicalOr,
+        LXOR => Operation::LogicalXor,
+        MINLOC => Operation::MinLocation,
+        MAXLOC => Operation::MaxLocation,
+        _ => return None,
+    })
+}
+
+/// An operation on a datatype. The core sees predefined items as C lays them out, and derived ones packed.
+pub struct Reducer {
+    pub reduction: Reduction,
+    datatype: Ref<Datatype>,
+    /// How many of the reduction's elements an item has.
+    elements: usize,
+}
+
+impl Reducer {
+    #[inline(always)]
+    pub fn new(op: Handle, handle: Handle) -> Result<Self> {
+        let datatype = Datatype::committed(handle)?;
+        let built_in = match (predefined(op), &datatype, datatype.arithmetic) {
+            (Some(operation), Ref::Predefined(_), Arithmetic::Core(element)) => {
+                Reduction::built_in(element, operation).ok()
+            }
+            _ => None,
+        };
+        match built_in {
+            Some(reduction) => Ok(Self { reduction, datatype, elements: 1 }),
+            None => Self::unusual(op, handle, datatype),
+        }
+    }
+
+    #[inline(never)]
+    fn unusual(op: Handle, handle: Handle, datatype: Ref<Datatype>) -> Result<Self> {
+        let reduction = match (predefined(op), datatype.arithmetic) {
+            (None, _) => OPERATIONS.get(op)?.on(handle, datatype.clone()),
+            (Some(operation), Arithmetic::Core(element)) => Reduction::built_in(element, operation).ok(),
+            (Some(operation), arithmetic) => long_double(arithmetic, operation),
+        };
+        let reduction = reduction.ok_or_else(|| {
+            let name = String::from_utf8_lossy(&datatype.name.lock()).into_owned();
+            let name = if name.is_empty() { "this derived datatype" } else { &name };
+            error!(ERR_OP, "the operation is not defined on {name}; choose another, or make one with MPI_Op_create")
+        })?;
+        Ok(Self { elements: item_bytes(&datatype) / reduction.traits().element_bytes, reduction, datatype })
+    }
+
+    /// The reduction's elements in `count` items.
+    #[inline]
+    pub fn elements(&self, count: usize) -> usize {
+        count.saturating_mul(self.elements)
+    }
+
+    pub fn bytes(&self, count: usize) -> usize {
+        count.saturating_mul(item_bytes(&self.datatype))
+    }
+
+    /// `count` items at `start`, as the reduction needs them.
+    #[inline(always)]
+    pub fn memory(&self, start: Address, count: usize) -> Result<Memory> {
+        let data = Data::typed(start, count, self.datatype.clone())?;
+        match &self.datatype {
+            Ref::Predefined(datatype) => Ok(Memory::direct(start, count * datatype.extent as usize)),
+            Ref::Made(_) => Memory::of(data),
+        }
+    }
+}
+
+/// Sets `len` bytes at `right` to those at `left` reduced with them. Both are parts of a [`Memory`] of the reduction's.
+pub fn apply(reduction: &Reduction, left: Address, right: Address, len: usize) {
+    let forms = Forms { left: Form::Element, right: Form::Element, into: Form::Element };
+    let count = len / reduction.traits().element_bytes;
+    // SAFETY: the C caller vouched for both, and MPI forbids them to overlap.
+    unsafe { reduction.reduce(forms, right.pointer(), left.pointer(), right.pointer(), count) }
+}
+
+fn item_bytes(datatype: &Ref<Datatype>) -> usize {
+    if let Ref::Predefined(datatype) = datatype { datatype.extent as usize } else { datatype.size }
+}
+
+impl OwnOperation {
+    fn call(self, left: Address, right: Address, count: usize, handle: Handle, extent: i64) {
+        if self.large {
+            return callbacks::reduce(self.function, left, right, count as i64, handle);
+        }
+        for first in (0..count).step_by(i32::MAX as usize) {
+            let (offset, count) = (first as i64 * extent, (count - first).min(i32::MAX as usize) as i32);
+            callbacks::reduce(self.function, left.plus(offset), right.plus(offset), count, handle);
+        }
+    }
+
+    fn on(self, handle: Handle, datatype: Ref<Datatype>) -> Option<Reduction> {
+        let bytes = item_bytes(&datatype).max(1);
+        if datatype.extent == bytes as i64 && (datatype.dense || matches!(datatype, Ref::Predefined(_))) {
+            let (back, align) = (-datatype.true_lower, datatype.align.min(1 << bytes.trailing_zeros()));
+            let apply = move |left: &[u8], right: &mut [u8]| {
+                let (from, into) = (Address::of(left.as_ptr()), Address::of(right.as_mut_ptr()));
+                self.call(from.plus(back), into.plus(back), left.len() / bytes, handle, bytes as i64);
+            };
+            return Reduction::own(bytes, align, self.commutative, apply).ok();
+        }
+        // The function expects items as they lie in the program, so each pair is laid out like that again.
+        let lower = datatype.lower.min(datatype.true_lower) & !(MAX_ALIGN as i64 - 1);
+        let upper = (datatype.lower + datatype.extent).max(datatype.true_upper);
+        let apply = move |left: &[u8], right: &mut [u8]| {
+            let mut images = [(); 2].map(|()| vec![0u128; ((upper - lower) as usize).div_ceil(MAX_ALIGN)]);
+            let [from, into] =
+                images.each_mut().map(|image| Data::item(Address::of(image.as_mut_ptr()).plus(-lower), &datatype));
+            for (left, right) in left.chunks(bytes).zip(right.chunks_mut(bytes)) {
+                from.unpack(Address::of(left.as_ptr()), bytes);
+                into.unpack(Address::of(right.as_ptr()), bytes);
+                self.call(from.start, into.start, 1, handle, 0);
+                into.pack(Address::of(right.as_mut_ptr()));
+            }
+        };
+        Reduction::own(bytes, 1, self.commutative, apply).ok()
+    }
+}
+
+fn long_double(arithmetic: Arithmetic, operation: Operation) -> Option<Reduction> {
+    macro_rules! kernel {
+        ($name:ident) => {{
+            unsafe extern "C" {
+                fn $name(left: *const u8, right: *mut u8, count: usize);
+            }
+            $name
+        }};
+    }
+    let (kernel, bytes): (unsafe extern "C" fn(*const u8, *mut u8, usize), usize) = match (arithmetic, operation) {
+        (Arithmetic::LongDouble, Operation::Sum) => (kernel!(selvedge_long_double_sum), 16),
+        (Arithmetic::LongDouble, Operation::Product) => (kernel!(selvedge_long_double_product), 16),
+        (Arithmetic::LongDouble, Operation::Min) => (kernel!(selvedge_long_double_min), 16),
+        (Arithmetic::LongDouble, Operation::Max) => (kernel!(selvedge_long_double_max), 16),
+        (Arithmetic::LongComplex, Operation::Sum) => (kernel!(selvedge_long_double_complex_sum), 32),
+        (Arithmetic::LongComplex, Operation::Product) => (kernel!(selvedge_long_double_complex_product), 32),
+        (Arithmetic::LongIndexed, Operation::MinLocation) => (kernel!(selvedge_long_double_min_location), 32),
+        (Arithmetic::LongIndexed, Operation::MaxLocation) => (kernel!(selvedge_long_double_max_location), 32),
+        _ => return None,
+    };
+    // SAFETY: both slices are aligned, and hold that many of the kernel's elements.
+    let apply =
+        move |left: &[u8], right: &mut [u8]| unsafe { kernel(left.as_ptr(), right.as_mut_ptr(), left.len() / bytes) };
+    Reduction::own(bytes, MAX_ALIGN, true, apply).ok()
+}

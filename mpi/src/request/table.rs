@@ -1,0 +1,67 @@
+//! The table of requests. The engine's lock guards it, since every use of a request holds that anyway.
+
+use std::cell::UnsafeCell;
+
+use selvedge::raw::Engine;
+use slab::Slab;
+
+use super::Request;
+use crate::constants::ERR_NO_MEM;
+use crate::error::{Result, ensure};
+use crate::handles::{Handle, Kind};
+
+pub(super) struct Requests {
+    entries: Slab<(Handle, Request)>,
+    generation: u32,
+}
+
+struct UnderEngineLock(UnsafeCell<Requests>);
+
+// SAFETY: `with_requests` lets only the thread that has the engine reach it.
+unsafe impl Sync for UnderEngineLock {}
+
+static REQUESTS: UnderEngineLock = UnderEngineLock(UnsafeCell::new(Requests { entries: Slab::new(), generation: 0 }));
+
+/// `work` must not call this again.
+#[inline(always)]
+pub(super) fn with_requests<R>(engine: &mut Engine, work: impl FnOnce(&mut Engine, &mut Requests) -> R) -> R {
+    // SAFETY: the process has one engine, and no method of that gives up its lock or calls back into this module.
+    work(engine, unsafe { &mut *REQUESTS.0.get() })
+}
+
+impl Requests {
+    #[inline(always)]
+    pub(super) fn get(&mut self, handle: Handle) -> Result<&mut Request> {
+        let entry = self.entries.get_mut(handle.index()).filter(|entry| entry.0 == handle);
+        entry.map(|entry| &mut entry.1).ok_or_else(|| Kind::Request.invalid(handle))
+    }
+
+    /// Takes out a request that [`get`](Self::get) has found.
+    #[inline(always)]
+    pub(super) fn remove(&mut self, handle: Handle) -> Request {
+        self.entries.remove(handle.index()).1
+    }
+}
+
+/// Fails if another request would have no handle. To be asked before its operation starts.
+#[inline(always)]
+pub(super) fn check_room(engine: &mut Engine) -> Result {
+    let live = with_requests(engine, |_, requests| requests.entries.len());
+    ensure!(live < Handle::INDEXES - 1, ERR_NO_MEM, "{live} requests exist already; complete or free some");
+    Ok(())
+}
+
+#[inline(always)]
+pub(super) fn insert(engine: &mut Engine, request: Request) -> Handle {
+    with_requests(engine, |_, requests| {
+        requests.generation = requests.generation.wrapping_add(1);
+        let handle = Handle::new(Kind::Request, requests.entries.vacant_key(), requests.generation);
+        requests.entries.insert((handle, request));
+        handle
+    })
+}
+
+/// The live handle with the index of this one.
+pub fn current(handle: Handle) -> Option<Handle> {
+    with_requests(&mut *super::lock().ok()?, |_, requests| requests.entries.get(handle.index()).map(|entry| entry.0))
+}

@@ -1,0 +1,21 @@
+//! The type-erased core, for shells such as the MPI library. It is unsafe to use, and may change in any release.
+
+pub use selvedge_coll::call::{Blocks, Call, Shares};
+pub use selvedge_coll::exec::{Buffers, ExecError, Group, Prepared};
+pub use selvedge_coll::reduction::{ElementType, Operation, Reduction};
+pub use selvedge_coll::schedule::{Form, Forms};
+pub use selvedge_fabric::{
+    Axis, Claimed, Engine, Error, Fabric, FailureKind, Key, Locked, OpId, Rank, Region, Shape, Span, Status,
+};
+
+use crate::Comm;
+
+/// What runs a communicator's calls.
+pub fn group(comm: &Comm) -> &Group {
+    comm.group()
+}
+
+/// The code that a rank gave to [`Job::abort`](crate::Job::abort), if that is what an error's text tells of.
+pub fn abort_code(message: &str) -> Option<i32> {
+    message.split_once("aborted the job with code ")?.1.split(';').next()?.parse().ok()
+}
