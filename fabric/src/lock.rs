@@ -309,7 +309,8 @@ impl Drop for Locked<'_> {
         if self.guard.watcher_dozes && (self.is_holding_back() || self.shared.needs_driver(self)) {
             self.guard.watcher_dozes = false;
             if let Some(watcher) = self.shared.watcher.get() {
-                watcher.unpark();
+                // It may take this core at once, and would give it up for a whole time slice if it found the lock held.
+                MutexGuard::unlocked(&mut self.guard, || watcher.unpark());
             }
         }
     }

@@ -4,6 +4,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::libc;
 use nix::sys::signal::{SigSet, SigmaskHow};
 
 use crate::lock::{Locked, Patience};
@@ -32,7 +33,22 @@ pub(crate) fn spawn(fabric: &Fabric) -> Result<JoinHandle<()>, ResourceError> {
     Ok(handle)
 }
 
+/// Asks for the shortest time slice, with which Linux 6.12 and later let a waking thread interrupt the computation
+/// on its core. Otherwise it waits some milliseconds for that one's slice to end. Older kernels ignore the request.
+fn ask_to_wake_promptly() {
+    // SAFETY: the structure is integers, and each call reads or writes no more of it than its size.
+    unsafe {
+        let mut settings: libc::sched_attr = std::mem::zeroed();
+        let known = libc::syscall(libc::SYS_sched_getattr, 0, &raw mut settings, size_of_val(&settings), 0) == 0;
+        if known && settings.sched_policy == libc::SCHED_OTHER as u32 {
+            settings.sched_runtime = 100_000;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const settings, 0);
+        }
+    }
+}
+
 fn watch(fabric: &Fabric) {
+    ask_to_wake_promptly();
     let mut alert = 0u32;
     loop {
         // While alert it leaves a busy engine to the thread that has it.
