@@ -54,8 +54,12 @@ fn without_allocating<R>(len: usize, body: impl FnOnce() -> R) -> R {
 fn persistent_requests_allocate_nothing() {
     assert!(counted(|| std::hint::black_box(vec![1])).1 > 0);
     for way in ways() {
-        way.run(4, |job| checks!(job.world(); sends_and_receives, a_thousand_at_once, collective_plans));
+        way.run(4, |job| check(job.world()));
     }
+}
+
+pub fn check(world: &Comm) {
+    checks!(world; sends_and_receives, a_thousand_at_once, collective_plans);
 }
 
 fn sends_and_receives(world: &Comm) {

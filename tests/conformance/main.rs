@@ -42,3 +42,12 @@ fn expect_no_strays(world: &Comm) {
 fn ring(world: &Comm) -> (usize, usize) {
     ((world.rank() + 1) % world.size(), (world.rank() + world.size() - 1) % world.size())
 }
+
+#[test]
+#[ignore = "repeats other tests, for an emulator in which each job takes long to start"]
+fn every_check_passes_in_one_job() {
+    let lists = [progress::check, allocation::check, matching::check, sizes::check, requests::check, memory::check];
+    for way in support::ways() {
+        way.run(4, |job| lists.iter().for_each(|check| check(job.world())));
+    }
+}

@@ -12,19 +12,21 @@ use crate::{checks, ring};
 #[test]
 fn messages_meet_their_receives_in_mpis_order() {
     for way in ways() {
-        way.run(4, |job| {
-            checks!(job.world();
-                the_largest_tag_arrives_and_a_larger_is_refused,
-                a_rank_outside_the_job_is_refused,
-                a_message_takes_the_oldest_receive_that_fits,
-                a_receive_takes_the_oldest_message_that_fits,
-                wildcards_never_take_a_collectives_messages,
-                probes_tell_of_a_message_and_leave_it,
-                a_message_of_another_type_is_an_error,
-                senders_that_run_ahead_lose_nothing,
-            );
-        });
+        way.run(4, |job| check(job.world()));
     }
+}
+
+pub fn check(world: &Comm) {
+    checks!(world;
+        the_largest_tag_arrives_and_a_larger_is_refused,
+        a_rank_outside_the_job_is_refused,
+        a_message_takes_the_oldest_receive_that_fits,
+        a_receive_takes_the_oldest_message_that_fits,
+        wildcards_never_take_a_collectives_messages,
+        probes_tell_of_a_message_and_leave_it,
+        a_message_of_another_type_is_an_error,
+        senders_that_run_ahead_lose_nothing,
+    );
 }
 
 #[test]

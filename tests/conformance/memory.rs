@@ -18,20 +18,22 @@ const MIB: usize = 1 << 20;
 #[test]
 fn memory_of_every_kind_is_sent_and_never_touched_once_freed() {
     for way in ways() {
-        way.run(4, |job| {
-            checks!(job.world();
-                a_new_buf_is_zeros_from_the_start_of_a_page,
-                a_buf_that_cannot_exist_is_an_error,
-                pieces_of_a_buf_fly_apart_and_join_again,
-                wrapped_memory_is_used_where_it_lies,
-                read_only_pages_can_be_sent,
-                an_address_that_is_mapped_again_has_its_new_bytes,
-                a_fork_harms_neither_side,
-                a_dropped_send_keeps_its_memory_until_it_is_done,
-                a_receive_that_is_given_up_never_writes_to_freed_memory,
-            );
-        });
+        way.run(4, |job| check(job.world()));
     }
+}
+
+pub fn check(world: &Comm) {
+    checks!(world;
+        a_new_buf_is_zeros_from_the_start_of_a_page,
+        a_buf_that_cannot_exist_is_an_error,
+        pieces_of_a_buf_fly_apart_and_join_again,
+        wrapped_memory_is_used_where_it_lies,
+        read_only_pages_can_be_sent,
+        an_address_that_is_mapped_again_has_its_new_bytes,
+        a_fork_harms_neither_side,
+        a_dropped_send_keeps_its_memory_until_it_is_done,
+        a_receive_that_is_given_up_never_writes_to_freed_memory,
+    );
 }
 
 #[test]

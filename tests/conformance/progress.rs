@@ -14,13 +14,15 @@ use crate::support::ways;
 #[test]
 fn messages_move_while_their_ranks_are_away() {
     for way in ways() {
-        way.run(4, |job| {
-            checks!(job.world();
-                first_sends_to_a_stopped_rank_return_at_once,
-                small_messages_leave_a_sender_that_computes,
-            );
-        });
+        way.run(4, |job| check(job.world()));
     }
+}
+
+pub fn check(world: &Comm) {
+    checks!(world;
+        first_sends_to_a_stopped_rank_return_at_once,
+        small_messages_leave_a_sender_that_computes,
+    );
 }
 
 #[test]

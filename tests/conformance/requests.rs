@@ -10,23 +10,25 @@ use crate::{checks, ring};
 #[test]
 fn requests_end_as_they_promise() {
     for way in ways() {
-        way.run(4, |job| {
-            checks!(job.world();
-                blocking_calls_pass_a_message_round,
-                sendrecv_shifts_a_ring,
-                a_synchronous_send_waits_for_its_match,
-                any_some_and_all_tell_exactly_which_are_done,
-                a_cancelled_receive_leaves_its_message,
-                cancelling_as_the_message_comes_loses_nothing,
-                persistent_requests_start_again_and_again,
-                an_error_stays_with_its_persistent_request,
-                a_scope_settles_what_it_lent,
-                futures_need_nobody_else_to_drive_them,
-                threads_send_and_receive_at_once,
-                threads_share_out_messages_of_unknown_length,
-            );
-        });
+        way.run(4, |job| check(job.world()));
     }
+}
+
+pub fn check(world: &Comm) {
+    checks!(world;
+        blocking_calls_pass_a_message_round,
+        sendrecv_shifts_a_ring,
+        a_synchronous_send_waits_for_its_match,
+        any_some_and_all_tell_exactly_which_are_done,
+        a_cancelled_receive_leaves_its_message,
+        cancelling_as_the_message_comes_loses_nothing,
+        persistent_requests_start_again_and_again,
+        an_error_stays_with_its_persistent_request,
+        a_scope_settles_what_it_lent,
+        futures_need_nobody_else_to_drive_them,
+        threads_send_and_receive_at_once,
+        threads_share_out_messages_of_unknown_length,
+    );
 }
 
 /// Lets the previous rank take one step, and waits until the next lets this one.

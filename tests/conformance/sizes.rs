@@ -13,18 +13,20 @@ const GUARD: u8 = 0xa5;
 #[test]
 fn messages_of_every_size_arrive_whole() {
     for way in ways() {
-        way.run(4, |job| {
-            checks!(job.world();
-                short_lengths,
-                lengths_that_just_fill_a_packet,
-                lengths_around_each_limit,
-                lengths_around_the_devices_largest_message,
-                shared_and_private_memory_mix,
-                a_rank_sends_to_itself,
-                a_message_too_long_for_its_receive_spoils_nothing_else,
-            );
-        });
+        way.run(4, |job| check(job.world()));
     }
+}
+
+pub fn check(world: &Comm) {
+    checks!(world;
+        short_lengths,
+        lengths_that_just_fill_a_packet,
+        lengths_around_each_limit,
+        lengths_around_the_devices_largest_message,
+        shared_and_private_memory_mix,
+        a_rank_sends_to_itself,
+        a_message_too_long_for_its_receive_spoils_nothing_else,
+    );
 }
 
 #[test]
