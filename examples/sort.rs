@@ -1,7 +1,7 @@
 //! Sorts the lines of a file across the ranks of a job, into the order of `LC_ALL=C sort`.
 //!
 //! ```text
-//! selvedge run -n 4 target/release/examples/sort IN OUT
+//! selvedge run -n 4 target/release/examples/sort [--in-place BUDGET] IN OUT
 //! ```
 //!
 //! It is a sample sort. From a sample of the lines, the ranks agree on one range of lines for each. They read a share
@@ -29,6 +29,13 @@ pub struct Args {
     input: PathBuf,
     /// The file to write, which may be the same one
     output: PathBuf,
+    /// Exchange the lines within one buffer and this much scratch memory, such as 16M, instead of between two
+    #[arg(long, value_name = "BUDGET", value_parser = size)]
+    in_place: Option<usize>,
+}
+
+fn size(text: &str) -> Result<usize, parse_size::Error> {
+    parse_size::Config::new().with_binary().parse_size(text.trim()).map(|bytes| bytes as usize)
 }
 
 fn main() -> ExitCode {
@@ -46,7 +53,7 @@ pub fn sort(world: &Comm, args: &Args) -> Result<usize, Box<dyn Error>> {
     let reading = |error| format!("cannot read {}: {error}", args.input.display());
     let writing = |error| format!("cannot write {}: {error}", args.output.display());
     let input = open(&args.input, File::options().read(true)).map_err(reading)?;
-    // It may be the input, so it stays as it is until all ranks have read their shares.
+    // It may be the input, so it stays as it is until the exchange, by which all ranks have read their shares.
     let output = open(&args.output, File::options().write(true).create(true).truncate(false)).map_err(writing)?;
     let share = Share::new(input, world).map_err(reading)?;
 
@@ -58,15 +65,13 @@ pub fn sort(world: &Comm, args: &Args) -> Result<usize, Box<dyn Error>> {
         buckets[rank].push(b'\n');
     };
     share.for_each_line(deal).map_err(reading)?;
-    let text = exchange(world, buckets)?;
+    let text = exchange(world, buckets, args.in_place)?;
 
-    let mut lens = vec![0; world.size()];
-    lens[world.rank()] = text.len();
-    world.allreduce_in_place(&mut lens, Sum)?;
-    let start = lens[..world.rank()].iter().sum::<usize>() as u64;
-    write_sorted(&text, &output, start).map_err(writing)?;
+    let (mut start, len) = ([0], text.len() as u64);
+    world.exclusive_scan(&[len], &mut start, Sum)?;
+    write_sorted(&text, &output, start[0]).map_err(writing)?;
     if world.rank() == world.size() - 1 {
-        output.set_len(start + text.len() as u64).map_err(writing)?;
+        output.set_len(start[0] + len).map_err(writing)?;
     }
     Ok(text.len())
 }
@@ -101,25 +106,28 @@ fn choose_splitters(world: &Comm, own: Vec<Sample>) -> selvedge::Result<Vec<Samp
 
 /// Every rank's `own`, one after another.
 fn gather_all<T: selvedge::Pod>(world: &Comm, own: &[T]) -> selvedge::Result<Vec<T>> {
-    let (same, zeros) = (vec![own.len(); world.size()], vec![0; world.size()]);
     let mut counts = vec![0; world.size()];
-    world.alltoall(&same, &mut counts)?;
+    world.allgather(&[own.len()], &mut counts)?;
     let mut all = vec![T::zeroed(); counts.iter().sum()];
-    world.alltoallv(own, selvedge::Blocks::new(&same).at(&zeros), &mut all, &counts)?;
+    world.allgatherv(own, &mut all, &counts)?;
     Ok(all)
 }
 
 /// Sends each rank its bucket, and returns the buckets that are sent to this one.
-fn exchange(world: &Comm, buckets: Vec<Vec<u8>>) -> selvedge::Result<Vec<u8>> {
+fn exchange(world: &Comm, buckets: Vec<Vec<u8>>, budget_bytes: Option<usize>) -> selvedge::Result<Vec<u8>> {
     let counts: Vec<usize> = buckets.iter().map(Vec::len).collect();
     let mut text = Vec::new();
     // Each bucket is freed as soon as it is copied.
     buckets.into_iter().for_each(|bucket| text.extend(bucket));
-    let mut received = vec![0; world.size()];
-    world.alltoall(&counts, &mut received)?;
-    let mut all = vec![0; received.iter().sum()];
-    world.alltoallv(&text, &counts, &mut all, &received)?;
-    Ok(all)
+    // A shuffle is an alltoallv that finds out the receive counts by itself.
+    let Some(budget_bytes) = budget_bytes else { return Ok(world.shuffle(&text, &counts, 1)?.0) };
+
+    let mut arriving = [0];
+    world.reduce_scatter_block(&counts, &mut arriving, Sum)?;
+    text.resize(text.len().max(arriving[0]), 0);
+    let routes = world.shuffle_in_place(&mut text, &counts, 1, budget_bytes)?;
+    text.truncate(routes.received_len());
+    Ok(text)
 }
 
 fn write_sorted(text: &[u8], mut output: &File, start: u64) -> io::Result<()> {

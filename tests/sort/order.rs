@@ -61,8 +61,9 @@ fn sorts_everything_over(path: Path) {
             assert!(cases.len() >= 11);
             for case in cases {
                 sorts(job.world(), &case, "in", &[]);
-                if size == 3 {
-                    sorts(job.world(), &case, "out", &[]);
+                // The output over the input, and the exchange in place.
+                if matches!(size, 2 | 5) {
+                    sorts(job.world(), &case, "out", &["--in-place", "256k"]);
                 }
             }
             assert_eq!(job.counters().network_bytes > 0, size > 1 && path != Path::NodeLane);
