@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use selvedge_coll::exec::{Buffers, Prepared};
+use selvedge_coll::exec::{Buffers, ExecError, Prepared};
 
 use super::alltoall::varying;
 use super::styles::{Holding, borrowed};
@@ -17,34 +17,39 @@ use crate::{Blocks, Comm, Failed, Memory, MemoryMut, Request, Result};
 /// The call whose plans take new counts.
 pub(super) const RECOUNTABLE: &str = "alltoallv_plan";
 
-#[cold]
-pub(super) fn still_running() -> Cause {
-    Cause::invalid("the plan is still running; wait for its last start first")
-}
-
 /// A plan with its types erased.
 pub(crate) struct Planned {
     comm: Comm,
     name: &'static str,
     /// A request in flight has a second handle.
     prepared: Arc<Prepared>,
+    starts: u64,
 }
 
 impl Planned {
     pub(super) fn new(comm: &Comm, name: &'static str, prepared: Prepared) -> Self {
-        Self { comm: comm.clone(), name, prepared: Arc::new(prepared) }
+        Self { comm: comm.clone(), name, prepared: Arc::new(prepared), starts: 0 }
     }
 
     #[inline]
     fn idle(prepared: &mut Arc<Prepared>) -> Result<&mut Prepared, Cause> {
-        Arc::get_mut(prepared).ok_or_else(still_running)
+        Arc::get_mut(prepared).ok_or_else(|| ExecError::StillRunning.into())
+    }
+
+    /// Counts a start, even one that is refused, or this rank's next would meet its peers' present one.
+    #[inline]
+    fn next_start<'a>(prepared: &'a mut Arc<Prepared>, starts: &mut u64) -> Result<&'a mut Prepared, Cause> {
+        *starts += 1;
+        let prepared = Self::idle(prepared)?;
+        prepared.renumber(*starts);
+        Ok(prepared)
     }
 
     /// # Safety
     /// The buffers are borrowed until this returns.
     #[inline]
     unsafe fn run(&mut self, buffers: Buffers) -> Result<()> {
-        let outcome = Self::idle(&mut self.prepared).and_then(|prepared| {
+        let outcome = Self::next_start(&mut self.prepared, &mut self.starts).and_then(|prepared| {
             // SAFETY: the caller's promise.
             Ok(unsafe { prepared.run(&mut self.comm.fabric().lock(), buffers) }?)
         });
@@ -55,7 +60,7 @@ impl Planned {
     fn start<B: Held>(&mut self, Holding { held, buffers }: Holding<B>) -> Result<Request<B>, Failed<B>> {
         // SAFETY: the request holds the memory until the operation is done, and a handle that keeps the plan from use.
         let start = |prepared: &mut Prepared| Ok(unsafe { prepared.start(&mut self.comm.fabric().lock(), buffers) }?);
-        match Self::idle(&mut self.prepared).and_then(start) {
+        match Self::next_start(&mut self.prepared, &mut self.starts).and_then(start) {
             Ok(id) => Ok(Request::new(&self.comm, self.name, Some(id), Schedule::Planned(self.prepared.clone()), held)),
             Err(cause) => Err(Failed { error: self.comm.error(self.name, cause), buffers: held }),
         }
@@ -103,7 +108,7 @@ impl<T: Pod> Plan<T> {
         send_blocks: impl Into<Blocks<'a>>,
         recv_blocks: impl Into<Blocks<'a>>,
     ) -> Result<()> {
-        let Planned { comm, name, prepared } = &mut self.0;
+        let Planned { comm, name, prepared, .. } = &mut self.0;
         let replan = || {
             if *name != RECOUNTABLE {
                 return Err(Cause::invalid(format_args!(

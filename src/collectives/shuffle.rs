@@ -12,7 +12,6 @@ use selvedge_coll::plan::PlanError;
 use selvedge_coll::sequence::{Counted, InPlace, Next};
 use selvedge_fabric::{Fabric, OpId};
 
-use super::plan::still_running;
 use super::styles::{Holding, borrowed};
 use crate::error::Cause;
 use crate::memory::sealed::Held;
@@ -226,9 +225,6 @@ pub struct ShufflePlan<T> {
 
 impl<T: Pod> ShufflePlan<T> {
     fn stage(&mut self, rows: Rows, len_bytes: usize) -> Result<Staged, Cause> {
-        if self.series.is_in_use() {
-            return Err(still_running());
-        }
         self.comm.paged::<T>(&mut self.series, rows, (len_bytes, self.capacity_bytes), self.budget_bytes)
     }
 

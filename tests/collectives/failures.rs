@@ -95,7 +95,7 @@ fn ranks_that_disagree_on_a_shuffle_or_on_their_algorithms_fail_the_job() {
         _ => world.shuffle_in_place(&mut [0u8; 2], &[1; 2], 1, 1 << 20).map(drop),
     };
     failing(2, Path::NodeLane, kinds, |exits| {
-        assert_all_say(exits, &["Disagreement", "in shuffle (", "in shuffle_in_place ("])
+        assert_all_say(exits, &["Disagreement", " shuffle (", " shuffle_in_place ("])
     });
     let radixes = |world: &Comm| {
         world.with_algorithms(&format!("alltoall=bruck:{}", 2 + world.rank()))?.alltoall_in_place(&mut [0u8; 2])

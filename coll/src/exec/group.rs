@@ -266,7 +266,9 @@ impl Group {
 
     /// Keeps the scratch of `prepared`, which is not running, for the next call.
     pub(super) fn recycle_scratch(&self, prepared: &mut Prepared) {
-        Self::keep_scratch(&mut self.calls.lock(), prepared.parts());
+        if let Some(mut calls) = self.calls.try_lock() {
+            Self::keep_scratch(&mut calls, prepared.parts());
+        }
     }
 
     /// Keeps what [`prepare`](Self::prepare) gave, which is not running, for the next call of its shape.
@@ -289,7 +291,9 @@ impl Group {
     /// they are large enough. If this fails, the plan must be given new ones before it starts again.
     pub fn replan(&self, prepared: &mut Prepared, call: &Call, reduction: Option<&Reduction>) -> Result<(), ExecError> {
         let parts = prepared.parts();
-        let built = self.build(&mut self.calls.lock().builder, parts, call, reduction);
+        let mut builder = parts.builder.take().unwrap_or_default();
+        let built = self.build(&mut builder, parts, call, reduction);
+        parts.builder = matches!(call, Call::Alltoallv { .. }).then_some(builder);
         if let Err(error) = built.and_then(|()| self.supply(parts, &mut None)) {
             parts.needed = UNPLANNED;
             return Err(error);

@@ -11,6 +11,7 @@ use super::lengths::Lengths;
 use super::local::Bases;
 use super::run::Run;
 use super::sprint::Sprint;
+use crate::schedule::Builder;
 
 /// The caller's memory for one call. A call in place has only `recv`.
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +56,8 @@ pub(super) struct Parts {
     pub context: u64,
     /// Of the next start.
     pub number: u64,
+    /// That of a plan which takes new counts. The group's may be held by another thread's call.
+    pub builder: Option<Box<Builder>>,
 }
 
 /// A collective that can be started. It keeps its address when moved, since the engine points to it while it runs.
@@ -77,6 +80,7 @@ impl Prepared {
             needed: (0, 0),
             context: 0,
             number: 0,
+            builder: None,
         };
         Self(NonNull::from(Box::leak(Box::new(parts))))
     }
@@ -107,6 +111,12 @@ impl Prepared {
         run.aim(*context, *number, unsafe { Bases::new(send.cast(), recv.cast(), scratch) });
         engine.note_call(Call { context: *context, number: *number, signature: run.signature, resumable: false });
         Ok(parts)
+    }
+
+    /// Makes the next start of a plan, which is not running, its `start`th.
+    #[inline]
+    pub fn renumber(&mut self, start: u64) {
+        self.parts().number = start - 1;
     }
 
     /// Starts it on the engine of the group that prepared it. If the buffers are too short, nothing is sent.

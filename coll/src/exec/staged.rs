@@ -69,22 +69,20 @@ impl Series {
         Self { context: group.new_context() | 1, number: 0, workspace: None }
     }
 
-    /// Whether the latest sequence is still held by somebody.
-    pub fn is_in_use(&mut self) -> bool {
-        self.workspace.as_mut().is_some_and(|workspace| Arc::get_mut(workspace).is_none())
-    }
-
-    /// Numbers the sequence that `make` gives, or fails to, and gives it scratch.
+    /// Gives the sequence that `make` gives its number and its scratch. A refusal uses up the number too.
     pub fn stage<S: Sequence + 'static>(
         &mut self,
         group: &Group,
         make: impl FnOnce(Member, &mut Builder) -> Result<S, ExecError>,
     ) -> Result<Staged, ExecError> {
         self.number += 1;
+        if self.workspace.as_mut().is_some_and(|workspace| Arc::get_mut(workspace).is_none()) {
+            return Err(ExecError::StillRunning);
+        }
         let mut builder = Builder::default();
         let sequence = Box::new(make(group.member(), &mut builder)?);
-        let (needed, in_use) = (sequence.scratch_bytes(), self.is_in_use());
-        let kept = self.workspace.take().filter(|kept| !in_use && kept.len_bytes() >= needed);
+        let needed = sequence.scratch_bytes();
+        let kept = self.workspace.take().filter(|kept| kept.len_bytes() >= needed);
         let workspace = kept.map_or_else(|| Workspace::new(group.fabric(), needed).map(Arc::new), Ok)?;
         self.workspace = Some(workspace.clone());
         let mut run = Run::new(group.members().clone());

@@ -32,7 +32,7 @@ impl Geometry {
         let options = sizes.map(|page_bytes| (page_bytes, capacity_bytes.div_ceil(page_bytes)));
         let options = options.filter(|&(_, pages)| pages < NONE as usize / 4);
         // With a spare slot for every page, nothing ever waits.
-        let holding = |multiple: usize| {
+        let holding = |bytes: usize, multiple: usize| {
             options.clone().filter_map(move |(page_bytes, pages)| {
                 let room = bytes.checked_sub(pages * BYTES_PER_SLOT)? / (page_bytes + BYTES_PER_SLOT);
                 let spare_slots = room.min(8 * stranded).min(pages);
@@ -42,9 +42,11 @@ impl Geometry {
         let need = |(page_bytes, pages): (usize, usize)| {
             pages * BYTES_PER_SLOT + pages.min(stranded) * (page_bytes + BYTES_PER_SLOT)
         };
-        holding(4)
-            .rfind(|geometry| geometry.page_bytes <= PREFERRED_PAGE_BYTES)
-            .or_else(|| holding(1).max_by_key(|geometry| geometry.spare_slots))
+        let ample = |bytes| holding(bytes, 4).rfind(|geometry| geometry.page_bytes <= PREFERRED_PAGE_BYTES);
+        // Half is no slower, and leaves room for the lanes' own buffers, which become resident as they are used.
+        ample(bytes / 2)
+            .or_else(|| ample(bytes))
+            .or_else(|| holding(bytes, 1).max_by_key(|geometry| geometry.spare_slots))
             .ok_or_else(|| options.clone().map(need).min().unwrap_or(usize::MAX))
     }
 
