@@ -30,13 +30,15 @@ impl<'a> Way<'a> {
 
     /// A job of `size` ranks that talk this way.
     pub fn ranks<'i>(self, size: usize) -> Ranks<'i> {
-        match self.0 {
+        let job = match self.0 {
             "node" => ranks(size).path(Path::NodeLane),
             "two-nodes" => ranks(size).path(Path::TwoNodes),
             "tcp" => ranks(size).path(Path::Tcp),
             "sockets" => ranks(size).path(Path::Sockets),
             provider => ranks(size).path(Path::NodeLane).env("SELVEDGE_PROVIDER", provider),
-        }
+        };
+        // ci/rdma-vm sets this, and emulates a machine that is many times slower.
+        if std::env::var_os("RDMA_VM").is_some() { job.deadline(std::time::Duration::from_secs(600)) } else { job }
     }
 
     /// Runs `body` on `size` ranks, and checks that what they sent did travel this way.
