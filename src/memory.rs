@@ -12,28 +12,42 @@ use crate::Buf;
 pub(crate) mod sealed {
     use super::{Fabric, OpId};
 
+    /// A generic bound lets users call a sealed trait's methods, so each takes this, which they cannot name or make.
+    pub struct Token;
+
+    /// Nothing else can read it meanwhile.
+    pub trait Writable {}
+
     pub trait Held: Send + Sized {
         /// Tells the scope that lent this memory, if one did, of the operation that now uses it.
         #[inline]
-        fn begin(&mut self, _: &Fabric, _: OpId) {}
+        fn begin(&mut self, _: Token, _: &Fabric, _: OpId) {}
 
         /// That operation is done.
         #[inline]
-        fn end(&mut self) {}
+        fn end(&mut self, _: Token) {}
 
         /// What keeps the memory alive after its request has been dropped.
-        fn keep(self) -> Box<dyn Send>;
+        fn keep(self, _: Token) -> Box<dyn Send>;
     }
 
     pub trait Elements<T>: Held {
-        fn elements(&mut self) -> *mut [T];
+        fn elements(&mut self, _: Token) -> *mut [T];
     }
 }
 
-use sealed::{Elements, Held};
+use sealed::{Elements, Held, Token, Writable};
 
 /// Memory that a nonblocking call can send: a [`Buf`], a `Vec`, an `Arc<[T]>`, or a slice lent by a
 /// [`Scope`](crate::Scope).
+///
+/// Only the library can tell a scope that its slice is no longer in flight:
+///
+/// ```compile_fail,E0061
+/// fn pry(mut lent: impl selvedge::Memory<u8>) {
+///     lent.end();
+/// }
+/// ```
 pub trait Memory<T: Pod>: Elements<T> {}
 
 /// Memory that a nonblocking call can also receive into: a [`Buf`], a `Vec`, or a slice lent by
@@ -45,19 +59,28 @@ pub trait Memory<T: Pod>: Elements<T> {}
 /// # let job = selvedge::init().unwrap();
 /// job.world().irecv(vec![false], 0, 0);
 /// ```
-pub trait MemoryMut<T: Pod>: Memory<T> {}
+///
+/// Shared memory cannot be passed off as writable, even for a program's own elements:
+///
+/// ```compile_fail,E0277
+/// #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+/// #[repr(C)]
+/// struct Own(u8);
+/// impl selvedge::MemoryMut<Own> for std::sync::Arc<[Own]> {}
+/// ```
+pub trait MemoryMut<T: Pod>: Memory<T> + Writable {}
 
 macro_rules! owned_memory {
     ($($kind:ty: |$memory:ident| $elements:expr;)*) => {$(
         impl<T: Pod + Send + Sync> Held for $kind {
-            fn keep(self) -> Box<dyn Send> {
+            fn keep(self, _: Token) -> Box<dyn Send> {
                 Box::new(self)
             }
         }
 
         impl<T: Pod + Send + Sync> Elements<T> for $kind {
             #[inline]
-            fn elements(&mut self) -> *mut [T] {
+            fn elements(&mut self, _: Token) -> *mut [T] {
                 let $memory = self;
                 $elements
             }
@@ -73,30 +96,32 @@ owned_memory! {
     Arc<[T]>: |arc| Arc::as_ptr(arc).cast_mut();
 }
 
+impl<T> Writable for Buf<T> {}
+impl<T> Writable for Vec<T> {}
 impl<T: Pod + Send + Sync> MemoryMut<T> for Buf<T> {}
 impl<T: Pod + Send + Sync> MemoryMut<T> for Vec<T> {}
 
 impl Held for () {
-    fn keep(self) -> Box<dyn Send> {
+    fn keep(self, _: Token) -> Box<dyn Send> {
         Box::new(())
     }
 }
 
 impl<A: Held, B: Held> Held for (A, B) {
     #[inline]
-    fn begin(&mut self, fabric: &Fabric, id: OpId) {
-        self.0.begin(fabric, id);
-        self.1.begin(fabric, id);
+    fn begin(&mut self, _: Token, fabric: &Fabric, id: OpId) {
+        self.0.begin(Token, fabric, id);
+        self.1.begin(Token, fabric, id);
     }
 
     #[inline]
-    fn end(&mut self) {
-        self.0.end();
-        self.1.end();
+    fn end(&mut self, _: Token) {
+        self.0.end(Token);
+        self.1.end(Token);
     }
 
-    fn keep(self) -> Box<dyn Send> {
-        Box::new((self.0.keep(), self.1.keep()))
+    fn keep(self, _: Token) -> Box<dyn Send> {
+        Box::new((self.0.keep(Token), self.1.keep(Token)))
     }
 }
 

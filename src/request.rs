@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use selvedge_coll::exec::{Prepared, Staged};
 use selvedge_fabric::OpId;
 
-use crate::memory::sealed::Held;
+use crate::memory::sealed::{Held, Token};
 use crate::{Comm, Failed, Result};
 
 /// How an operation ended. A send that needed no request has no status.
@@ -46,7 +46,7 @@ impl<B: Held> Request<B> {
     #[inline]
     pub(crate) fn new(comm: &Comm, call: &'static str, id: Option<OpId>, schedule: Schedule, mut held: B) -> Self {
         if let Some(id) = id {
-            held.begin(comm.fabric(), id);
+            held.begin(Token, comm.fabric(), id);
         }
         Self { comm: comm.clone(), call, id, schedule, held: Some(held) }
     }
@@ -107,7 +107,7 @@ impl<B: Held> Request<B> {
     pub(crate) fn give_back<R>(&mut self, result: Result<R>) -> Result<(B, R), Failed<B>> {
         debug_assert!(self.id.is_none());
         let mut buffers = self.held.take().expect("a request is not polled again once it is ready");
-        buffers.end();
+        buffers.end(Token);
         if let Schedule::Once(prepared) = self.take_schedule() {
             self.comm.group().recycle(prepared);
         }
@@ -126,9 +126,9 @@ impl<B: Held> Request<B> {
         let mut engine = self.comm.fabric().lock();
         let cancelled = engine.cancel(id);
         if let Some(held) = held.as_mut().filter(|_| cancelled || engine.is_done(id)) {
-            held.end();
+            held.end(Token);
         }
-        engine.abandon(id, Box::new((held.map(Held::keep), schedule)));
+        engine.abandon(id, Box::new((held.map(|held| held.keep(Token)), schedule)));
     }
 }
 

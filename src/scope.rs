@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use selvedge_fabric::{Fabric, OpId};
 use slab::Slab;
 
-use crate::memory::sealed::{Elements, Held};
+use crate::memory::sealed::{Elements, Held, Token, Writable};
 use crate::{Memory, MemoryMut};
 
 /// The operations that use a scope's slices and have not been waited for.
@@ -146,53 +146,54 @@ impl<T> DerefMut for LentMut<'_, T> {
 
 impl<T: Sync> Held for Lent<'_, T> {
     #[inline]
-    fn begin(&mut self, fabric: &Fabric, id: OpId) {
+    fn begin(&mut self, _: Token, fabric: &Fabric, id: OpId) {
         self.entry = Some(self.ledger.0.lock().insert((fabric.clone(), id)) as u32);
     }
 
     #[inline]
-    fn end(&mut self) {
+    fn end(&mut self, _: Token) {
         if let Some(entry) = self.entry.take() {
             self.ledger.0.lock().remove(entry as usize);
         }
     }
 
     /// The entry stays in the ledger, so the scope waits.
-    fn keep(self) -> Box<dyn Send> {
+    fn keep(self, _: Token) -> Box<dyn Send> {
         Box::new(())
     }
 }
 
 impl<T: Send + Sync> Held for LentMut<'_, T> {
     #[inline]
-    fn begin(&mut self, fabric: &Fabric, id: OpId) {
-        self.0.begin(fabric, id);
+    fn begin(&mut self, _: Token, fabric: &Fabric, id: OpId) {
+        self.0.begin(Token, fabric, id);
     }
 
     #[inline]
-    fn end(&mut self) {
-        self.0.end();
+    fn end(&mut self, _: Token) {
+        self.0.end(Token);
     }
 
-    fn keep(self) -> Box<dyn Send> {
-        self.0.keep()
+    fn keep(self, _: Token) -> Box<dyn Send> {
+        self.0.keep(Token)
     }
 }
 
 impl<T: Sync> Elements<T> for Lent<'_, T> {
     #[inline]
-    fn elements(&mut self) -> *mut [T] {
+    fn elements(&mut self, _: Token) -> *mut [T] {
         self.elements.as_ptr()
     }
 }
 
 impl<T: Send + Sync> Elements<T> for LentMut<'_, T> {
     #[inline]
-    fn elements(&mut self) -> *mut [T] {
-        self.0.elements()
+    fn elements(&mut self, _: Token) -> *mut [T] {
+        self.0.elements(Token)
     }
 }
 
+impl<T> Writable for LentMut<'_, T> {}
 impl<T: Pod + Sync> Memory<T> for Lent<'_, T> {}
 impl<T: Pod + Send + Sync> Memory<T> for LentMut<'_, T> {}
 impl<T: Pod + Send + Sync> MemoryMut<T> for LentMut<'_, T> {}

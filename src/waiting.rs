@@ -5,14 +5,14 @@
 use selvedge_fabric::{Engine, Fabric, OpId};
 
 use crate::Request;
-use crate::memory::sealed::Held;
+use crate::memory::sealed::{Held, Token};
 
 pub(crate) mod sealed {
-    use super::{Fabric, OpId};
+    use super::{Fabric, OpId, Token};
 
     pub trait Tracked {
         /// `None` if nothing has been started. The id is `None` if there was nothing to wait for.
-        fn operation(&self) -> Option<(&Fabric, Option<OpId>)>;
+        fn operation(&self, _: Token) -> Option<(&Fabric, Option<OpId>)>;
     }
 }
 
@@ -22,28 +22,36 @@ use sealed::Tracked;
 /// [`Persistent`](crate::Persistent). A slice of `&dyn Pending` mixes them.
 ///
 /// `None`, and a persistent request that is not started, are passed over.
+///
+/// It gives no way in to what it tracks:
+///
+/// ```compile_fail,E0061
+/// fn pry(request: impl selvedge::Pending) {
+///     request.operation();
+/// }
+/// ```
 pub trait Pending: Tracked {}
 
 impl<P: Tracked + ?Sized> Pending for P {}
 
 impl<B: Held> Tracked for Request<B> {
     #[inline]
-    fn operation(&self) -> Option<(&Fabric, Option<OpId>)> {
+    fn operation(&self, _: Token) -> Option<(&Fabric, Option<OpId>)> {
         Some((self.comm().fabric(), self.id()))
     }
 }
 
 impl<P: Pending> Tracked for Option<P> {
     #[inline]
-    fn operation(&self) -> Option<(&Fabric, Option<OpId>)> {
-        self.as_ref()?.operation()
+    fn operation(&self, _: Token) -> Option<(&Fabric, Option<OpId>)> {
+        self.as_ref()?.operation(Token)
     }
 }
 
 impl<P: Pending + ?Sized> Tracked for &P {
     #[inline]
-    fn operation(&self) -> Option<(&Fabric, Option<OpId>)> {
-        (**self).operation()
+    fn operation(&self, _: Token) -> Option<(&Fabric, Option<OpId>)> {
+        (**self).operation(Token)
     }
 }
 
@@ -55,13 +63,13 @@ fn done<'a, P: Pending>(
 ) -> impl Iterator<Item = usize> + 'a {
     let mut is_done =
         move |(own, id): (&Fabric, Option<OpId>)| own.is(fabric) && id.is_none_or(|id| engine.is_done(id));
-    (0..requests.len()).filter(move |&at| requests[at].operation().is_some_and(&mut is_done))
+    (0..requests.len()).filter(move |&at| requests[at].operation(Token).is_some_and(&mut is_done))
 }
 
 /// The engines that the started requests belong to. There is one, unless the process has joined several jobs.
 fn fabrics<P: Pending>(requests: &[P]) -> impl Iterator<Item = &Fabric> {
     let mut last: Option<&Fabric> = None;
-    let all = requests.iter().filter_map(|request| Some(request.operation()?.0));
+    let all = requests.iter().filter_map(|request| Some(request.operation(Token)?.0));
     all.filter(move |&fabric| !last.replace(fabric).is_some_and(|last| last.is(fabric)))
 }
 
@@ -89,7 +97,10 @@ pub fn test_some<P: Pending>(requests: &[P]) -> Vec<usize> {
 
 /// Whether all the requests are done, after moving everything on a little if they were not.
 pub fn test_all<P: Pending>(requests: &[P]) -> bool {
-    requests.iter().filter_map(P::operation).all(|(fabric, id)| id.is_none_or(|id| fabric.lock().test(id)))
+    requests
+        .iter()
+        .filter_map(|request| request.operation(Token))
+        .all(|(fabric, id)| id.is_none_or(|id| fabric.lock().test(id)))
 }
 
 /// Waits until a request is done, and gives its position. `None` if none is started.
@@ -120,7 +131,7 @@ pub fn wait_some<P: Pending>(requests: &[P]) -> Vec<usize> {
 
 /// Waits until all the requests are done.
 pub fn wait_all<P: Pending>(requests: &[P]) {
-    for (fabric, id) in requests.iter().filter_map(P::operation) {
+    for (fabric, id) in requests.iter().filter_map(|request| request.operation(Token)) {
         if let Some(id) = id {
             fabric.lock().wait_until(None, |engine| engine.is_done(id));
         }

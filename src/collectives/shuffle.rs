@@ -14,7 +14,7 @@ use selvedge_fabric::{Fabric, OpId};
 
 use super::styles::{Holding, borrowed};
 use crate::error::Cause;
-use crate::memory::sealed::Held;
+use crate::memory::sealed::{Held, Token};
 use crate::request::{Outcome, Schedule};
 use crate::waiting::sealed::Tracked;
 use crate::{Comm, Failed, Memory, MemoryMut, Request, Result, Routes};
@@ -293,8 +293,8 @@ impl<B: Held> Future for Shuffling<B> {
 }
 
 impl<B: Held> Tracked for Shuffling<B> {
-    fn operation(&self) -> Option<(&Fabric, Option<OpId>)> {
-        self.request.operation()
+    fn operation(&self, _: Token) -> Option<(&Fabric, Option<OpId>)> {
+        self.request.operation(Token)
     }
 }
 

@@ -8,7 +8,7 @@ use selvedge_coll::reduction::Reduction;
 use super::plan::Planned;
 use crate::error::Cause;
 use crate::memory::bytes;
-use crate::memory::sealed::Held;
+use crate::memory::sealed::{Held, Token};
 use crate::request::Schedule;
 use crate::{Comm, Failed, Memory, MemoryMut, Request, Result};
 
@@ -33,7 +33,7 @@ impl<B: Held> Holding<B> {
     where
         B: MemoryMut<T>,
     {
-        Self { buffers: Buffers { send: &[], recv: bytes(data.elements()) }, held: data }
+        Self { buffers: Buffers { send: &[], recv: bytes(data.elements(Token)) }, held: data }
     }
 
     /// Makes the one buffer of a call in place its input, on a rank that only reads it.
@@ -55,7 +55,10 @@ impl<S: Held, R: Held> Holding<(S, R)> {
         S: Memory<T>,
         R: MemoryMut<T>,
     {
-        Self { buffers: Buffers { send: bytes(send.elements()), recv: bytes(recv.elements()) }, held: (send, recv) }
+        Self {
+            buffers: Buffers { send: bytes(send.elements(Token)), recv: bytes(recv.elements(Token)) },
+            held: (send, recv),
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use selvedge_fabric::{Fabric, Key, OpId, Span};
 
 use super::{Source, Status, Tag};
 use crate::error::Cause;
-use crate::memory::sealed::Held;
+use crate::memory::sealed::{Held, Token};
 use crate::memory::span;
 use crate::request::{Outcome, Schedule};
 use crate::waiting::sealed::Tracked;
@@ -47,7 +47,7 @@ impl Comm {
         match key {
             Ok(key) => {
                 // SAFETY: the request holds the memory until the operation is done.
-                let id = action.start(&mut self.fabric().lock(), key, unsafe { span(memory.elements()) });
+                let id = action.start(&mut self.fabric().lock(), key, unsafe { span(memory.elements(Token)) });
                 Ok(Request::new(self, call, id, Schedule::None, memory))
             }
             Err(cause) => Err(Failed { error: self.error(call, cause), buffers: memory }),
@@ -141,8 +141,8 @@ impl<B: Held> Future for Receive<B> {
 
 impl<B: Held> Tracked for Receive<B> {
     #[inline]
-    fn operation(&self) -> Option<(&Fabric, Option<OpId>)> {
-        self.request.operation()
+    fn operation(&self, _: Token) -> Option<(&Fabric, Option<OpId>)> {
+        self.request.operation(Token)
     }
 }
 

@@ -9,6 +9,7 @@ use selvedge_fabric::{Fabric, Key, OpId, Standing};
 use super::nonblocking::Action;
 use super::{Source, Status, Tag};
 use crate::error::Cause;
+use crate::memory::sealed::Token;
 use crate::waiting::sealed::Tracked;
 use crate::{Comm, Failed, Memory, MemoryMut, Request, Result};
 
@@ -146,8 +147,8 @@ pub fn start_all<'a, T: Pod, B: Memory<T> + 'a>(
 
 impl<T: Pod, B: Memory<T>> Tracked for Persistent<T, B> {
     #[inline]
-    fn operation(&self) -> Option<(&Fabric, Option<OpId>)> {
-        self.started.operation()
+    fn operation(&self, _: Token) -> Option<(&Fabric, Option<OpId>)> {
+        self.started.operation(Token)
     }
 }
 
