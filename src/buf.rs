@@ -92,10 +92,8 @@ impl<T: Pod> Buf<T> {
         let (start, rest) = (self.elements.cast::<T>(), self.elements.len().checked_sub(at)?);
         self.elements = NonNull::slice_from_raw_parts(start, at);
         // SAFETY: `at` is at most the length.
-        Some(Self {
-            region: self.region.clone(),
-            elements: NonNull::slice_from_raw_parts(unsafe { start.add(at) }, rest),
-        })
+        let elements = NonNull::slice_from_raw_parts(unsafe { start.add(at) }, rest);
+        Some(Self { region: self.region.clone(), elements })
     }
 
     /// Undoes [`split_off`](Self::split_off). `next` comes back if it is not the piece that follows this one.
