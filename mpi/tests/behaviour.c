@@ -1,0 +1,229 @@
+/* What cannot be compared with another library: errors, endings, threads, nodes and counts past an int.
+ *
+ *   behaviour CASE      # on 2 ranks or more; a failed check aborts with 99
+ */
+#include <mpi.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define WORLD MPI_COMM_WORLD
+#define CHECK(condition) check(condition, __LINE__, #condition)
+/* The call fails with this class, and its text has these words. */
+#define FAILS(class, words, call) fails(class, words, call, __LINE__)
+
+static int me, ranks;
+
+static void check(int holds, int line, const char *text) {
+    if (holds) return;
+    fprintf(stderr, "behaviour.c:%d on rank %d: %s\n", line, me, text);
+    MPI_Abort(WORLD, 99);
+}
+
+static void fails(int expected, const char *words, int code, int line) {
+    char text[MPI_MAX_ERROR_STRING];
+    int class, len;
+    MPI_Error_class(code, &class);
+    MPI_Error_string(code, text, &len);
+    check(class == expected && strstr(text, words), line, text);
+}
+
+static void bad_arguments(void) {
+    int value = 1, pair[2] = {0}, many[64], flag;
+    MPI_Comm comm, stale_comm;
+    MPI_Datatype type, stale_type;
+    MPI_Request request, stale_request;
+    MPI_Status status;
+    MPI_Group group;
+    MPI_Win window;
+    FAILS(MPI_ERR_RANK, "no rank 77", MPI_Send(&value, 1, MPI_INT, 77, 0, WORLD));
+    FAILS(MPI_ERR_RANK, "MPI_Send on rank", MPI_Send(&value, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD));
+    FAILS(MPI_ERR_TAG, "-5", MPI_Recv(&value, 1, MPI_INT, 0, -5, WORLD, &status));
+    FAILS(MPI_ERR_COUNT, "-1", MPI_Isend(&value, -1, MPI_INT, 0, 0, WORLD, &request));
+    FAILS(MPI_ERR_COUNT, "memory", MPI_Send_c(&value, 1L << 62, MPI_INT, 0, 0, WORLD));
+    FAILS(MPI_ERR_BUFFER, "null", MPI_Send(NULL, 1, MPI_INT, 0, 0, WORLD));
+    FAILS(MPI_ERR_BUFFER, "MPI_Buffer_attach", MPI_Bsend(&value, 1, MPI_INT, 0, 0, WORLD));
+    FAILS(MPI_ERR_ARG, "null", MPI_Irecv(&value, 1, MPI_INT, 0, 0, WORLD, NULL));
+    FAILS(MPI_ERR_TYPE, "null handle", MPI_Send(&value, 1, MPI_DATATYPE_NULL, 0, 0, WORLD));
+    FAILS(MPI_ERR_COMM, "null handle", MPI_Barrier(MPI_COMM_NULL));
+    FAILS(MPI_ERR_COMM, "no live", MPI_Barrier((MPI_Comm)&value));
+    FAILS(MPI_ERR_COMM, "constant", MPI_Barrier(NULL));
+    FAILS(MPI_ERR_ROOT, "77", MPI_Bcast(&value, 1, MPI_INT, 77, WORLD));
+    FAILS(MPI_ERR_OP, "MPI_FLOAT", MPI_Allreduce(&value, pair, 1, MPI_FLOAT, MPI_BXOR, WORLD));
+    FAILS(MPI_ERR_OP, "null handle", MPI_Allreduce(&value, pair, 1, MPI_INT, MPI_OP_NULL, WORLD));
+    FAILS(MPI_ERR_BUFFER, "MPI_IN_PLACE", MPI_Allreduce(pair, pair, 1, MPI_INT, MPI_SUM, WORLD));
+    FAILS(MPI_ERR_BUFFER, "MPI_IN_PLACE", MPI_Allreduce(pair, MPI_IN_PLACE, 1, MPI_INT, MPI_SUM, WORLD));
+    FAILS(MPI_ERR_TRUNCATE, "agree", MPI_Allgather(pair, 2, MPI_INT, many, 1, MPI_INT, WORLD));
+    FAILS(MPI_ERR_ARG, "null", MPI_Alltoallv(pair, NULL, NULL, MPI_INT, many, NULL, NULL, MPI_INT, WORLD));
+    FAILS(MPI_ERR_TOPOLOGY, "grid", MPI_Cartdim_get(WORLD, &flag));
+    FAILS(MPI_ERR_DIMS, "7 ranks", MPI_Dims_create(7, 2, (int[]){2, 0}));
+    FAILS(MPI_ERR_KEYVAL, "key", MPI_Comm_set_attr(WORLD, MPI_TAG_UB, NULL));
+    FAILS(MPI_ERR_BASE, "MPI_Alloc_mem", MPI_Free_mem(&value));
+    FAILS(MPI_ERR_NO_MEM, "cannot", MPI_Alloc_mem(1L << 60, MPI_INFO_NULL, &window));
+    FAILS(MPI_ERR_TRUNCATE, "past", MPI_Pack(pair, 2, MPI_INT, many, 7, &(int){0}, WORLD));
+    FAILS(MPI_ERR_UNSUPPORTED_OPERATION, "MPI_Win_create ", MPI_Win_create(pair, 8, 1, MPI_INFO_NULL, WORLD, &window));
+    FAILS(MPI_ERR_UNSUPPORTED_OPERATION, "MPI_T_init_thread", MPI_T_init_thread(0, &flag));
+
+    /* A freed handle stays bad when its slot has been used again, and one of another kind never was good. */
+    MPI_Comm_dup(WORLD, &comm), stale_comm = comm, MPI_Comm_free(&comm), MPI_Comm_dup(WORLD, &comm);
+    FAILS(MPI_ERR_COMM, "freed", MPI_Comm_size(stale_comm, &flag));
+    MPI_Comm_group(WORLD, &group);
+    FAILS(MPI_ERR_COMM, "no live", MPI_Comm_size((MPI_Comm)group, &flag));
+    MPI_Type_contiguous(2, MPI_INT, &type), stale_type = type, MPI_Type_free(&type), MPI_Type_contiguous(2, MPI_INT, &type);
+    FAILS(MPI_ERR_TYPE, "freed", MPI_Type_size(stale_type, &flag));
+    FAILS(MPI_ERR_TYPE, "MPI_Type_commit", MPI_Send(pair, 1, type, 0, 0, WORLD));
+    FAILS(MPI_ERR_COUNT, "overflow", MPI_Type_contiguous_c(1L << 62, type, &stale_type));
+    MPI_Irecv(&value, 1, MPI_INT, me, 0, WORLD, &request), stale_request = request;
+    FAILS(MPI_ERR_REQUEST, "persistent", MPI_Start(&request));
+    MPI_Send(pair, 2, MPI_INT, me, 0, WORLD);
+    CHECK(MPI_Waitall(1, &request, &status) == MPI_ERR_IN_STATUS && request == MPI_REQUEST_NULL);
+    FAILS(MPI_ERR_TRUNCATE, "sent 8 bytes", status.MPI_ERROR);
+    FAILS(MPI_ERR_REQUEST, "freed", MPI_Wait(&stale_request, &status));
+
+    /* None of that has harmed the job. */
+    value = 1;
+    CHECK(MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_SUM, WORLD) == MPI_SUCCESS && value == ranks);
+}
+
+static int handled;
+static MPI_Comm handled_on;
+
+static void remember(MPI_Comm *comm, int *code, ...) { handled_on = *comm, handled = *code; }
+
+static void own_handler(void) {
+    MPI_Errhandler handler;
+    MPI_Comm comm;
+    int class, code;
+    MPI_Comm_create_errhandler(remember, &handler);
+    MPI_Comm_dup(WORLD, &comm), MPI_Comm_set_errhandler(comm, handler), MPI_Errhandler_free(&handler);
+    code = MPI_Send(NULL, 0, MPI_INT, 77, 0, comm);
+    CHECK(code != MPI_SUCCESS && code == handled && handled_on == comm);
+    MPI_Add_error_class(&class), MPI_Add_error_code(class, &code), MPI_Add_error_string(code, "out of tea");
+    MPI_Comm_call_errhandler(comm, code);
+    FAILS(class, "out of tea", handled);
+}
+
+/* Only waiting for a rank that has finished is an error. */
+static void finished_peer(void) {
+    MPI_Request requests[2];
+    MPI_Status status;
+    int values[2], flag;
+    if (me != 0) return;
+    for (int i = 0; i < 2; i++) MPI_Irecv(&values[i], 1, MPI_INT, 1, i, WORLD, &requests[i]);
+    MPI_Test(&requests[0], &flag, &status);
+    FAILS(MPI_ERR_OTHER, "rank 1 has finished", MPI_Wait(&requests[1], &status));
+    CHECK(MPI_Iprobe(1, 0, WORLD, &flag, &status) == MPI_SUCCESS && !flag);
+    CHECK(MPI_Test(&requests[0], &flag, &status) == MPI_SUCCESS && !flag);
+    CHECK(MPI_Testall(2, requests, &flag, MPI_STATUSES_IGNORE) == MPI_SUCCESS && !flag);
+    CHECK(MPI_Cancel(&requests[0]) == MPI_SUCCESS && MPI_Wait(&requests[0], &status) == MPI_SUCCESS);
+    MPI_Test_cancelled(&status, &flag);
+    CHECK(flag);
+}
+
+static void freed_receive(void) {
+    MPI_Datatype type;
+    MPI_Request request;
+    int into[3] = {0};
+    MPI_Type_vector(2, 1, 2, MPI_INT, &type), MPI_Type_commit(&type);
+    MPI_Irecv(into, 1, type, me, 1, WORLD, &request), MPI_Request_free(&request);
+    MPI_Ssend((int[]){4, 5}, 2, MPI_INT, me, 1, WORLD);
+    CHECK(into[0] == 4 && into[1] == 0 && into[2] == 5);
+}
+
+static void *converse(void *comm) {
+    for (int round = 0; round < 200; round++) {
+        MPI_Request requests[2];
+        int sent = round + me, came, sum, from = (me + ranks - 1) % ranks;
+        MPI_Irecv(&came, 1, MPI_INT, from, 0, comm, &requests[0]);
+        MPI_Issend(&sent, 1, MPI_INT, (me + 1) % ranks, 0, comm, &requests[1]);
+        MPI_Allreduce(&round, &sum, 1, MPI_INT, MPI_SUM, comm);
+        CHECK(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE) == MPI_SUCCESS && came == round + from && sum == round * ranks);
+    }
+    return NULL;
+}
+
+static void threads(void) {
+    pthread_t all[4];
+    for (int i = 0; i < 4; i++) {
+        MPI_Comm comm;
+        MPI_Comm_dup(WORLD, &comm);
+        CHECK(pthread_create(&all[i], NULL, converse, comm) == 0);
+    }
+    for (int i = 0; i < 4; i++) pthread_join(all[i], NULL);
+}
+
+static void shared_memory(void) {
+    int *send, *recv, block = 100000;
+    CHECK(MPI_Alloc_mem(sizeof(int) * block * ranks, MPI_INFO_NULL, &send) == MPI_SUCCESS);
+    CHECK(MPI_Alloc_mem(sizeof(int) * block * ranks, MPI_INFO_NULL, &recv) == MPI_SUCCESS);
+    for (int i = 0; i < block * ranks; i++) send[i] = i * ranks + me;
+    MPI_Alltoall(send, block, MPI_INT, recv, block, MPI_INT, WORLD);
+    for (int i = 0; i < block * ranks; i++) CHECK(recv[i] == (me * block + i % block) * ranks + i / block);
+    CHECK(MPI_Free_mem(send) == MPI_SUCCESS && MPI_Free_mem(recv) == MPI_SUCCESS);
+}
+
+/* Processor names and MPI_COMM_TYPE_SHARED tell the same nodes apart. */
+static void nodes(void) {
+    char names[16][MPI_MAX_PROCESSOR_NAME];
+    int len, alike = 0, size;
+    MPI_Comm node;
+    MPI_Get_processor_name(names[me], &len);
+    MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, names, sizeof *names, MPI_CHAR, WORLD);
+    for (int rank = 0; rank < ranks; rank++) alike += strcmp(names[rank], names[me]) == 0;
+    MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+    MPI_Comm_size(node, &size);
+    CHECK(size == alike && size == ranks / (getenv("SELVEDGE_NODES") ? atoi(getenv("SELVEDGE_NODES")) : 1));
+}
+
+static void large_count(void) {
+    MPI_Count len = (1L << 31) + 5, count;
+    MPI_Status status;
+    int plain;
+    char *bytes = calloc(len, 1);
+    if (me == 0) bytes[len - 1] = 7, MPI_Send_c(bytes, len, MPI_BYTE, 1, 0, WORLD);
+    if (me != 1) return;
+    MPI_Recv_c(bytes, len, MPI_BYTE, 0, 0, WORLD, &status);
+    MPI_Get_count_c(&status, MPI_BYTE, &count), MPI_Get_count(&status, MPI_BYTE, &plain);
+    CHECK(count == len && plain == MPI_UNDEFINED && bytes[len - 1] == 7);
+}
+
+/* The sender has gone before its messages are asked for, and a forked child's exit harms nothing. */
+static void no_finalize(void) {
+    pid_t child = fork();
+    if (child == 0) exit(0);
+    waitpid(child, NULL, 0);
+    MPI_Barrier(WORLD);
+    if (me == 1) usleep(300000);
+    for (int i = 0, came; i < 100; i++) {
+        if (me == 0) MPI_Send(&i, 1, MPI_INT, 1, 0, WORLD);
+        if (me == 1) CHECK(MPI_Recv(&came, 1, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE) == MPI_SUCCESS && came == i);
+    }
+    exit(0);
+}
+
+static int is(const char *name, char **argv) { return argv[1] && strcmp(argv[1], name) == 0; }
+
+static void finalize(void) { CHECK(MPI_Finalize() == MPI_SUCCESS); }
+
+int main(int argc, char **argv) {
+    int level;
+    if (is("too-early", argv)) MPI_Barrier(WORLD);
+    if (is("finalize-at-exit", argv)) atexit(finalize);
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
+    MPI_Comm_rank(WORLD, &me);
+    MPI_Comm_size(WORLD, &ranks);
+    CHECK(level == MPI_THREAD_MULTIPLE);
+    if (is("finalize-at-exit", argv)) return 0;
+    if (is("abort", argv) && me == 1) MPI_Abort(WORLD, 42);
+    if (is("fatal", argv) && me == 1) MPI_Send(NULL, 0, MPI_INT, 77, 0, WORLD);
+    MPI_Barrier(WORLD);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    if (is("no-finalize", argv)) no_finalize();
+    if (is("large-count", argv)) large_count();
+    if (is("calls", argv)) bad_arguments(), own_handler(), freed_receive(), threads(), shared_memory(), nodes(), finished_peer();
+    finalize();
+    return 0;
+}
