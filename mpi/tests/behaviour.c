@@ -133,6 +133,19 @@ static void freed_receive(void) {
     CHECK(into[0] == 4 && into[1] == 0 && into[2] == 5);
 }
 
+static void long_replace(int stride) {
+    static int data[100000];
+    int len = sizeof data / sizeof *data, from = (me + ranks - 1) % ranks;
+    MPI_Datatype type;
+    MPI_Request request;
+    MPI_Status status;
+    for (int i = 0; i < len; i++) data[i] = i * ranks + me;
+    MPI_Type_vector(len / stride, 1, stride, MPI_INT, &type), MPI_Type_commit(&type);
+    MPI_Isendrecv_replace(data, 1, type, (me + 1) % ranks, 2, MPI_ANY_SOURCE, 2, WORLD, &request);
+    CHECK(MPI_Wait(&request, &status) == MPI_SUCCESS && status.MPI_SOURCE == from);
+    for (int i = 0; i < len; i++) CHECK(data[i] == i * ranks + (i % stride ? me : from));
+}
+
 static void *converse(void *comm) {
     for (int round = 0; round < 200; round++) {
         MPI_Request requests[2];
@@ -223,7 +236,10 @@ int main(int argc, char **argv) {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     if (is("no-finalize", argv)) no_finalize();
     if (is("large-count", argv)) large_count();
-    if (is("calls", argv)) bad_arguments(), own_handler(), freed_receive(), threads(), shared_memory(), nodes(), finished_peer();
+    if (is("calls", argv)) {
+        bad_arguments(), own_handler(), freed_receive(), long_replace(1), long_replace(2);
+        threads(), shared_memory(), nodes(), finished_peer();
+    }
     finalize();
     return 0;
 }

@@ -133,6 +133,7 @@ void messages(void) {
     for (int round = 0; round < SENDS * RECEIVES; round++) pass_on(round);
     MPI_Buffer_detach(&attached, &size), note(size);
     free(attached);
-    for (int way = 0; way < 8; way++) shift(way);
+    /* MPICH 5.0's results for a long MPI_Isendrecv_replace vary from run to run, so behaviour.c checks that. */
+    for (int way = 0; way < 7; way++) shift(way);
     cancelled_and_ready();
 }
