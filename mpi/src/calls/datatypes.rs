@@ -8,7 +8,7 @@ pub use self::{
 use crate::border::{Address, Numbers, Ptr, Text, natural};
 use crate::communicator::Communicator;
 use crate::constants::*;
-use crate::datatype::{DATATYPES, Data, Datatype};
+use crate::datatype::{DATATYPES, Data, Datatype, Part};
 use crate::error::{Result, ensure, error};
 use crate::handles::{Handle, Ref};
 
@@ -143,7 +143,12 @@ pub fn type_get_contents_c(
     ensure!(fits, ERR_ARG, "the arrays are too short; size them by MPI_Type_get_envelope");
     let handle_of = |datatype: Ref<Datatype>| match datatype {
         Ref::Predefined(datatype) => Ok(datatype.constant.unwrap_or(DATATYPE_NULL)),
-        Ref::Made(datatype) => DATATYPES.insert(datatype),
+        // A type of its own, so that freeing it leaves the original's attributes alone.
+        Ref::Made(_) => {
+            let mut twin = Datatype::new(vec![Part::block(0, 1, datatype.clone())])?;
+            twin.recipe = datatype.recipe.clone();
+            DATATYPES.insert(twin)
+        }
     };
     integers.set_all(recipe.integers)?;
     addresses.set_all(recipe.addresses)?;

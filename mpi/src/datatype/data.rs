@@ -46,7 +46,7 @@ impl Data {
         let fits = count.checked_mul(widest).is_some_and(|bytes| bytes <= i64::MAX as usize);
         ensure!(fits, ERR_COUNT, "{count} items of this datatype are more than memory can hold");
         let len = count * datatype.size;
-        if len > 0 && start.plus(datatype.true_lower).0 < FIRST_PAGE {
+        if len > 0 && start.0 < FIRST_PAGE && datatype.true_lower < FIRST_PAGE as i64 {
             return Err(no_buffer(start, count));
         }
         Ok(Self { start, count, datatype, len })

@@ -115,8 +115,8 @@ impl Datatype {
     }
 
     pub fn new(mut parts: Vec<Part>) -> Result<Self> {
-        parts.retain(|part| part.blocks > 0 && part.items > 0);
         let depth = parts.iter().map(|part| part.of.depth + 1).max().unwrap_or(0);
+        parts.retain(|part| part.blocks > 0 && part.items > 0);
         ensure!(depth <= MAX_DEPTH, ERR_TYPE, "datatypes nest at most {MAX_DEPTH} deep; join more parts at each level");
         let made =
             Self::measure(parts).ok_or_else(|| error!(ERR_COUNT, "the datatype's size or extent overflows 63 bits"))?;
