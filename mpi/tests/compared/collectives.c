@@ -8,9 +8,7 @@ static const char *names[] = {"alltoall", "alltoallv", "alltoallw", "allgather",
 static void one_call(MPI_Comm comm, int kind, int style, int large) {
     view it = look_at(comm);
     int in_place = shared_below(3) == 0 && !it.inter, salt = shared_below(3);
-    /* With gaps, MPICH 5.0's long MPI_Ibcast between groups does not deliver the root's data. */
-    int depths = it.inter && kind == BCAST && style != 0 ? 1 : 3;
-    MPI_Datatype send_type = random_type(shared_below(3)), recv_type = random_type(shared_below(depths));
+    MPI_Datatype send_type = random_type(shared_below(3)), recv_type = random_type(shared_below(3));
     /* A unit is as many ints on both sides. One call in five has blocks too long to be sent eagerly. */
     int scale = shared_below(5) ? 1 : 1 + 5000 / (ints_in(send_type) * ints_in(recv_type));
     int send_unit = scale * ints_in(recv_type), recv_unit = scale * ints_in(send_type);

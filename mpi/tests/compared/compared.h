@@ -9,6 +9,8 @@
 
 /* This process in MPI_COMM_WORLD. */
 extern int me, ranks;
+/* Blocking collectives stand in for the other styles, whose results they must share. */
+extern int only_blocking;
 
 /* A number below `bound` that is the same on every rank, as long as all ask in the same order. */
 int shared_below(int bound);
@@ -46,6 +48,11 @@ void communicators(void);
 #define IN_STYLE(name, iname, c, sent, ...) \
     do { \
         MPI_Request request = MPI_REQUEST_NULL; \
+        if (only_blocking) { \
+            MPI_##name##c(__VA_ARGS__); \
+            if (style == 2) refill(sent), MPI_##name##c(__VA_ARGS__); \
+            break; \
+        } \
         if (style == 0) MPI_##name##c(__VA_ARGS__); \
         if (style == 1) MPI_##iname##c(__VA_ARGS__, &request); \
         if (style == 2) { \

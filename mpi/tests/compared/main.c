@@ -9,7 +9,7 @@
 /* Bytes on each side of a buffer's items. */
 #define MARGIN 64
 
-int me, ranks;
+int me, ranks, only_blocking;
 static uint64_t shared_state, own_state, digest;
 static FILE *output;
 
@@ -120,8 +120,12 @@ int main(int argc, char **argv) {
         int other_leader = ranks - 1;
         while ((other_leader % 3 == 0) == (me % 3 == 0)) other_leader--;
         MPI_Intercomm_create(part, 0, MPI_COMM_WORLD, other_leader, 7, &between);
-        collectives(between, 2);
-        reductions(between, 2);
+        /* Between groups, MPICH 5.0's nonblocking collectives can hang or give wrong data. */
+        char library[MPI_MAX_LIBRARY_VERSION_STRING];
+        MPI_Get_library_version(library, &(int){0});
+        only_blocking = strstr(library, "MPICH") != NULL;
+        collectives(between, 3);
+        reductions(between, 3);
         MPI_Comm_free(&between);
     }
     MPI_Comm_free(&part);
