@@ -29,9 +29,6 @@ impl Engine {
         let sent = self.backlogged.is_empty() && self.try_eager(key, signature, span);
         if sent {
             self.count(key.peer, span);
-            if let Route::Node(position) = self.peer(key.peer).route {
-                self.node().prepare_to_send(position as usize);
-            }
         }
         sent
     }

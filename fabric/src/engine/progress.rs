@@ -13,6 +13,7 @@ use crate::{Rank, Span};
 
 /// A network with nothing outstanding is polled once in this many turns: one poll costs three small alltoalls.
 const IDLE_NETWORK_TURNS: u32 = 1024;
+const RUN_RECORDS: usize = 16;
 /// How long to sleep where nothing would wake the sleeper, and where something will.
 const NAP: Duration = Duration::from_millis(1);
 const DEEP_SLEEP: Duration = Duration::from_millis(100);
@@ -70,12 +71,15 @@ impl Engine {
         }
     }
 
-    /// Takes one record from each neighbour. Looking for a second would wait for a line that is being written.
+    /// Takes one record from each neighbour, since looking for a second would wait for a line that is being written.
+    /// With many receives posted a stream is likely, and then a run of them is taken.
     #[inline]
     fn poll_node(&mut self) -> bool {
         let mut worked = false;
+        let run = if self.receiving > self.peers.len() + 1 && self.streaming.is_empty() { RUN_RECORDS } else { 1 };
         for position in 0..self.node.as_ref().map_or(0, |lane| lane.peer_count()) {
-            worked |= self.node().has_record(position) && self.take_record(position);
+            worked |=
+                (0..run).take_while(|_| self.node().has_record(position) && self.take_record(position)).count() > 0;
         }
         worked
     }

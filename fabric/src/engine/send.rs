@@ -143,7 +143,11 @@ impl Engine {
     pub(super) fn emit(&mut self, peer: Rank, record: Record, payload: Span) -> bool {
         match self.peers[peer as usize].route {
             _ if self.peers[peer as usize].presence == Presence::Gone => false,
-            Route::Node(position) => self.node().try_send(position as usize, record, payload),
+            Route::Node(position) => {
+                let sent = self.node().try_send(position as usize, record, payload);
+                self.node().prepare_to_send(position as usize);
+                sent
+            }
             Route::Network => self.emit_on_network(peer, record, payload),
             Route::Own => self.emit_to_self(record, payload),
         }
