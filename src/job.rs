@@ -115,7 +115,7 @@ impl Job {
         self.placement.numa as usize
     }
 
-    /// The fabric device nearest this rank, such as `mlx5_0`, if its machine has one.
+    /// The fabric device that this rank opened, or else the nearest, such as `mlx5_0`, if its machine has one.
     pub fn nic(&self) -> Option<&str> {
         self.placement.nic.as_ref().map(|nic| nic.name.as_str())
     }

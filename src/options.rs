@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use selvedge_coll::plan::{Collective, Settings};
 use selvedge_topo::{Bind, Map, Policy};
 
 /// Whether the ranks of one node talk through shared memory.
@@ -126,6 +127,23 @@ impl Options {
     #[doc(hidden)]
     pub fn policy(&self) -> Policy {
         self.policy
+    }
+
+    /// The forced algorithms. A bare name applies to every collective that has an algorithm of that name.
+    #[doc(hidden)]
+    pub fn settings(&self) -> Result<Settings, OptionError> {
+        let mut settings = Settings::default();
+        for item in self.algorithm.as_deref().unwrap_or_default().split([',', ';', '\n']) {
+            let applied = if item.contains('=') {
+                settings.apply(item, None).map_err(|error| error.to_string())
+            } else {
+                let taken = Collective::ALL.map(|(collective, _)| settings.apply(item, Some(collective)).is_ok());
+                let unknown = || expected("an algorithm that `selvedge explain` lists", item.trim());
+                taken.contains(&true).then_some(()).ok_or_else(unknown)
+            };
+            applied.map_err(|problem| OptionError { name: "--algorithm or SELVEDGE_ALGORITHM".into(), problem })?;
+        }
+        Ok(settings)
     }
 
     /// Uses this libfabric provider, such as `verbs`, `opx`, `psm2`, `tcp` or `sockets`; `auto` takes the best.

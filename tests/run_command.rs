@@ -250,6 +250,7 @@ fn a_wrong_option_or_program_is_refused_before_any_rank_runs() {
         ("-n 99999999 --bind none", 1, "99999999"),
         ("-n 2 --shm sometimes", 1, "--shm: expected auto, on or off"),
         ("-n 2 --cpus-per-rank 100000", 1, "100000"),
+        ("-n 2 --algorithm quickest", 1, "not `quickest`"),
         ("-n 2 --provder tcp", 2, "--provder"),
         ("-n 2 no-such-program", 127, "`no-such-program`"),
         ("-n 2 /dev/null", 126, "Permission denied"),
@@ -260,6 +261,13 @@ fn a_wrong_option_or_program_is_refused_before_any_rank_runs() {
     }
     let ended = finish(run("-n 1", "echo started").env("SELVEDGE_STRICT", "very"));
     assert!(ended.stdout.is_empty() && ended.stderr.contains("SELVEDGE_STRICT"));
+}
+
+#[test]
+fn a_bare_algorithm_applies_to_every_collective_that_has_it() {
+    let forced = |text| selvedge::Options::default().algorithm(text).settings().unwrap().to_string();
+    assert!(["alltoall=bruck", "allgather=bruck"].iter().all(|item| forced("Bruck").contains(item)));
+    assert_eq!(finish(&mut run("-n 2 --algorithm bruck", "true")).code, Some(0));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use cards::Card;
 use selvedge_coll::exec::{Group, describe_signature};
-use selvedge_coll::plan::{Network, Settings};
+use selvedge_coll::plan::Network;
 use selvedge_fabric::libfabric::prepare_environment;
 use selvedge_fabric::{Checks, Config, Member, Rank};
 use selvedge_job::{Bootstrap, Identity, Neighbours, meet};
@@ -70,9 +70,7 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Cause> {
 
 fn join(mut bootstrap: Bootstrap<'_>, options: &Options) -> Result<Job, Cause> {
     let (rank, size) = (bootstrap.rank(), bootstrap.size());
-    let mut settings = Settings::default();
-    let algorithms = settings.apply(options.algorithm.as_deref().unwrap_or_default(), None);
-    algorithms.map_err(|error| Cause::setup(format_args!("SELVEDGE_ALGORITHM: {error}")))?;
+    let mut settings = options.settings().map_err(Cause::setup)?;
     let checks = checks(options);
     bootstrap.set_timeout(checks.timeout);
     let terms = Terms::agree(&mut bootstrap, options)?;
@@ -97,6 +95,7 @@ fn join(mut bootstrap: Bootstrap<'_>, options: &Options) -> Result<Job, Cause> {
     let opened = wanted.then(|| network::open(&mut bootstrap, options, &terms, &host_ranks, &settled.placement));
     let (endpoint, choice) = opened.transpose()?.filter(|_| needed).unzip();
     settings.network = if choice.as_ref().is_some_and(|choice| choice.rdma) { Network::Rdma } else { Network::Tcp };
+    choice.iter().for_each(|choice| network::note_device(choice, &mut settled.placement));
 
     let card = Card {
         address: endpoint.as_ref().map(|endpoint| endpoint.address().to_vec()).unwrap_or_default(),
@@ -113,7 +112,7 @@ fn join(mut bootstrap: Bootstrap<'_>, options: &Options) -> Result<Job, Cause> {
             )
             .collect(),
     };
-    let members = node.members.iter().map(|member| (member.rank as Rank, member.pid as i32)).collect();
+    let members = node.members.iter().map(|member| (member.rank as Rank, member.pid)).collect();
     let config = Config {
         neighbours: settings.node_lane.then_some(selvedge_fabric::Neighbours { members, memory: node.memory }),
         endpoint,
@@ -139,10 +138,13 @@ fn join(mut bootstrap: Bootstrap<'_>, options: &Options) -> Result<Job, Cause> {
     let cards = cards::gather(&group(cards::CONTEXT, Layout::of_nodes(0..size as u32)), &card, addresses)?;
     if let Some(again) = settle_across_hosts(rank, &cards, host_ranks.len(), options)? {
         member.fabric().lock().set_crowded(again.oversubscribed);
-        // The endpoint is open on the first choice of device.
-        let nic = settled.placement.nic.take();
-        settled.placement = again.placement;
-        settled.placement.nic = nic;
+        // If this did not bind it, the rank is still where it was first placed.
+        if again.placement.cpus == CpuSet::inherited() {
+            // The endpoint is open on the first choice of device.
+            let nic = settled.placement.nic.take();
+            settled.placement = again.placement;
+            settled.placement.nic = nic;
+        }
     }
     if rank == 0 {
         cards::notices(&cards).for_each(|notice| drop(writeln!(std::io::stderr(), "selvedge: {notice}")));

@@ -1,12 +1,11 @@
 //! Opens this rank's endpoint where the others can reach it, and checks that they have opened the same kind.
 
-use std::cmp::Reverse;
-
 use selvedge_fabric::endpoint::{Endpoint, Limits};
+use selvedge_fabric::libfabric::devices::Port;
 use selvedge_fabric::libfabric::interfaces::{self, Host, Network};
 use selvedge_fabric::libfabric::{self, Choice, Listen, Request};
 use selvedge_job::Bootstrap;
-use selvedge_topo::Placement;
+use selvedge_topo::{Machine, Placement};
 
 use super::terms::Terms;
 use super::{decode, encode};
@@ -59,12 +58,26 @@ fn choose_address(
     }))
 }
 
+/// The name of the RDMA device that was opened, if the provider's domain gives one.
+fn device_of(choice: &Choice) -> Option<&str> {
+    choice.rdma.then(|| choice.domain.trim_end_matches("-rdm"))
+}
+
+/// Makes `placement` name the device that was opened, where that is not the nearest.
+pub(super) fn note_device(choice: &Choice, placement: &mut Placement) {
+    if let Some(name) = device_of(choice).filter(|&name| placement.nic.as_ref().is_none_or(|nic| nic.name != name))
+        && let Ok(machine) = Machine::discover()
+        && let Some(opened) = machine.nics().iter().find(|nic| nic.name == name)
+    {
+        placement.nic = Some(opened.clone());
+    }
+}
+
 /// What two endpoints must have alike to talk.
 fn describe(choice: &Choice, limits: Limits) -> String {
     let Limits { message_bytes, packet_bytes, tag_bits, .. } = limits;
-    let mut ports = libfabric::devices::ports();
-    ports.retain(|port| choice.rdma && port.is_usable() && choice.domain.starts_with(&port.device));
-    let link = ports.into_iter().min_by_key(|port| Reverse(port.device.len())).and_then(|port| port.link_layer);
+    let is_in_use = |port: &Port| port.is_usable() && device_of(choice) == Some(&port.device);
+    let link = libfabric::devices::ports().into_iter().find(is_in_use).and_then(|port| port.link_layer);
     let rail = link.map(|link| format!(" on {link}")).unwrap_or_default();
     format!(
         "{}{rail} (packets of {packet_bytes} bytes, messages of {message_bytes}, {tag_bits}-bit tags)",

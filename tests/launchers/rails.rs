@@ -98,6 +98,7 @@ fn separate_rails_leave_ranks_that_bind_themselves_on_one() {
 #[ignore = "needs two Soft-RoCE rails"]
 fn separate_rails_can_be_chosen_by_name() {
     ranks(2).env("SELVEDGE_SHM", "off").env("SELVEDGE_INTERFACE", "rxe1").env("SELVEDGE_RAILS", "routed").run(|job| {
+        assert_eq!(job.nic(), Some("rxe1"));
         let (before, after) = (packets_sent(job), packets_sent(job));
         assert!(after[0] == before[0] && after[1] > before[1], "{before:?} {after:?}");
     });

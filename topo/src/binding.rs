@@ -3,6 +3,7 @@
 //! hwloc's own calls allocate, which is unsafe between `fork` and `exec`, and nix's CPU set ends at 1,024 CPUs.
 
 use std::ffi::{c_int, c_ulong};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, io, ptr};
 
 use nix::errno::Errno;
@@ -13,6 +14,9 @@ use crate::cpuset::MAX_CPUS;
 
 const WORD_BITS: usize = c_ulong::BITS as usize;
 const CALLING_THREAD: libc::pid_t = 0;
+
+/// Whether this process set its own memory policy, which it may then replace, unlike an inherited one.
+static POLICY_IS_OURS: AtomicBool = AtomicBool::new(false);
 
 /// A CPU mask and a preferred NUMA node, ready for the kernel.
 #[derive(Clone, Debug)]
@@ -32,8 +36,9 @@ impl Binding {
     pub fn apply(&self) -> io::Result<()> {
         self.bind_cpus(CALLING_THREAD)?;
         if let Some(nodes) = &self.memory
-            && memory_policy() == Ok(libc::MPOL_DEFAULT)
+            && (POLICY_IS_OURS.load(Ordering::Relaxed) || memory_policy() == Ok(libc::MPOL_DEFAULT))
         {
+            POLICY_IS_OURS.store(true, Ordering::Relaxed);
             // Containers often forbid this call. Pages then go beside the CPU that first touches them, which is bound.
             // SAFETY: the kernel reads one bit fewer than it is told to, which is exactly the bits of `nodes`.
             unsafe {

@@ -66,7 +66,9 @@ pub fn launch(mut job: Launch, options: &JobOptions, report_bindings: bool) -> O
         }
         job.variables.push((variable.into(), Some(text.into())));
     }
-    bind(&mut job, &options.options()?.policy(), report_bindings)?;
+    let options = options.options()?;
+    options.settings()?;
+    bind(&mut job, &options.policy(), report_bindings)?;
     match job.run() {
         Ok(outcome) => {
             report(&outcome.failures);
