@@ -25,7 +25,7 @@ impl Drop for Ledger {
                 // Its peer may be waiting for something that this rank will now never do.
                 engine.fail_for_panic();
             }
-            engine.wait_until(None, |engine| engine.is_done(id));
+            engine.wait_until(|engine| engine.is_done(id));
         }
     }
 }

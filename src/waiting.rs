@@ -110,7 +110,7 @@ pub fn wait_any<P: Pending>(requests: &[P]) -> Option<usize> {
     if found.is_none() && fabrics(requests).nth(1).is_none() {
         // The requests are looked through again only when one of the engine's has ended.
         let mut ended = None;
-        fabric.lock().wait_until(None, |engine| {
+        fabric.lock().wait_until(|engine| {
             if ended.replace(engine.ended()) != ended {
                 found = done(requests, fabric, engine).next();
             }
@@ -133,7 +133,7 @@ pub fn wait_some<P: Pending>(requests: &[P]) -> Vec<usize> {
 pub fn wait_all<P: Pending>(requests: &[P]) {
     for (fabric, id) in requests.iter().filter_map(|request| request.operation(Token)) {
         if let Some(id) = id {
-            fabric.lock().wait_until(None, |engine| engine.is_done(id));
+            fabric.lock().wait_until(|engine| engine.is_done(id));
         }
     }
 }

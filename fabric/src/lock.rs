@@ -13,7 +13,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::bell::Bell;
 use crate::engine::{Bed, contain_panic};
-use crate::{Engine, Error, OpId, Rank, Status};
+use crate::{Engine, Error, OpId, Status};
 
 /// Another thread is let in once in this many turns of a wait, and the clock is read once in this many.
 const SHARE_EVERY: u32 = 64;
@@ -182,13 +182,13 @@ impl Locked<'_> {
     /// Waits until an operation is done, and takes its outcome.
     #[inline]
     pub fn wait(&mut self, id: OpId) -> Result<Status, Error> {
-        self.wait_until(None, |engine| engine.is_done(id));
+        self.wait_until(|engine| engine.is_done(id));
         self.take(id)
     }
 
     /// Drives the engine until `done`, which must hold at the latest once the engine is closed.
     #[inline]
-    pub fn wait_until(&mut self, _: Option<Rank>, done: impl FnMut(&mut Engine) -> bool) {
+    pub fn wait_until(&mut self, done: impl FnMut(&mut Engine) -> bool) {
         let patience = if self.guard.crowded {
             Patience { spins: 0, yields: 256 }
         } else {

@@ -35,7 +35,7 @@ impl Member {
     pub fn drain(&self) -> Result<(), Error> {
         let mut engine = self.fabric.lock();
         engine.drain();
-        engine.wait_until(None, |engine| engine.is_drained() || engine.failure().is_some());
+        engine.wait_until(|engine| engine.is_drained() || engine.failure().is_some());
         engine.failure().cloned().map_or(Ok(()), |failure| Err(Error::Failed(failure)))
     }
 

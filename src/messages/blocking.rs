@@ -84,7 +84,7 @@ impl Comm {
         look: impl Fn(&mut Engine, Key) -> Result<Option<R>, selvedge_fabric::Error>,
     ) -> Result<R, Cause> {
         let mut found = None;
-        self.fabric().lock().wait_until(Some(key.peer), |engine| {
+        self.fabric().lock().wait_until(|engine| {
             found = look(engine, key).transpose();
             if found.is_none() {
                 engine.note_probing(key);

@@ -70,7 +70,7 @@ impl Group {
         let in_flight = InFlight(fabric, unsafe { prepared.start(&mut fabric.lock(), buffers) }?);
         while !ready.is_empty() || !awaited.is_empty() {
             ready.drain(..).for_each(|peer| arrived(peer, blocks[peer].clone()));
-            fabric.lock().wait_until(None, |engine| {
+            fabric.lock().wait_until(|engine| {
                 // SAFETY: flags are written only under the engine's lock, which is held.
                 ready.extend(awaited.extract_if(.., |peer| unsafe { flags.add(*peer).read() } != 0));
                 !ready.is_empty() || awaited.is_empty() || engine.is_done(in_flight.1)

@@ -47,7 +47,7 @@ fn await_conclusion(handle: Handle) -> Result<Conclusion> {
     }
     let mut engine = lock()?;
     while let Progress::Running(id) = poll(&mut engine, handle)? {
-        engine.wait_until(None, |engine| engine.is_done(id));
+        engine.wait_until(|engine| engine.is_done(id));
     }
     request::conclude(engine, handle, true)
 }
@@ -189,7 +189,7 @@ fn find(count: i32, requests: Ptr<Handle>, most: usize, positions: Ptr<i32>, eff
         !matches!(found, Ok(Some(0)))
     };
     if effort == Effort::Wait {
-        engine.wait_until(None, has_news);
+        engine.wait_until(has_news);
     } else {
         holds_soon(&mut engine, |engine| Ok(has_news(engine)))?;
     }

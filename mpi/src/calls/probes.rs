@@ -21,8 +21,9 @@ fn search<T>(key: Key, look: Look<T>, found: Option<Ptr<i32>>) -> Result<Option<
     let mut engine = request::lock()?;
     let mut seen = look(&mut engine, key);
     let Some(found) = found else {
-        engine.wait_until(Some(key.peer), |engine| {
+        engine.wait_until(|engine| {
             if matches!(seen, Ok(None)) {
+                engine.note_probing(key);
                 seen = look(engine, key);
             }
             !matches!(seen, Ok(None))
