@@ -70,7 +70,6 @@ impl Engine {
     }
 
     pub(super) fn send_pieces_ahead(&mut self, peer: Rank, id: OpId) {
-        self.node().reclaim_slots();
         // A send that nobody matches stays at the front, and would keep all that have moved on behind it.
         let PeerState { ahead, pruned, .. } = &self.peer(peer).pieces;
         if ahead.len() > 2 * pruned + 16 {

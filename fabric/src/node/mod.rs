@@ -222,11 +222,6 @@ impl NodeLane {
         }
     }
 
-    /// Before a new message, so that it uses the slots that are still in the cache.
-    pub(crate) fn reclaim_slots(&mut self) {
-        self.pool.reclaim(&self.board.released);
-    }
-
     /// A slot of this rank's pool, if the record that tells of it will fit too.
     pub(crate) fn take_slot(&mut self, peer: usize, ready: bool) -> Option<(u32, Span)> {
         let Link { outbound, writer, .. } = &mut self.links[peer];

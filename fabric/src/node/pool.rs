@@ -40,18 +40,12 @@ impl Pool {
             }
     }
 
-    /// Takes back the slots whose bits their receivers have set in `released`.
-    pub(super) fn reclaim(&mut self, released: &AtomicU64) {
-        if released.load(Ordering::Relaxed) != 0 {
+    /// A slot for a piece to `peer`. Receivers set the bits of `released` as they finish with slots.
+    pub(super) fn take(&mut self, peer: usize, ready: bool, released: &AtomicU64) -> Option<u32> {
+        let crowded = (self.given[peer] & self.used).count_ones() >= WINDOW || !self.allows(peer, ready);
+        if crowded && released.load(Ordering::Relaxed) != 0 {
             self.used &= !released.swap(0, Ordering::Acquire);
             self.unready &= self.used;
-        }
-    }
-
-    /// The lowest free slot, for a piece to `peer`. Reclaiming costs a cache miss, so it is left until it is needed.
-    pub(super) fn take(&mut self, peer: usize, ready: bool, released: &AtomicU64) -> Option<u32> {
-        if (self.given[peer] & self.used).count_ones() >= WINDOW || !self.allows(peer, ready) {
-            self.reclaim(released);
         }
         if !self.allows(peer, ready) {
             return None;
