@@ -149,6 +149,7 @@ fn join(mut bootstrap: Bootstrap<'_>, options: &Options) -> Result<Job, Cause> {
     if rank == 0 {
         cards::notices(&cards).for_each(|notice| drop(writeln!(std::io::stderr(), "selvedge: {notice}")));
     }
+    tracing::debug!(rank, size, cpus = %settled.placement.cpus, settings.node_lane, "joined the job");
     member.fabric().lock().forget_traffic();
     let world = group(0, Layout::new(cards.iter().map(|card| card.location)));
     Ok(Job::new(

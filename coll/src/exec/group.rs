@@ -10,7 +10,7 @@ use selvedge_topo::Layout;
 use super::cache::Cache;
 use super::fit::needed_bytes;
 use super::prepared::{Parts, UNPLANNED};
-use super::signature::{salt_of, sign};
+use super::signature::{describe_signature, salt_of, sign};
 use super::{Buffers, ExecError, Prepared};
 use crate::call::Call;
 use crate::plan::{PlanError, Settings, plan};
@@ -178,6 +178,11 @@ impl Group {
         }
         parts.run.reserve(steps);
         parts.run.signature = sign(call, algorithm, reduction, self.salt);
+        tracing::debug!(
+            rank = self.members[self.rank],
+            call = describe_signature(parts.run.signature),
+            "planned a call"
+        );
         Ok(())
     }
 
@@ -206,7 +211,7 @@ impl Group {
             parts.key.set(call, reduction);
         }
         self.supply(parts, &mut calls.scratch)?;
-        (parts.context, parts.number, parts.run.reduction) = (self.context | 1, calls.count, reduction.cloned());
+        (parts.context, parts.number, parts.run.reduction) = (self.context | 1, calls.count - 1, reduction.cloned());
         Ok(prepared)
     }
 
@@ -260,7 +265,7 @@ impl Group {
         calls.builder.finish(&mut parts.run.schedule)?;
         parts.sprint.strides.clear();
         self.supply(parts, &mut calls.scratch)?;
-        (parts.context, parts.number) = (self.context | 1, calls.count);
+        (parts.context, parts.number) = (self.context | 1, calls.count - 1);
         Ok((prepared, extension))
     }
 

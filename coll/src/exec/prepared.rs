@@ -54,7 +54,7 @@ pub(super) struct Parts {
     /// The least (send, receive) bytes.
     pub needed: (usize, usize),
     pub context: u64,
-    /// Of the next start.
+    /// Of the latest start. The next has one more.
     pub number: u64,
     /// That of a plan which takes new counts. The group's may be held by another thread's call.
     pub builder: Option<Box<Builder>>,

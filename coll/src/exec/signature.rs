@@ -124,7 +124,10 @@ pub(super) fn salt_of(settings: &Settings) -> u64 {
 
 /// Puts a signature, which may be a peer's, into words such as `reduce (binomial; sum of f32; root 3; 64 bytes)`.
 pub fn describe_signature(signature: u64) -> String {
-    use Collective::{Allreduce, Broadcast, Gather, Gatherv, Reduce, ReduceScatter, Scan, Scatter, Scatterv};
+    use Collective::{
+        Allreduce, Alltoallv, AlltoallvInPlace, Barrier, Broadcast, Gather, Gatherv, Reduce, ReduceScatter, Scan,
+        Scatter, Scatterv,
+    };
     let mut fields = Fields(signature, 0);
     let kind = (fields.take(COLLECTIVE_BITS) as usize).wrapping_sub(1);
     let collective = Collective::ALL.get(kind).map(|&(collective, _)| collective);
@@ -133,6 +136,7 @@ pub fn describe_signature(signature: u64) -> String {
     let (algorithm, salt) = (fields.take(ALGORITHM_BITS) as usize, fields.take(SETTINGS_BITS));
     let reduces = matches!(collective, Some(ReduceScatter | Allreduce | Reduce | Scan));
     let rooted = matches!(collective, Some(Reduce | Broadcast | Gather | Gatherv | Scatter | Scatterv));
+    let sizeless = matches!(collective, Some(Barrier | Alltoallv | AlltoallvInPlace | Gatherv | Scatterv));
     let details = [
         collective.and_then(|collective| collective.algorithms().get(algorithm).map(|name| name.to_string())),
         (salt != 0).then(|| format!("algorithm settings #{salt:03x}")),
@@ -140,7 +144,7 @@ pub fn describe_signature(signature: u64) -> String {
         rooted.then(|| format!("root {}", fields.take(ROOT_BITS))),
         match (fields.take(1), fields.take(u64::BITS - fields.1)) {
             (0, digest) => Some(format!("sizes #{digest:x}")),
-            (_, 0) => None,
+            (_, 0) if sizeless => None,
             (_, size) => Some(format!("{size} bytes")),
         },
     ];

@@ -11,6 +11,7 @@ use std::error::Error;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
 
 /// How a subcommand ends: with an exit status, or with an error that `main` prints.
 type Outcome = Result<ExitCode, Box<dyn Error>>;
@@ -49,8 +50,19 @@ impl Command {
     }
 }
 
+/// Sends events at the level that `SELVEDGE_LOG` names, and graver ones, to standard error.
+fn start_log() -> Result<(), Box<dyn Error>> {
+    let level = std::env::var("SELVEDGE_LOG").unwrap_or_default();
+    if !level.trim().is_empty() {
+        let level: LevelFilter = level.trim().parse().map_err(|error| format!("SELVEDGE_LOG: {error}"))?;
+        tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
+    }
+    Ok(())
+}
+
 fn main() -> ExitCode {
-    Cli::parse().command.execute().unwrap_or_else(|error| {
+    let command = Cli::parse().command;
+    start_log().and_then(|()| command.execute()).unwrap_or_else(|error| {
         eprintln!("selvedge: {error}");
         ExitCode::FAILURE
     })
