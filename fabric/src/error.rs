@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use crate::Rank;
 
+pub(crate) const DESCRIPTORS_REMEDY: &str = "raise the limit on open files (ulimit -n)";
+
 /// Why one request did not succeed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -99,7 +101,7 @@ impl ResourceError {
     pub(crate) fn new(action: impl fmt::Display, errno: nix::errno::Errno) -> Self {
         use nix::errno::Errno;
         let remedy = match errno {
-            Errno::EMFILE | Errno::ENFILE => "; raise the limit on open files (ulimit -n)",
+            Errno::EMFILE | Errno::ENFILE => &format!("; {DESCRIPTORS_REMEDY}"),
             Errno::ENOMEM | Errno::ENOSPC => "; use less memory, or raise its limit (ulimit -v, or the job's)",
             Errno::EFBIG => "; raise the limit on file size (ulimit -f), or pass --shm off",
             Errno::EAGAIN => "; raise the limit on processes (ulimit -u) or on locked memory (ulimit -l)",

@@ -47,6 +47,7 @@ struct State {
     weather: Weather,
     random: fastrand::Rng,
     clock: u64,
+    damage_percent: u8,
     ports: Vec<Port>,
 }
 
@@ -58,7 +59,13 @@ impl Network {
     /// A network for `size` ranks.
     pub fn new(size: usize, seed: u64, weather: Weather) -> Self {
         let ports = (0..size).map(|_| Port::default()).collect();
-        Self(Arc::new(Mutex::new(State { weather, random: fastrand::Rng::with_seed(seed), clock: 0, ports })))
+        Self(Arc::new(Mutex::new(State {
+            weather,
+            random: fastrand::Rng::with_seed(seed),
+            clock: 0,
+            damage_percent: 0,
+            ports,
+        })))
     }
 
     /// The endpoint of `rank`. Any address reaches a peer.
@@ -73,6 +80,11 @@ impl Network {
         for port in &mut state.ports {
             port.inbound.retain(|message| message.from != rank as usize);
         }
+    }
+
+    /// From now on, alters so many packets in a hundred on their way.
+    pub fn damage(&self, percent: u8) {
+        self.0.lock().damage_percent = percent;
     }
 
     /// Sends `bytes` to the packet ring of `to`, as a process outside the job could.
@@ -102,7 +114,31 @@ impl State {
         ranks.iter().any(|&rank| self.ports[rank].closed) || self.random.u8(..100) < self.weather.refusal_percent
     }
 
-    fn dispatch(&mut self, from: usize, to: Rank, tag: u64, payload: Payload) {
+    /// Changes a packet's length, or a few of its fields to values that are near the right ones or extreme.
+    fn alter(&mut self, packet: &mut Vec<u8>) {
+        let random = &mut self.random;
+        if random.u8(..8) == 0 {
+            return packet.truncate(random.usize(..packet.len()));
+        }
+        // Past the job's key, and mostly within the headers.
+        let end = if random.bool() { packet.len().min(80) } else { packet.len() };
+        for _ in 0..random.u8(1..3) {
+            let at = random.usize(2..end / 4) * 4;
+            match random.u8(..4) {
+                0 => packet[at..end.min(at + 8)].fill([0, 0xff][random.usize(..2)]),
+                1 => packet[at + random.usize(..4)] ^= 1 << random.u8(..8),
+                2 => packet[at] = packet[at].wrapping_add_signed(random.i8(-2..=2)),
+                _ => packet[at] = random.u8(..18),
+            }
+        }
+    }
+
+    fn dispatch(&mut self, from: usize, to: Rank, tag: u64, mut payload: Payload) {
+        if let (0, Payload::Copied(packet)) = (tag, &mut payload)
+            && self.random.u8(..100) < self.damage_percent
+        {
+            self.alter(packet);
+        }
         let due = self.clock + self.random.u64(..=self.weather.most_delay);
         self.ports[to as usize].inbound.push(Message { from, tag, due, payload });
     }

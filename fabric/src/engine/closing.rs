@@ -45,7 +45,9 @@ impl State {
 impl Engine {
     /// Refuses new operations and withdraws the caller's unmatched receives. The rest runs on.
     pub fn drain(&mut self) {
-        self.closing.draining = true;
+        if !std::mem::replace(&mut self.closing.draining, true) {
+            tracing::debug!(rank = self.rank, pending = self.pending, "finishing");
+        }
         self.activity += 1;
         for index in self.pending_ops(|op| op.receiving == Receiving::Posted && op.owner == Owner::Caller) {
             self.withdraw(index, End::Closed);

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use nix::errno::Errno;
+use nix::sys::eventfd::EfdFlags;
+
 use super::op::End;
 use super::{Engine, Phase, Presence, Route};
 use crate::net::Fault;
 use crate::node::Status;
 use crate::wire::Record;
-use crate::{Error, Failure, FailureKind, Rank, Span};
+use crate::{Error, Failure, FailureKind, Rank, ResourceError, Span};
 
 /// How long a failing rank waits for its peers to hear of it, and for a neighbour to stop writing to it.
 const LINGER: Duration = Duration::from_secs(1);
@@ -77,6 +80,10 @@ impl Engine {
         {
             return self.forget(peer);
         }
+        // A provider that cannot open or accept a connection may only refuse, as it does for a dead peer.
+        if let Err(errno @ Errno::EMFILE) = nix::sys::eventfd::EventFd::from_flags(EfdFlags::EFD_CLOEXEC) {
+            return self.fail_with(ResourceError::new(format_args!("reach rank {peer} ({cause})"), errno).into());
+        }
         let message = format!(
             "rank {peer} died, left early or is cut off: rank {rank} lost it ({cause}); see its output, and check the network \
              between their nodes"
@@ -142,6 +149,7 @@ impl Engine {
             return false;
         }
         self.network = None;
+        tracing::debug!(rank = self.rank, ?status, "closed the lanes");
         self.phase = Phase::Closed;
         self.activity += 1;
         for index in self.pending_ops(|_| true) {

@@ -68,6 +68,8 @@ pub(super) struct State {
     rounds: u32,
     next_review: Duration,
     next_round: Duration,
+    /// Peers whose probe of this round the provider has not yet taken.
+    unprobed: Vec<Rank>,
 }
 
 impl Engine {
@@ -76,9 +78,12 @@ impl Engine {
         self.now = self.now.max(now);
         self.poll_network_soon();
         self.inspect_neighbours();
-        if self.is_running() && self.liveness.any_finished && now >= self.liveness.next_review {
+        if self.is_running() && now >= self.liveness.next_review {
             self.liveness.next_review = now + REVIEW_EVERY;
-            self.end_hopeless_waits();
+            self.retry_probes();
+            if self.liveness.any_finished {
+                self.end_hopeless_waits();
+            }
         }
         if self.is_running() && now >= self.liveness.next_round {
             self.liveness.next_round = now + ROUND;
@@ -148,6 +153,7 @@ impl Engine {
     pub(super) fn note_presence(&mut self, peer: Rank, presence: Presence) {
         let state = &mut self.peers[peer as usize];
         if presence > state.presence {
+            tracing::trace!(rank = self.rank, peer, ?presence, "a peer has moved on");
             state.presence = presence;
             (self.liveness.any_finished, self.liveness.next_review) = (true, Duration::ZERO);
             self.activity += 1;
@@ -201,6 +207,7 @@ impl Engine {
 
     fn probe_silent_peers(&mut self) {
         self.liveness.rounds = self.liveness.rounds.wrapping_add(1);
+        self.liveness.unprobed.clear();
         let wildcard = std::mem::take(&mut self.liveness.wildcard_awaited);
         for position in 0..self.closing.unanswered.len() {
             self.note_awaited(self.closing.unanswered[position]);
@@ -224,12 +231,31 @@ impl Engine {
         }
     }
 
+    fn send_probe(&mut self, rank: Rank) {
+        let sent = self.network().try_send_urgent(rank, Some((Record::Probe, Span::EMPTY)));
+        self.or_fail(sent);
+        if self.network().is_refused(rank) {
+            self.liveness.unprobed.push(rank);
+        }
+    }
+
+    /// A busy provider refuses now and then, which must not pass for refusing everything.
+    fn retry_probes(&mut self) {
+        for rank in std::mem::take(&mut self.liveness.unprobed) {
+            if self.network().is_refused(rank) {
+                self.send_probe(rank);
+            }
+            if !self.network().is_refused(rank) {
+                self.peer(rank).liveness.refused_rounds = 0;
+            }
+        }
+    }
+
     fn probe_peer(&mut self, rank: Rank) {
         // Probes that a stopped peer leaves unread would fill a queue, so they grow rarer.
         let silent = self.peer(rank).liveness.silent_rounds;
         if silent.is_multiple_of((silent / 8).next_power_of_two()) || self.network().is_refused(rank) {
-            let sent = self.network().try_send_urgent(rank, Some((Record::Probe, Span::EMPTY)));
-            self.or_fail(sent);
+            self.send_probe(rank);
         }
         let refused = self.network().is_refused(rank);
         if refused && self.network().is_congested() {

@@ -174,7 +174,10 @@ impl Engine {
     #[cold]
     fn refuse_message(&mut self, index: u32, source: Rank, envelope: Envelope) {
         let op = self.op(index);
-        let deed = format!("sent {} bytes where {} were expected", envelope.len, op.capacity());
+        let deed = match (envelope.len, op.capacity()) {
+            (sent, expected) if sent == expected => format!("sent {sent} bytes"),
+            (sent, expected) => format!("sent {sent} bytes where {expected} were expected"),
+        };
         let stage = Stage::In(op.signature);
         self.disagree((source, envelope.signature, &deed), (self.rank, stage), envelope.tag);
     }

@@ -7,6 +7,7 @@ use selvedge_libfabric_sys::{FI_EINVAL, FI_ENOMEM, Library};
 
 use super::provider::Provider;
 use crate::endpoint::EndpointError;
+use crate::error::DESCRIPTORS_REMEDY;
 
 /// How to raise the limit on pinned memory.
 pub const MEMLOCK_REMEDY: &str = "raise it with `ulimit -l unlimited` before starting the job (`* - memlock unlimited` \
@@ -36,7 +37,7 @@ impl Faults {
     #[cold]
     pub fn transfer(&self, call: &str, code: c_int) -> EndpointError {
         match code.saturating_abs() {
-            FI_ENOMEM | FI_EINVAL => self.local(call, code),
+            FI_ENOMEM | FI_EINVAL | nix::libc::EMFILE => self.local(call, code),
             _ => EndpointError::Connection(self.describe(call, code)),
         }
     }
@@ -58,6 +59,9 @@ impl Faults {
 }
 
 fn remedy(provider: &Provider, call: &str, code: c_int, memlock_bytes: Option<u64>) -> Option<String> {
+    if code == nix::libc::EMFILE {
+        return Some(DESCRIPTORS_REMEDY.into());
+    }
     // The kernel answers EPERM, not ENOMEM, when the limit is zero.
     let out_of_memory = matches!(code, FI_ENOMEM | nix::libc::EPERM);
     if out_of_memory && provider.is_rdma(true) {

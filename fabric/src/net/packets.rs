@@ -235,7 +235,7 @@ impl NetLane {
     fn validate(&self, bytes: Span) -> Option<(PacketHeader, Span)> {
         let records = bytes.len().checked_sub(PacketHeader::BYTES).map(|len| bytes.part(PacketHeader::BYTES, len))?;
         let header: PacketHeader = bytes.get(0);
-        let link = self.links.get(header.source as usize)?;
+        let link = self.links.get(header.source as usize).filter(|_| header.source != self.rank)?;
         let in_window = header.ordered == 0 || header.sequence.wrapping_sub(link.next_in) < self.window;
         if header.job_key != self.job_key || header.credits > self.window - link.credits || !in_window {
             return None;

@@ -3,6 +3,7 @@
 
 mod endings;
 mod messages;
+mod programs;
 mod steps;
 mod world;
 

@@ -8,7 +8,7 @@ use crate::span;
 use crate::world::{World, pattern, seeds};
 
 #[derive(Clone, Copy)]
-enum Step {
+pub enum Step {
     Send,
     Recv(Option<Fold>),
     Swap,
@@ -16,9 +16,9 @@ enum Step {
 
 /// Starts all its steps at once.
 #[derive(Default)]
-struct AllAtOnce {
-    steps: Vec<(Step, Key, Span)>,
-    signature: u64,
+pub struct AllAtOnce {
+    pub steps: Vec<(Step, Key, Span)>,
+    pub signature: u64,
     left: usize,
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use selvedge_fabric::endpoint::Limits;
 use selvedge_fabric::in_memory::{Network, Weather};
-use selvedge_fabric::{Config, Engine, Neighbours, Rank};
+use selvedge_fabric::{Checks, Config, Engine, Neighbours, Rank};
 
 /// A job that has run this long in simulated time hangs.
 const DEADLINE: Duration = Duration::from_secs(300);
@@ -17,8 +17,10 @@ pub struct World {
     pub engines: Vec<Engine>,
     /// Ranks that take no more turns.
     pub stopped: Vec<bool>,
-    now: Duration,
+    pub now: Duration,
     quiet_turns: u32,
+    /// How many turns in a row must do nothing for time to pass.
+    patience: u32,
 }
 
 impl World {
@@ -32,6 +34,21 @@ impl World {
             tag_bits: 16,
         };
         let weather = Weather { most_delay: random.u64(..30), refusal_percent: random.u8(..40), limits };
+        Self::with(seed, random, [size, per_node], weather, Checks::default())
+    }
+
+    /// `size` ranks on a quick network with low limits, so that short messages take every course.
+    pub fn small(seed: u64, size: usize, checks: Checks) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let inject_bytes = [16, 128][random.usize(..2)];
+        let limits = Limits { inject_bytes, message_bytes: 1024, packet_bytes: 1024, tag_bits: 16 };
+        let weather = Weather { most_delay: random.u64(..20), refusal_percent: random.u8(..40), limits };
+        let mut world = Self::with(seed, random, [size, 1], weather, checks);
+        world.patience = 20 * size as u32;
+        world
+    }
+
+    fn with(seed: u64, random: fastrand::Rng, [size, per_node]: [usize; 2], weather: Weather, checks: Checks) -> Self {
         let network = Network::new(size, seed, weather);
         let ranks: Vec<Rank> = (0..size as Rank).collect();
         let mut engines = Vec::new();
@@ -39,7 +56,7 @@ impl World {
             let memory = memfd_create("node", MFdFlags::MFD_CLOEXEC).unwrap();
             for &rank in node {
                 let members = node.iter().map(|&rank| (rank, std::process::id() as i32)).collect();
-                let mut config = Config::new(rank, size, seed ^ 0x5eed);
+                let mut config = Config { checks, ..Config::new(rank, size, seed ^ 0x5eed) };
                 config.neighbours = Some(Neighbours { members, memory: memory.try_clone().unwrap() });
                 config.endpoint = (per_node < size).then(|| network.endpoint(rank));
                 let mut engine = Engine::new(config).unwrap();
@@ -47,7 +64,8 @@ impl World {
                 engines.push(engine);
             }
         }
-        Self { seed, random, network, engines, stopped: vec![false; size], now: Duration::ZERO, quiet_turns: 0 }
+        let stopped = vec![false; size];
+        Self { seed, random, network, engines, stopped, now: Duration::ZERO, quiet_turns: 0, patience: 500 }
     }
 
     /// Two to six ranks, on one node or on several.
@@ -69,7 +87,7 @@ impl World {
             self.quiet_turns = if engine.turn() { 0 } else { self.quiet_turns + 1 };
             engine.run_deferred();
         }
-        if self.quiet_turns > 500 {
+        if self.quiet_turns > self.patience {
             self.quiet_turns = 0;
             self.now += Duration::from_millis(250);
             assert!(self.now < DEADLINE, "seed {}: the job hangs", self.seed);
@@ -89,6 +107,14 @@ impl World {
     pub fn any_len(&mut self) -> usize {
         let near = [0, 16, 960, 4096, 8192, 32768, 300_000][self.random.usize(..7)];
         if self.random.u8(..4) == 0 { self.random.usize(..=near) } else { (near + self.random.usize(..3)).max(1) - 1 }
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("that was seed {}", self.seed);
+        }
     }
 }
 
