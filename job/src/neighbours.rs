@@ -16,6 +16,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::socket::{
     self, AddressFamily, Backlog, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, UnixAddr, sockopt,
 };
+use nix::sys::stat::{Mode, fchmod};
 use nix::unistd::geteuid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -147,6 +148,7 @@ fn answer(me: Neighbour, guests: Guests) -> io::Result<Neighbours> {
         return Err(io::Error::other(format!("processes {first} and {second} both claim to be rank {rank}")));
     }
     let memory = memfd_create(c"selvedge", MFdFlags::MFD_CLOEXEC)?;
+    fchmod(&memory, Mode::S_IRUSR | Mode::S_IWUSR)?;
     let list = frame(&members)?;
     for (guest, mut stream) in guests {
         let rights = [ControlMessage::ScmRights(&[memory.as_raw_fd()])];

@@ -1,0 +1,128 @@
+//! Memory that a rank has taken back is never written again, by a peer or by a lane.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::time::Duration;
+
+use nix::sys::mman::{ProtFlags, mprotect};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
+use selvedge::{Buf, Comm, ErrorKind, Options, Sum};
+
+use crate::jobs::{LANES, Stopped, has_ended, process_of, side_by_side};
+use crate::support::Way;
+
+const BLOCK: usize = 4 << 20;
+/// A multiple of every page size.
+const TRAP_BYTES: usize = 64 << 10;
+
+static TRAP: AtomicPtr<std::ffi::c_void> = AtomicPtr::new(std::ptr::null_mut());
+
+fn protect_trap(protection: ProtFlags) {
+    // SAFETY: the pages are part of a live buffer, and whatever touches them goes on once they are open again.
+    unsafe { mprotect(NonNull::new(TRAP.load(Ordering::SeqCst)).unwrap(), TRAP_BYTES, protection) }.unwrap();
+}
+
+/// Makes this process stop when it first touches `bytes`, which is in the middle of a copy.
+fn stop_at(bytes: &mut [u8]) {
+    extern "C" fn stop(_: i32) {
+        let _ = raise(Signal::SIGSTOP);
+        protect_trap(ProtFlags::PROT_READ | ProtFlags::PROT_WRITE);
+    }
+    TRAP.store(bytes.as_mut_ptr().cast(), Ordering::SeqCst);
+    let once = SigAction::new(SigHandler::Handler(stop), SaFlags::SA_RESETHAND, SigSet::empty());
+    // SAFETY: the handler makes only system calls.
+    unsafe { sigaction(Signal::SIGSEGV, &once) }.unwrap();
+    protect_trap(ProtFlags::PROT_NONE);
+}
+
+#[test]
+fn a_rank_stopped_in_a_direct_copy_or_swap_changes_nothing_in_a_peer_that_timed_out() {
+    side_by_side([false, true], |&swap, slot| {
+        slot.ranks(Way("node"), 2).launch(|| {
+            let is_owner = std::env::var("PMI_RANK").unwrap() == "0";
+            let timeout = Duration::from_secs(if is_owner { 4 } else { 0 });
+            let job = selvedge::init_with(Options::from_env().unwrap().timeout(timeout)).unwrap();
+            let (world, mut data) = (job.world(), Buf::<u8>::shared(job.world(), 2 * BLOCK).unwrap());
+            let copier = process_of(world, 1);
+            data.fill(1 + world.rank() as u8);
+            // The higher rank trades the second half of a block.
+            let trap = BLOCK / 4 * 3 + TRAP_BYTES;
+            if !is_owner {
+                world.recv::<u8>(&mut [], 0, 1).unwrap();
+                stop_at(&mut data[trap..]);
+                let outcome =
+                    if swap { world.alltoall_in_place(&mut data) } else { world.recv(&mut data, 0, 0).map(drop) };
+                return assert_eq!(outcome.unwrap_err().kind(), ErrorKind::TimedOut);
+            }
+            let request = if swap { world.ialltoall_in_place(data) } else { world.isend(data, 1, 0) }.unwrap();
+            world.send::<u8>(&[], 1, 1).unwrap();
+            let stopped = Stopped::wait_for(copier);
+            let failed = request.wait().unwrap_err();
+            assert_eq!((failed.error.kind(), failed.error.culprit()), (ErrorKind::TimedOut, Some(1)));
+            let mut data = failed.buffers;
+            let around_trap = [data[BLOCK + trap - TRAP_BYTES / 2], data[BLOCK + trap + TRAP_BYTES]];
+            assert_eq!(around_trap, [1 + u8::from(swap), 1], "it stopped somewhere else");
+            data.fill(9);
+            drop(stopped);
+            while !has_ended(copier) {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            assert!(data.iter().all(|&byte| byte == 9));
+        });
+    });
+}
+
+/// Drops, forgets or unwinds past a request.
+fn give_up<R>(how: usize, request: R) {
+    match how {
+        0 => drop(request),
+        1 => std::mem::forget(request),
+        _ => drop(catch_unwind(AssertUnwindSafe(move || {
+            let _held = request;
+            resume_unwind(Box::new(()))
+        }))),
+    }
+}
+
+fn give_up_everything(world: &Comm, how: usize, len: usize) -> selvedge::Result<()> {
+    let (other, mut back) = (1 - world.rank(), vec![0u8; len]);
+    give_up(how, world.isend(vec![1u8; len], other, 0)?);
+    world.recv(&mut back, other, 0)?;
+    assert!(back.iter().all(|&byte| byte == 1));
+
+    let send = world.isend(vec![2u8; len], other, 1)?;
+    world.probe(other, 1)?;
+    give_up(how, world.irecv(vec![0u8; len], other, 1)?);
+    send.wait()?;
+
+    // One rank gives these up, and the other still gets their results.
+    let summing = world.iallreduce_in_place(vec![3u8; len], Sum)?;
+    let mut plan = world.alltoall_plan(len / 2)?;
+    let trading = plan.start(vec![4u8; len], vec![0u8; len])?;
+    if world.rank() == 0 {
+        give_up(how, (summing, trading));
+    } else {
+        assert!(summing.wait()? == vec![6; len] && trading.wait()?.1 == vec![4; len]);
+    }
+    drop(plan);
+
+    let mut lent = vec![0u8; len];
+    selvedge::scope(|scope| give_up(how, world.irecv(scope.lend_mut(&mut lent), other, 2).unwrap()));
+    drop(lent);
+    world.barrier()?;
+    world.sendrecv((&vec![5u8; len], other, 2), (&mut back, other, 2))?;
+    assert!(back.iter().all(|&byte| byte == 5));
+    Ok(())
+}
+
+/// `ci/faults` runs this under valgrind, which sees any use of the freed vectors.
+#[test]
+fn requests_that_are_dropped_forgotten_or_unwound_past_harm_nothing() {
+    side_by_side(LANES, |&way, slot| {
+        slot.ranks(way, 2).run(|job| {
+            (0..3)
+                .try_for_each(|how| [8, 300_000].iter().try_for_each(|&len| give_up_everything(job.world(), how, len)))
+        });
+    });
+}
