@@ -9,7 +9,7 @@ use nix::sys::mman::{ProtFlags, mprotect};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
 use selvedge::{Buf, Comm, ErrorKind, Options, Sum};
 
-use crate::jobs::{LANES, Stopped, has_ended, process_of, side_by_side};
+use crate::jobs::{Stopped, has_ended, process_of, side_by_side};
 use crate::support::Way;
 
 const BLOCK: usize = 4 << 20;
@@ -116,13 +116,14 @@ fn give_up_everything(world: &Comm, how: usize, len: usize) -> selvedge::Result<
     Ok(())
 }
 
-/// `ci/faults` runs this under valgrind, which sees any use of the freed vectors.
+/// Only valgrind, which sees any use of the freed vectors, makes this a check. It cannot run a launcher.
 #[test]
-fn requests_that_are_dropped_forgotten_or_unwound_past_harm_nothing() {
-    side_by_side(LANES, |&way, slot| {
-        slot.ranks(way, 2).run(|job| {
-            (0..3)
-                .try_for_each(|how| [8, 300_000].iter().try_for_each(|&len| give_up_everything(job.world(), how, len)))
-        });
-    });
+#[ignore = "`ci/faults valgrind` starts it as each of two ranks"]
+fn requests_that_are_dropped_forgotten_or_unwound_past_harm_nothing() -> selvedge::Result<()> {
+    let job = selvedge::init()?;
+    assert_eq!(job.world().size(), 2);
+    for (how, len) in (0..3).flat_map(|how| [(how, 8), (how, 300_000)]) {
+        give_up_everything(job.world(), how, len)?;
+    }
+    job.finish()
 }
