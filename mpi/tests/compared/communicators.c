@@ -79,8 +79,11 @@ static void grids(void) {
         MPI_Cartdim_get(part, &rank), note(rank);
         MPI_Topo_test(part, &rank), note(rank);
         note_comm(part, "part of a grid");
+        /* Not its group, in which MPICH 5.0 keeps the ranks that the grid leaves out. */
+        MPI_Comm_size(grid, &rank), note(rank);
+        MPI_Comm_free(&grid);
     }
-    note_comm(grid, "grid");
+    end_line("grid");
 }
 
 static int copy_plus_one(MPI_Comm comm, int key, void *extra, void *value, void *copy, int *copied) {

@@ -92,19 +92,18 @@ static void pass_on(int round) {
 
 /* Along a line, whose ends talk to MPI_PROC_NULL. */
 static void shift(int way) {
-    int to = me + 1 < ranks ? me + 1 : MPI_PROC_NULL, from = me ? me - 1 : MPI_PROC_NULL, count = way < 4 ? 2 : 5000;
+    int to = me + 1 < ranks ? me + 1 : MPI_PROC_NULL, from = me ? me - 1 : MPI_PROC_NULL, count = way < 3 ? 2 : 5000;
     MPI_Datatype type = random_type(shared_below(3));
     buffer send = make_buffer(count, type), recv = make_buffer(count, type);
     MPI_Request request = MPI_REQUEST_NULL;
     MPI_Status status;
-    switch (way % 4) {
+    switch (way % 3) {
     case 0: MPI_Sendrecv(send.start, count, type, to, 1, recv.start, count, type, from, 1, WORLD, &status); break;
     case 1: MPI_Sendrecv_replace(recv.start, count, type, to, 1, from, 1, WORLD, &status); break;
-    case 2: MPI_Isendrecv(send.start, count, type, to, 1, recv.start, count, type, from, 1, WORLD, &request); break;
-    default: MPI_Isendrecv_replace(recv.start, count, type, to, 1, from, 1, WORLD, &request);
+    default: MPI_Isendrecv(send.start, count, type, to, 1, recv.start, count, type, from, 1, WORLD, &request);
     }
     MPI_Wait(&request, MPI_STATUS_IGNORE);
-    if (way % 4 < 2) note_status(&status, type);
+    if (way % 3 < 2) note_status(&status, type);
     note_and_free(send), note_and_free(recv);
     MPI_Type_free(&type);
     end_line("shift");
@@ -133,7 +132,7 @@ void messages(void) {
     for (int round = 0; round < SENDS * RECEIVES; round++) pass_on(round);
     MPI_Buffer_detach(&attached, &size), note(size);
     free(attached);
-    /* MPICH 5.0's results for a long MPI_Isendrecv_replace vary from run to run, so behaviour.c checks that. */
-    for (int way = 0; way < 7; way++) shift(way);
+    /* MPICH 5.0's results for MPI_Isendrecv_replace vary from run to run, so behaviour.c checks that. */
+    for (int way = 0; way < 6; way++) shift(way);
     cancelled_and_ready();
 }
