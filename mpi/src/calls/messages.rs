@@ -79,6 +79,12 @@ pub fn recv(
     let comm = Communicator::of(comm)?;
     let message = Message::new(Mode::Receive, &comm, (buffer, count, datatype, rank, tag))?;
     let mut engine = comm.all.fabric().lock();
+    if let Some(came) = message.receive_at_once(&mut engine) {
+        drop(engine);
+        message.memory.unpack(came.len);
+        Status::of_message(&comm, came).report(into);
+        return Ok(());
+    }
     // SAFETY: the message lives until the operation is done, below.
     let id = unsafe { message.start(&mut engine, &comm) }?;
     let (status, outcome) = Message::finish_receive(engine, id, &message.memory, &comm);

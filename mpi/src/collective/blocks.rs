@@ -4,7 +4,7 @@ use selvedge::raw::{Blocks, Call, Shape};
 
 use super::{Collective, Transfer};
 use crate::border::{Address, Numbers, Ptr, natural};
-use crate::datatype::{Data, Datatype, Memory};
+use crate::datatype::{Data, Datatype, FIRST_PAGE, Memory};
 use crate::error::Result;
 use crate::handles::{Handle, Ref};
 
@@ -83,8 +83,37 @@ impl Lists {
     }
 
     /// Lists `spread` where it lies if it can, strided only if `may_stride`, and otherwise packed.
-    #[inline]
+    #[inline(always)]
     pub fn fill(&mut self, collective: &Collective, spread: &Spread, may_stride: bool) -> Result<Memory> {
+        match self.fill_plainly(collective, spread) {
+            Some(memory) => Ok(memory),
+            None => self.fill_in_general(collective, spread, may_stride),
+        }
+    }
+
+    /// The usual case, quickly: `int` lists with nothing negative, a type without gaps, and the ranks of the last call.
+    #[inline(always)]
+    fn fill_plainly(&mut self, collective: &Collective, spread: &Spread) -> Option<Memory> {
+        let Spread::Varying(start, Numbers::Plain(counts), Numbers::Plain(starts), Ref::Predefined(datatype)) = *spread
+        else {
+            return None;
+        };
+        let (size, mut end) = (datatype.size, 0);
+        let usual = datatype.extent == size as i64 && start.0 >= FIRST_PAGE;
+        if !usual || self.counts.len() != collective.comm.peers.len() {
+            return None;
+        }
+        self.shapes.clear();
+        for (peer, (len, offset)) in self.counts.iter_mut().zip(&mut self.starts).enumerate() {
+            let bytes = |list: Ptr<i32>| Some(usize::try_from(list.at(peer).get().ok()?).ok()? * size);
+            (*len, *offset) = (bytes(counts)?, bytes(starts)?);
+            end = end.max(*offset + *len);
+        }
+        Some(Memory::direct(start, end))
+    }
+
+    #[inline(never)]
+    fn fill_in_general(&mut self, collective: &Collective, spread: &Spread, may_stride: bool) -> Result<Memory> {
         let comm = &**collective.comm;
         let ranks = comm.all.members().len();
         self.clear(ranks);
@@ -128,7 +157,7 @@ impl Collective<'_> {
     /// Sends each peer its block of `send`, and receives its block of `recv`.
     ///
     /// Every collective that moves data between the groups of an inter-communicator is one of these.
-    #[inline]
+    #[inline(always)]
     pub fn exchange(&mut self, send: &Spread, recv: &Spread) -> Result {
         let (sent, received) = &mut *self.comm.lists.lock();
         let transfer = Transfer::new(sent.fill(self, send, true)?, received.fill(self, recv, true)?);
@@ -137,7 +166,7 @@ impl Collective<'_> {
     }
 
     /// Trades each block of `both` for the peer's.
-    #[inline]
+    #[inline(always)]
     pub fn exchange_in_place(&mut self, both: &Spread) -> Result {
         self.comm.require_inter(false)?;
         let (lists, _) = &mut *self.comm.lists.lock();

@@ -12,7 +12,7 @@ use crate::error::{Error, Result, ensure, error};
 use crate::handles::{Handle, Ref};
 
 /// No data lies below this address, but null, `MPI_IN_PLACE` and their fields do.
-const FIRST_PAGE: usize = 4096;
+pub const FIRST_PAGE: usize = 4096;
 
 /// `count` items at `start`. The C caller vouches for their memory.
 #[derive(Clone)]

@@ -6,7 +6,7 @@ mod predefined;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use data::Data;
+pub use data::{Data, FIRST_PAGE};
 pub use memory::Memory;
 use parking_lot::Mutex;
 pub use predefined::Arithmetic;

@@ -9,6 +9,9 @@ static void one_call(MPI_Comm comm, int kind, int style, int large) {
     view it = look_at(comm);
     int in_place = shared_below(3) == 0 && !it.inter, salt = shared_below(3);
     MPI_Datatype send_type = random_type(shared_below(3)), recv_type = random_type(shared_below(3));
+    MPI_Datatype made[] = {send_type, recv_type};
+    if (shared_below(2)) send_type = MPI_INT;
+    if (shared_below(2)) recv_type = MPI_INT;
     /* A unit is as many ints on both sides. One call in five has blocks too long to be sent eagerly. */
     int scale = shared_below(5) ? 1 : 1 + 5000 / (ints_in(send_type) * ints_in(recv_type));
     int send_unit = scale * ints_in(recv_type), recv_unit = scale * ints_in(send_type);
@@ -63,7 +66,7 @@ static void one_call(MPI_Comm comm, int kind, int style, int large) {
     default: IN_STYLE(Barrier, Ibarrier, , send, comm);
     }
     note_and_free(send), note_and_free(recv);
-    MPI_Type_free(&send_type), MPI_Type_free(&recv_type);
+    MPI_Type_free(&made[0]), MPI_Type_free(&made[1]);
     end_line(names[kind]);
 }
 
