@@ -5,13 +5,17 @@ enum { ALLTOALL, ALLTOALLV, ALLTOALLW, ALLGATHER, ALLGATHERV, BCAST, GATHER, GAT
 static const char *names[] = {"alltoall", "alltoallv", "alltoallw", "allgather", "allgatherv", "bcast",
                               "gather",   "gatherv",   "scatter",   "scatterv",  "barrier"};
 
+/* MPI_INT, or the derived type that it puts in `made`, which is to be freed either way. */
+static MPI_Datatype any_type(MPI_Datatype *made) {
+    int depth = shared_below(3);
+    *made = random_type(depth);
+    return depth ? *made : MPI_INT;
+}
+
 static void one_call(MPI_Comm comm, int kind, int style, int large) {
     view it = look_at(comm);
     int in_place = shared_below(3) == 0 && !it.inter, salt = shared_below(3);
-    MPI_Datatype send_type = random_type(shared_below(3)), recv_type = random_type(shared_below(3));
-    MPI_Datatype made[] = {send_type, recv_type};
-    if (shared_below(2)) send_type = MPI_INT;
-    if (shared_below(2)) recv_type = MPI_INT;
+    MPI_Datatype made[2], send_type = any_type(&made[0]), recv_type = any_type(&made[1]);
     /* A unit is as many ints on both sides. One call in five has blocks too long to be sent eagerly. */
     int scale = shared_below(5) ? 1 : 1 + 5000 / (ints_in(send_type) * ints_in(recv_type));
     int send_unit = scale * ints_in(recv_type), recv_unit = scale * ints_in(send_type);
