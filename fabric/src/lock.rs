@@ -1,5 +1,6 @@
 //! The one lock around an engine, and how a thread waits for the engine while other threads use it.
 
+use std::cell::Cell;
 use std::io::Write;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -18,6 +19,14 @@ use crate::{Engine, Error, OpId, Status};
 /// Another thread is let in once in this many turns of a wait, and the clock is read once in this many.
 const SHARE_EVERY: u32 = 64;
 const CLOCK_EVERY: u32 = 4096;
+
+/// Nobody holds the engine this long, unless a signal's handler has interrupted the very thread that has it.
+const LONGEST_HOLD: Duration = Duration::from_secs(2);
+
+thread_local! {
+    /// This thread is running the caller's own code for a collective.
+    static CALLED_OUT: Cell<bool> = const { Cell::new(false) };
+}
 
 /// How many idle turns spin, and how many more yield, before a thread sleeps.
 #[derive(Clone, Copy)]
@@ -95,6 +104,16 @@ impl Fabric {
         let all = self.0.standing.fetch_add(requests, Ordering::Relaxed) + requests;
         self.lock().reserve(all);
         Standing { fabric: self.clone(), requests }
+    }
+
+    /// Whether the engine can be had at all, which it cannot from a signal's handler that interrupted its holder.
+    pub(crate) fn can_lock(&self) -> bool {
+        self.0.guarded.try_lock_for(LONGEST_HOLD).is_some()
+    }
+
+    /// Whether this thread is inside the caller's own operation. The engine cannot close until that returns.
+    pub(crate) fn is_called_out(&self) -> bool {
+        CALLED_OUT.get()
     }
 
     /// Whether both are handles on one engine.
@@ -289,7 +308,10 @@ impl Locked<'_> {
                     wakers.into_iter().for_each(|waker| waker.wake());
                     drop(orphans);
                 });
-                callout.as_mut().map(|callout| callout.run())
+                let outer = CALLED_OUT.replace(true);
+                let outcome = callout.as_mut().map(|callout| callout.run());
+                CALLED_OUT.set(outer);
+                outcome
             });
             if let Some((callout, outcome)) = callout.zip(outcome) {
                 self.end_callout(callout, outcome);

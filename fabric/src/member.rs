@@ -11,6 +11,9 @@ use crate::{Config, Engine, Error, Fabric, FailureKind, Rank, ResourceError, wat
 /// How long a rank that leaves waits for the operations that it has dropped. What it has completed is never given up.
 const LEAVING_DRAIN: Duration = Duration::from_secs(2);
 
+/// How long a rank that cannot close, being inside the caller's own operation, passes on why it ends.
+const TELLING: Duration = Duration::from_millis(500);
+
 /// Owns a running engine. Dropping it leaves the job, or in a panic fails it.
 pub struct Member {
     fabric: Fabric,
@@ -70,8 +73,12 @@ impl Member {
 
     /// Fails the whole job, and returns once the peers have been told why.
     pub fn abort(&self, message: String) {
-        self.fabric.lock().fail(FailureKind::Aborted, self.rank, message);
-        self.wait_at_most(Duration::MAX, Engine::is_closed);
+        if self.fabric.can_lock() {
+            self.fabric.lock().fail(FailureKind::Aborted, self.rank, message);
+            let (began, may_close) = (Instant::now(), !self.fabric.is_called_out());
+            let told = |engine: &mut Engine| engine.is_closed() || (!may_close && began.elapsed() > TELLING);
+            self.fabric.lock().drive(Patience { spins: 0, yields: 256 }, None, told);
+        }
     }
 
     fn wait_at_most(&self, limit: Duration, done: impl Fn(&Engine) -> bool) {
@@ -84,9 +91,12 @@ impl Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        if self.fabric.is_forked() {
-            // The thread does not exist here.
+        if self.fabric.is_forked() || !self.fabric.can_lock() {
+            // The thread does not exist here, or cannot be stopped. The process is about to end, which peers notice.
             return std::mem::forget(self.watcher.take());
+        }
+        if self.fabric.is_called_out() {
+            return self.abort(format!("rank {} left the job from inside a reduction; see its output", self.rank));
         }
         if std::thread::panicking() {
             self.fabric.lock().fail_for_panic();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::Wake;
 
 pub use message::{Message, Mode};
-use selvedge::raw::{self, Engine, Locked, OpId, Prepared};
+use selvedge::raw::{self, Engine, Key, Locked, OpId, Prepared};
 pub use table::current;
 use table::with_requests;
 
@@ -89,13 +89,15 @@ pub struct Request {
     persistent: bool,
     /// Its data has reached the program's buffer.
     delivered: bool,
+    /// The program has asked to cancel it.
+    unwanted: bool,
 }
 
 impl Request {
     #[inline(always)]
     fn new(comm: Ref<Communicator>, id: Option<OpId>, receives: bool, work: Option<Box<Work>>) -> Self {
         let state = id.map_or(State::Done(Ok(None)), State::Running);
-        Self { comm, state, work, receives, persistent: false, delivered: false }
+        Self { comm, state, work, receives, persistent: false, delivered: false, unwanted: false }
     }
 
     #[inline(always)]
@@ -113,7 +115,15 @@ impl Request {
             self.state = State::Done(engine.take(id).map(Some));
         }
         match self.state {
-            State::Done(Err(raw::Error::PeerFinished(_))) => Progress::Stranded,
+            State::Done(Err(raw::Error::PeerFinished(_))) if self.unwanted => {
+                self.state = State::Done(Err(raw::Error::Cancelled));
+                Progress::Done
+            }
+            State::Done(Err(raw::Error::PeerFinished(peer))) => {
+                // A program that tests it for ever must hear of that, and time out.
+                engine.note_probing(Key { context: 0, tag: Key::ANY_TAG, peer });
+                Progress::Stranded
+            }
             State::Done(_) => Progress::Done,
             _ => Progress::Inactive,
         }
@@ -185,6 +195,7 @@ pub fn submit_receipt(
 fn begin(request: &mut Request, engine: &mut Engine) -> Result {
     let id = request.work.as_mut().map_or(Ok(None), |work| work.start(engine, &request.comm));
     let id = id.map_err(|error| error.on(&request.comm))?;
+    request.unwanted = false;
     (request.state, request.delivered) = (id.map_or(State::Done(Ok(None)), State::Running), false);
     Ok(())
 }
@@ -268,7 +279,7 @@ pub fn conclude(mut engine: Locked<'static>, handle: Handle, release: bool) -> R
     Ok(Conclusion { status, result, handle })
 }
 
-/// Withdraws a receive that nothing has matched, or a message whose peer has finished. Anything else runs on.
+/// Withdraws a receive that nothing has matched, or a message whose peer finishes without it. Anything else runs on.
 pub fn cancel(handle: Handle) -> Result {
     if handle == ALREADY_DONE {
         return Ok(());
@@ -280,10 +291,9 @@ pub fn cancel(handle: Handle) -> Result {
             ERR_REQUEST,
             "a collective cannot be cancelled; wait for it"
         );
-        match request.poll(engine) {
-            Progress::Running(id) => _ = engine.cancel(id),
-            Progress::Stranded => request.state = State::Done(Err(raw::Error::Cancelled)),
-            Progress::Inactive | Progress::Done => {}
+        request.unwanted = true;
+        if let Progress::Running(id) = request.poll(engine) {
+            engine.cancel(id);
         }
         Ok(())
     })
