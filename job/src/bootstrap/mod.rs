@@ -7,6 +7,7 @@ mod pmix;
 mod pmix_library;
 
 use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -201,11 +202,24 @@ impl Link {
         // SAFETY: a null stream asks for all of C's streams to be flushed.
         unsafe { libc::fflush(std::ptr::null_mut()) };
         if let Some(client) = &mut self.client {
+            let deadline = Instant::now() + Duration::from_secs(2);
+            // MPICH's launcher drops the output that it has not read when it is told to abort.
+            while (is_unread(io::stdout()) || is_unread(io::stderr())) && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(1));
+            }
             client.abort(code, message);
         }
         // SAFETY: `_exit` has no preconditions. `exit` would run providers' destructors under their running threads.
         unsafe { libc::_exit(abort_status(code).into()) }
     }
+}
+
+/// Whether `stream` is a pipe that holds bytes.
+fn is_unread(stream: impl AsFd) -> bool {
+    let is_pipe = nix::sys::stat::fstat(&stream).is_ok_and(|file| file.st_mode & libc::S_IFMT == libc::S_IFIFO);
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: this request writes one `int`.
+    is_pipe && unsafe { libc::ioctl(stream.as_fd().as_raw_fd(), libc::FIONREAD, &raw mut bytes) } == 0 && bytes > 0
 }
 
 /// The exit status for an abort's code, which must not turn into success by losing its high bits.
