@@ -1,5 +1,6 @@
 //! The thread that looks after an engine while its rank computes.
 
+use std::sync::{Arc, Barrier};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -23,12 +24,18 @@ const PATIENCE: Patience = Patience { spins: 0, yields: 256 };
 /// Starts the watcher, which ends once the engine is closed and it is unparked.
 pub(crate) fn spawn(fabric: &Fabric) -> Result<JoinHandle<()>, ResourceError> {
     let refused = |errno| ResourceError::new("start the watcher thread", errno);
-    let watched = fabric.clone();
+    let (watched, started) = (fabric.clone(), Arc::new(Barrier::new(2)));
+    let starting = started.clone();
     // It inherits this mask, so the program's signals go to the program's threads.
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(refused)?;
-    let spawned = thread::Builder::new().name("selvedge-watch".into()).spawn(move || watch(&watched));
+    let spawned = thread::Builder::new().name("selvedge-watch".into()).spawn(move || {
+        starting.wait();
+        watch(&watched);
+    });
     mask.thread_set_mask().map_err(refused)?;
     let handle = spawned.map_err(|error| refused(Errno::from_raw(error.raw_os_error().unwrap_or_default())))?;
+    // A thread allocates as it starts, which must be over before a persistent request can be.
+    started.wait();
     let _ = fabric.0.watcher.set(handle.thread().clone());
     Ok(handle)
 }
