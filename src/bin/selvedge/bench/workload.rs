@@ -119,7 +119,9 @@ impl<'a> Workload<'a> {
             Case::Pingpong => comm.recv(recv, mate, 0).and_then(|_| comm.send(send, mate, 0)),
             Case::Stream => stream(comm, send, recv),
             Case::Alltoall | Case::AlltoallPersistent => match &mut self.plan {
-                Some(plan) => plan.run(send, recv),
+                Some(plan) => {
+                    scope(|scope| Ok(plan.start(scope.lend(send), scope.lend_mut(recv))?.wait().map(drop)?))
+                }
                 None => comm.alltoall(send, recv),
             },
             Case::Alltoallv => comm.alltoallv(send, &self.send_counts, recv, &self.recv_counts),
