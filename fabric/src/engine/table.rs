@@ -7,18 +7,20 @@ use super::op::{End, Op};
 
 pub(super) struct OpTable {
     slots: Vec<Op>,
+    /// The slots from here on are vacant, and not in `free`.
+    used: u32,
     free: Vec<u32>,
 }
 
 impl OpTable {
     pub(super) fn new() -> Self {
-        let mut table = Self { slots: Vec::new(), free: Vec::new() };
+        let mut table = Self { slots: Vec::new(), used: 0, free: Vec::new() };
         table.reserve(crate::INITIAL_REQUESTS);
         table
     }
 
     pub(super) fn reserve(&mut self, more: usize) {
-        self.slots.reserve(more.saturating_sub(self.free.len()));
+        self.slots.reserve(more.saturating_sub(self.free.len() + self.slots.len() - self.used as usize));
         self.free.reserve(self.slots.capacity() - self.free.len());
     }
 
@@ -28,29 +30,39 @@ impl OpTable {
 
     /// One more than the highest index.
     pub(super) fn slots(&self) -> u32 {
-        self.slots.len() as u32
+        self.used
     }
 
     /// A slot for the caller to overwrite.
     #[inline]
     pub(super) fn vacant(&mut self) -> u32 {
-        self.free.pop().unwrap_or_else(|| self.grow())
+        self.free.pop().unwrap_or_else(|| {
+            if self.used as usize == self.slots.len() {
+                self.grow();
+            }
+            self.used += 1;
+            self.used - 1
+        })
     }
 
-    fn grow(&mut self) -> u32 {
+    fn grow(&mut self) {
         if self.slots.len() == self.slots.capacity() {
             self.slots.reserve(1);
             // Messages reach their receives in any order, and with many each would miss in the TLB too.
             crate::memory::prefer_huge_pages(self.slots.as_mut_ptr().cast(), self.slots.capacity() * size_of::<Op>());
         }
         self.slots.push(Op::vacant());
-        self.slots.len() as u32 - 1
     }
 
     #[inline]
     pub(super) fn remove(&mut self, index: usize) {
         self.slots[index].end = End::Vacant;
         self.free.push(index as u32);
+        // Requests end in any order. Starting afresh keeps the next ones side by side.
+        if self.free.len() == self.used as usize {
+            self.free.clear();
+            self.used = 0;
+        }
     }
 
     /// Any slot, vacant or not.
@@ -61,7 +73,7 @@ impl OpTable {
 
     /// The operations that have not ended.
     pub(super) fn pending(&self) -> impl Iterator<Item = (u32, &Op)> {
-        (0..).zip(&self.slots).filter(|(_, op)| op.end == End::Pending)
+        (0..self.used).zip(&self.slots).filter(|(_, op)| op.end == End::Pending)
     }
 }
 
