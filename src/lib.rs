@@ -40,6 +40,8 @@ mod scope;
 mod splitting;
 mod summary;
 pub mod testing;
+#[doc(hidden)]
+pub mod tuning;
 mod waiting;
 
 pub use buf::Buf;

@@ -8,6 +8,8 @@ use std::time::Duration;
 use selvedge_coll::plan::{Collective, Settings};
 use selvedge_topo::{Bind, Map, Policy};
 
+use crate::tuning::Tuning;
+
 /// Whether the ranks of one node talk through shared memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -44,6 +46,7 @@ pub struct Options {
     pub(crate) eager_limit: Option<usize>,
     pub(crate) progress_thread: bool,
     pub(crate) algorithm: Option<String>,
+    pub(crate) tuning: Option<PathBuf>,
     pub(crate) strict: bool,
     /// For these two, `None` is the default and zero is never.
     pub(crate) stall_report: Option<Duration>,
@@ -80,6 +83,7 @@ const VARIABLES: &[(&str, Setter)] = &[
     ("SELVEDGE_EAGER_LIMIT", |o, text| set(&mut o.eager_limit, size(text).map(Some))),
     ("SELVEDGE_PROGRESS_THREAD", |o, text| set(&mut o.progress_thread, switch(text))),
     ("SELVEDGE_ALGORITHM", |o, text| set(&mut o.algorithm, Ok(Some(text.into())))),
+    ("SELVEDGE_TUNING", |o, text| set(&mut o.tuning, Ok(Some(text.into())))),
     ("SELVEDGE_STRICT", |o, text| set(&mut o.strict, switch(text))),
     ("SELVEDGE_STALL_REPORT", |o, text| {
         set(&mut o.stall_report, timeout(text).map(|time| Some(time.unwrap_or_default())))
@@ -144,6 +148,12 @@ impl Options {
             applied.map_err(|problem| OptionError { name: "--algorithm or SELVEDGE_ALGORITHM".into(), problem })?;
         }
         Ok(settings)
+    }
+
+    /// What the tuning file says, if one is named.
+    #[doc(hidden)]
+    pub fn read_tuning(&self) -> Result<Option<Tuning>, String> {
+        self.tuning.as_deref().map(Tuning::read).transpose()
     }
 
     /// Uses this libfabric provider, such as `verbs`, `opx`, `psm2`, `tcp` or `sockets`; `auto` takes the best.
@@ -236,6 +246,11 @@ impl Options {
         Self { algorithm: Some(choice.into()), ..self }
     }
 
+    /// Takes algorithms and eager limits from this file, which `selvedge tune` writes. Variable: `SELVEDGE_TUNING`.
+    pub fn tuning(self, file: impl Into<PathBuf>) -> Self {
+        Self { tuning: Some(file.into()), ..self }
+    }
+
     /// Holds every provider to the rules of RDMA hardware, for testing. Variable: `SELVEDGE_STRICT`.
     pub fn strict(self, strict: bool) -> Self {
         Self { strict, ..self }
@@ -286,7 +301,7 @@ fn timeout(text: &str) -> Result<Option<Duration>, String> {
     Ok(Some(time).filter(|time| !time.is_zero()))
 }
 
-fn size(text: &str) -> Result<usize, String> {
+pub(crate) fn size(text: &str) -> Result<usize, String> {
     let len_bytes = parse_size::Config::new().with_binary().parse_size(text).ok();
     len_bytes.and_then(|len| len.try_into().ok()).ok_or_else(|| expected("a size such as 512, 4K or 1MiB", text))
 }
@@ -326,6 +341,7 @@ mod tests {
             ("SELVEDGE_EAGER_LIMIT", "1 MiB", plain().eager_limit(1 << 20)),
             ("SELVEDGE_PROGRESS_THREAD", "true", plain().progress_thread(true)),
             ("SELVEDGE_ALGORITHM", "pairwise", plain().algorithm("pairwise")),
+            ("SELVEDGE_TUNING", "A b.toml\r", plain().tuning("A b.toml")),
             ("SELVEDGE_STRICT", "on", plain().strict(true)),
         ] {
             assert_eq!(read(&[], &[(variable, text)]), Ok(expected), "{variable}={text}");

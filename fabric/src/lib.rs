@@ -25,7 +25,7 @@ mod watcher;
 mod wire;
 
 pub use combine::Combine;
-pub use engine::{Advance, Call, Checks, Claimed, Config, Counters, Engine, OpId, Port, Status, Task, Traffic};
+pub use engine::{Advance, Call, Checks, Claimed, Config, Counters, Engine, Lane, OpId, Port, Status, Task, Traffic};
 pub use error::{Error, Failure, FailureKind, ResourceError};
 pub use lock::{Fabric, Locked, Standing};
 pub use matching::Key;

@@ -56,6 +56,19 @@ pub(super) fn gather(comm: &Comm, own: &Card, addresses: Option<&mut Bootstrap<'
     Ok(cards)
 }
 
+/// The most ranks that take turns on a CPU, on any machine.
+pub(super) fn ranks_per_cpu(cards: &[Card]) -> usize {
+    let mut machines: BTreeMap<_, (usize, BTreeSet<u32>)> = BTreeMap::new();
+    for card in cards {
+        let (ranks, cpus) =
+            machines.entry((&card.machine, card.machine.is_empty().then_some(card.location.node))).or_default();
+        *ranks += 1;
+        cpus.extend(card.inherited.iter());
+    }
+    let known = machines.values().filter(|(_, cpus)| !cpus.is_empty());
+    known.map(|(ranks, cpus)| ranks.div_ceil(cpus.len())).max().unwrap_or(1)
+}
+
 /// Each distinct notice, with the ranks that gave it.
 pub(super) fn notices(cards: &[Card]) -> impl Iterator<Item = String> {
     let mut givers: BTreeMap<&str, (usize, usize)> = BTreeMap::new();

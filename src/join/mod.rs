@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use cards::Card;
 use selvedge_coll::exec::{Group, describe_signature};
-use selvedge_coll::plan::Network;
+use selvedge_coll::plan::{Network, Settings};
 use selvedge_fabric::libfabric::prepare_environment;
-use selvedge_fabric::{Checks, Config, Member, Rank};
+use selvedge_fabric::{Checks, Config, Lane, Member, Rank};
 use selvedge_job::{Bootstrap, Identity, Neighbours, meet};
 use selvedge_topo::{CpuSet, Layout, Settled, settle};
 use serde::Serialize;
@@ -19,6 +19,7 @@ use serde::de::DeserializeOwned;
 use terms::Terms;
 
 use crate::error::Cause;
+use crate::tuning::Shape;
 use crate::{Comm, Job, Options, Result, Shm};
 
 /// Joins the job that this process was started in, with the options that the environment sets.
@@ -71,9 +72,10 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Cause> {
 fn join(mut bootstrap: Bootstrap<'_>, options: &Options) -> Result<Job, Cause> {
     let (rank, size) = (bootstrap.rank(), bootstrap.size());
     let mut settings = options.settings().map_err(Cause::setup)?;
+    let tuning = options.read_tuning().map_err(Cause::setup)?;
     let checks = checks(options);
     bootstrap.set_timeout(checks.timeout);
-    let terms = Terms::agree(&mut bootstrap, options)?;
+    let terms = Terms::agree(&mut bootstrap, options, tuning.as_ref())?;
     prepare_environment(&terms.id, size as _);
 
     let inherited = CpuSet::inherited();
@@ -123,7 +125,7 @@ fn join(mut bootstrap: Bootstrap<'_>, options: &Options) -> Result<Job, Cause> {
     };
     let member = Member::start(config, options.progress_thread)?;
     member.fabric().lock().set_crowded(settled.oversubscribed);
-    let group = |context, layout| {
+    let group = |context, layout, settings: &Settings| {
         Comm::new(Group::new(
             member.fabric().clone(),
             context,
@@ -135,7 +137,7 @@ fn join(mut bootstrap: Bootstrap<'_>, options: &Options) -> Result<Job, Cause> {
     };
 
     let addresses = needed.then_some(&mut bootstrap);
-    let cards = cards::gather(&group(cards::CONTEXT, Layout::of_nodes(0..size as u32)), &card, addresses)?;
+    let cards = cards::gather(&group(cards::CONTEXT, Layout::of_nodes(0..size as u32), &settings), &card, addresses)?;
     if let Some(again) = settle_across_hosts(rank, &cards, host_ranks.len(), options)? {
         member.fabric().lock().set_crowded(again.oversubscribed);
         // If this did not bind it, the rank is still where it was first placed.
@@ -146,20 +148,39 @@ fn join(mut bootstrap: Bootstrap<'_>, options: &Options) -> Result<Job, Cause> {
             settled.placement.nic = nic;
         }
     }
+    let layout = Layout::new(cards.iter().map(|card| card.location));
+    let provider = choice.map(|choice| choice.provider);
+    settings.ranks_per_cpu = cards::ranks_per_cpu(&cards);
+    let mut untuned = None;
+    if let Some((tuning, file)) = tuning.zip(options.tuning.as_deref()) {
+        let shape = Shape::new(&layout, &settings, provider.as_deref());
+        settings.tuning = tuning.rules_within(&shape);
+        match tuning.entry(&shape) {
+            Some(entry) => {
+                let limits = [(Lane::Node, entry.shm_eager_limit), (Lane::Network, entry.network_eager_limit)];
+                for (lane, limit) in limits {
+                    if let Some(bytes) = limit.filter(|_| options.eager_limit.is_none()) {
+                        member.fabric().lock().set_eager_limit(lane, bytes);
+                    }
+                }
+            }
+            None => {
+                untuned = Some(format!(
+                    "{} has no entry for this job ({shape}), so the cost model chooses; run `selvedge tune` in such a job",
+                    file.display()
+                ))
+            }
+        }
+    }
     if rank == 0 {
-        cards::notices(&cards).for_each(|notice| drop(writeln!(std::io::stderr(), "selvedge: {notice}")));
+        cards::notices(&cards)
+            .chain(untuned)
+            .for_each(|notice| drop(writeln!(std::io::stderr(), "selvedge: {notice}")));
     }
     tracing::debug!(rank, size, cpus = %settled.placement.cpus, settings.node_lane, "joined the job");
     member.fabric().lock().forget_traffic();
-    let world = group(0, Layout::new(cards.iter().map(|card| card.location)));
-    Ok(Job::new(
-        member,
-        bootstrap.joined(),
-        world,
-        settled.placement,
-        choice.map(|choice| choice.provider),
-        options.summary,
-    ))
+    let world = group(0, layout, &settings);
+    Ok(Job::new(member, bootstrap.joined(), world, settled.placement, provider, options.summary))
 }
 
 fn checks(options: &Options) -> Checks {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{decode, encode};
 use crate::Options;
 use crate::error::Cause;
+use crate::tuning::Tuning;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Terms {
@@ -20,7 +21,7 @@ pub(super) struct Terms {
     pub key: u128,
 }
 
-fn settings(options: &Options) -> Vec<(String, String)> {
+fn settings(options: &Options, tuning: Option<&Tuning>) -> Vec<(String, String)> {
     let text = |value: Option<String>| value.unwrap_or_else(|| "unset".into());
     let settings = [
         ("the selvedge release", format!("{} (wire format {WIRE_VERSION})", env!("CARGO_PKG_VERSION"))),
@@ -31,6 +32,7 @@ fn settings(options: &Options) -> Vec<(String, String)> {
         ("the summary", options.summary.to_string()),
         ("the eager limit", text(options.eager_limit.map(|bytes| bytes.to_string()))),
         ("the algorithm", text(options.algorithm.clone())),
+        ("the tuning file", text(tuning.map(|tuning| format!("one with the digest {:016x}", tuning.digest())))),
     ];
     settings.map(|(name, value)| (name.to_owned(), value)).into()
 }
@@ -44,8 +46,12 @@ fn random() -> Result<u128, Cause> {
 
 impl Terms {
     /// Takes one fence.
-    pub(super) fn agree(bootstrap: &mut Bootstrap<'_>, options: &Options) -> Result<Self, Cause> {
-        let own = settings(options);
+    pub(super) fn agree(
+        bootstrap: &mut Bootstrap<'_>,
+        options: &Options,
+        tuning: Option<&Tuning>,
+    ) -> Result<Self, Cause> {
+        let own = settings(options, tuning);
         if bootstrap.rank() == 0 {
             // `selvedge run` removes the files that bear its name for the job. A process may join several jobs.
             let named = std::env::var(JOB_ID_VARIABLE).ok().filter(|_| bootstrap.has_launcher());

@@ -117,9 +117,7 @@ pub(super) fn sign_sequence(kind: Kind, salt: u64) -> u64 {
 
 /// The salt of `settings`: 0 unless the user has chosen something.
 pub(super) fn salt_of(settings: &Settings) -> u64 {
-    let mut usual = Settings::default();
-    (usual.network, usual.node_lane) = (settings.network, settings.node_lane);
-    if *settings == usual { 0 } else { digest(settings) % ((1 << SETTINGS_BITS) - 1) + 1 }
+    if settings.leave_all_open() { 0 } else { digest(settings) % ((1 << SETTINGS_BITS) - 1) + 1 }
 }
 
 /// Puts a signature, which may be a peer's, into words such as `reduce (binomial; sum of f32; root 3; 64 bytes)`.

@@ -8,7 +8,7 @@ use super::settings::same_name;
 use crate::call::{Call, ReductionTraits};
 
 /// A kind of [`Call`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[expect(missing_docs, reason = "`Call` explains them")]
 pub enum Collective {
     Barrier,

@@ -2,7 +2,8 @@
 
 use selvedge_topo::Layout;
 
-use super::{Collective, Model, PlanError, Settings};
+use super::{Collective, Extent, Model, PlanError, Settings};
+use crate::call::Call;
 use crate::schedule::Builder;
 
 /// What every algorithm may read besides its collective's arguments.
@@ -20,6 +21,8 @@ pub(crate) struct Context<'a> {
     pub throttle: Option<usize>,
     /// The position among its family of the algorithm that the user asks for.
     pub forced: Option<usize>,
+    /// That of the one that was measured to be fastest, which gives way to the model's where it is unfit.
+    pub tuned: Option<usize>,
 }
 
 impl<'a> Context<'a> {
@@ -44,7 +47,23 @@ impl<'a> Context<'a> {
             radix: parameter.or(settings.radix).map(|radix| radix.max(2) as usize),
             throttle: parameter.or(settings.throttle).map(|throttle| throttle as usize),
             forced: choice.map(|choice| choice.number.into()),
+            tuned: None,
         })
+    }
+
+    /// The same, with what the tuning says of `call`.
+    #[inline]
+    pub fn of_call(call: &Call, rank: usize, layout: &'a Layout, settings: &Settings) -> Result<Self, PlanError> {
+        let mut cx = Self::new(call.collective(), rank, layout, settings)?;
+        let extent = Extent { ranks: cx.ranks, nodes: layout.node_count(), ranks_per_node: cx.model.widest as usize };
+        let rules = settings.tuning.iter().find(|tuned| cx.forced.is_none() && tuned.0 == extent);
+        if let Some(choice) = rules.and_then(|(_, rules)| rules.choice(call)) {
+            let parameter = choice.parameter.map(|parameter| parameter as usize);
+            cx.radix = cx.radix.or(parameter.map(|radix| radix.max(2)));
+            cx.throttle = cx.throttle.or(parameter);
+            cx.tuned = Some(choice.number.into());
+        }
+        Ok(cx)
     }
 }
 
@@ -97,7 +116,8 @@ impl Selector<'_> {
         if let Some(candidates) = &mut self.candidates {
             candidates.extend(F::METHODS.iter().map(|method| Candidate { name: method.name, usec: judge(method) }));
         }
-        let number = cx.forced.unwrap_or_else(|| {
+        let tuned = cx.tuned.filter(|&number| (F::METHODS[number].unfit)(cx, args).is_none());
+        let number = cx.forced.or(tuned).unwrap_or_else(|| {
             let fit = F::METHODS.iter().enumerate().filter_map(|(number, method)| Some((number, judge(method).ok()?)));
             fit.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(number, _)| number)
         });

@@ -6,6 +6,7 @@ mod cost;
 mod dispatch;
 mod error;
 mod method;
+mod rules;
 mod settings;
 mod survey;
 
@@ -17,8 +18,9 @@ pub use error::PlanError;
 pub(crate) use error::{one_each, product, sum};
 pub use method::{Algorithm, Candidate};
 pub(crate) use method::{Context, Family, Method, Selector};
+pub use rules::{Extent, Rules};
 pub use settings::{Network, Settings, SettingsError};
-pub use survey::{Survey, Traffic, survey};
+pub use survey::{Reason, Survey, Traffic, survey};
 
 use crate::call::Call;
 use crate::schedule::{Builder, Schedule};
@@ -46,7 +48,7 @@ fn list_steps(
     settings: &Settings,
     selector: &mut Selector,
 ) -> Result<Algorithm, PlanError> {
-    let cx = Context::new(call.collective(), rank, layout, settings)?;
+    let cx = Context::of_call(call, rank, layout, settings)?;
     if let Some(root) = call.root().filter(|&root| root >= cx.ranks) {
         return Err(PlanError::Root { root, ranks: cx.ranks });
     }

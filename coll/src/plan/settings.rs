@@ -2,8 +2,9 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
-use super::Collective;
+use super::{Collective, Extent, Rules};
 
 /// The kind of network between nodes, which sets the cost model's figures.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -23,6 +24,29 @@ pub(super) struct Override {
     pub parameter: Option<u32>,
 }
 
+impl Override {
+    /// Reads `ring` or `bruck:4`, or `auto` for none.
+    pub fn parse(collective: Collective, algorithm: &str) -> Result<Option<Self>, SettingsError> {
+        if same_name(algorithm, "auto") {
+            return Ok(None);
+        }
+        let (name, parameter) = algorithm.split_once(':').map_or((algorithm, None), |(name, rest)| (name, Some(rest)));
+        let number = collective.algorithms().iter().position(|known| same_name(name, known));
+        let number = number.ok_or_else(|| SettingsError::Algorithm { collective, name: name.trim().into() })?;
+        let parse = |text| match (collective, collective.algorithms()[number]) {
+            (_, "permuted" | "windowed") => parse_throttle(text),
+            (Collective::Barrier, _) | (Collective::Alltoall | Collective::Alltoallv, "bruck") => parse_radix(text),
+            (_, name) => Err(SettingsError::Parameter { collective, name }),
+        };
+        Ok(Some(Self { number: number as u8, parameter: parameter.map(parse).transpose()? }))
+    }
+
+    pub fn spell(self, collective: Collective) -> String {
+        let parameter = self.parameter.map(|parameter| format!(":{parameter}")).unwrap_or_default();
+        format!("{}{parameter}", collective.algorithms()[usize::from(self.number)])
+    }
+}
+
 /// Steers selection. All ranks of a communicator must hold the same.
 ///
 /// It is written as in `alltoall=bruck:4,reduce_scatter=ring,throttle=8`.
@@ -35,6 +59,10 @@ pub struct Settings {
     pub network: Network,
     /// Whether the ranks of a node talk through shared memory, and not through the network's provider.
     pub node_lane: bool,
+    /// The most ranks that take turns on one CPU.
+    pub ranks_per_cpu: usize,
+    /// What was measured to be fastest, which counts where nothing is forced.
+    pub tuning: Arc<[(Extent, Rules)]>,
 }
 
 /// Text that is not a setting.
@@ -52,32 +80,34 @@ pub enum SettingsError {
     Value { key: &'static str, text: String, expected: &'static str },
     #[error("`{0}` is not a setting; write COLLECTIVE=ALGORITHM, as in alltoall=bruck:4")]
     Syntax(String),
+    #[error("{collective} {why}")]
+    Rule { collective: Collective, why: &'static str },
 }
 
 impl Default for Settings {
     fn default() -> Self {
         let overrides = [None; Collective::ALL.len()];
-        Self { overrides, radix: None, throttle: None, network: Network::default(), node_lane: true }
+        Self {
+            overrides,
+            radix: None,
+            throttle: None,
+            network: Network::default(),
+            node_lane: true,
+            ranks_per_cpu: 1,
+            tuning: Arc::default(),
+        }
     }
 }
 
 impl Settings {
+    /// Whether the cost model alone chooses.
+    pub fn leave_all_open(&self) -> bool {
+        self.overrides.iter().all(Option::is_none) && self.radix.or(self.throttle).is_none() && self.tuning.is_empty()
+    }
+
     /// Forces `collective` to use `algorithm`, as in `ring` or `bruck:4`. `auto` leaves the choice open again.
     pub fn force(&mut self, collective: Collective, algorithm: &str) -> Result<(), SettingsError> {
-        let (name, parameter) = algorithm.split_once(':').map_or((algorithm, None), |(name, rest)| (name, Some(rest)));
-        self.overrides[collective as usize] = if same_name(algorithm, "auto") {
-            None
-        } else {
-            let number = collective.algorithms().iter().position(|known| same_name(name, known));
-            let number = number.ok_or_else(|| SettingsError::Algorithm { collective, name: name.trim().into() })?;
-            let parse = |text| match (collective, collective.algorithms()[number]) {
-                (_, "permuted" | "windowed") => parse_throttle(text),
-                (Collective::Barrier, _) | (Collective::Alltoall | Collective::Alltoallv, "bruck") => parse_radix(text),
-                (_, name) => Err(SettingsError::Parameter { collective, name }),
-            };
-            let parameter = parameter.map(parse).transpose()?;
-            Some(Override { number: number as u8, parameter })
-        };
+        self.overrides[collective as usize] = Override::parse(collective, algorithm)?;
         Ok(())
     }
 
@@ -144,11 +174,10 @@ impl FromStr for Settings {
 
 impl fmt::Display for Settings {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let forced = Collective::ALL.iter().zip(self.overrides).filter_map(|((collective, _), choice)| {
-            let Override { number, parameter } = choice?;
-            let parameter = parameter.map(|parameter| format!(":{parameter}")).unwrap_or_default();
-            Some(format!("{collective}={}{parameter}", collective.algorithms()[usize::from(number)]))
-        });
+        let forced = Collective::ALL
+            .iter()
+            .zip(self.overrides)
+            .filter_map(|((collective, _), choice)| Some(format!("{collective}={}", choice?.spell(*collective))));
         let items: Vec<String> = forced
             .chain(self.radix.map(|radix| format!("radix={radix}")))
             .chain(self.throttle.map(|throttle| format!("throttle={throttle}")))

@@ -2,7 +2,7 @@
 
 use selvedge_topo::Layout;
 
-use super::{Algorithm, Candidate, PlanError, Selector, Settings, list_steps};
+use super::{Algorithm, Candidate, Context, PlanError, Selector, Settings, list_steps};
 use crate::call::Call;
 use crate::schedule::{Builder, Step};
 
@@ -15,11 +15,24 @@ pub struct Traffic {
     pub bytes: u128,
 }
 
+/// What decided the choice of an algorithm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// It is the cheapest by the cost model.
+    Model,
+    /// The tuning names it.
+    Tuned,
+    /// The user names it.
+    Forced,
+}
+
 /// The choice for a call, and what it costs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Survey {
     /// The one chosen.
     pub algorithm: Algorithm,
+    /// Why.
+    pub reason: Reason,
     /// All of the collective's algorithms, in the order of their numbers.
     pub candidates: Vec<Candidate>,
     /// Between nodes.
@@ -40,8 +53,19 @@ pub fn survey<'a>(
     let mut candidates = Vec::new();
     let selector = &mut Selector { builder: &mut builder, candidates: Some(&mut candidates) };
     let algorithm = list_steps(&call_of(0), 0, layout, settings, selector)?;
-    let mut survey =
-        Survey { algorithm, candidates, network: Traffic::default(), node: Traffic::default(), scratch_bytes: 0 };
+    let reason = match Context::of_call(&call_of(0), 0, layout, settings)? {
+        Context { forced: Some(_), .. } => Reason::Forced,
+        Context { tuned, .. } if tuned == Some(algorithm.number.into()) => Reason::Tuned,
+        _ => Reason::Model,
+    };
+    let mut survey = Survey {
+        algorithm,
+        reason,
+        candidates,
+        network: Traffic::default(),
+        node: Traffic::default(),
+        scratch_bytes: 0,
+    };
     for rank in 0..layout.size() {
         list_steps(&call_of(rank), rank, layout, settings, &mut Selector { builder: &mut builder, candidates: None })?;
         survey.scratch_bytes = survey.scratch_bytes.max(builder.scratch_bytes());

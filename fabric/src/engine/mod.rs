@@ -7,6 +7,7 @@ mod at_once;
 mod calls;
 mod closing;
 mod direct;
+mod eager_limit;
 mod failure;
 mod liveness;
 mod op;
@@ -25,6 +26,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 pub use calls::Call;
+pub use eager_limit::Lane;
 use hashbrown::HashMap;
 pub use liveness::Checks;
 pub use op::OpId;

@@ -5,17 +5,16 @@ use std::process::ExitCode;
 
 use clap::ValueEnum;
 use comfy_table::{CellAlignment, Table, presets};
-use selvedge_coll::call::{Blocks, Call, ReductionTraits, Shares};
-use selvedge_coll::plan::{Collective, Network, Settings, Survey, survey};
+use selvedge::tuning::{Entry, Tuning};
+use selvedge_coll::plan::{Collective, Extent, Network, Reason, Settings, Survey, survey};
 use selvedge_topo::Layout;
 use serde_json::json;
 
 use crate::Outcome;
+use crate::typical::{ELEMENT_BYTES, Typical};
 
 /// Every rank's schedule is built, so the time grows with the square of this.
 const MOST_RANKS: i64 = 16_384;
-/// Reductions are sums of `f32`.
-const ELEMENT_BYTES: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,6 +38,18 @@ pub struct Args {
     /// The network whose figures the cost model uses
     #[arg(long, value_enum, ignore_case = true, default_value_t = Wire::Tcp)]
     network: Wire,
+    /// Ranks that take turns on each CPU [default: 1, or what the tuning file's entry says]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    ranks_per_cpu: Option<u32>,
+    /// Follow this tuning file's first entry for such a job
+    #[arg(long, value_name = "FILE", env = "SELVEDGE_TUNING")]
+    tuning: Option<String>,
+    /// Consider only the tuning file's entries for this provider
+    #[arg(long, value_name = "NAME", requires = "tuning")]
+    provider: Option<String>,
+    /// For alltoallv: state no bound on the blocks
+    #[arg(long)]
+    unbounded: bool,
     /// Take the input from the receive buffer
     #[arg(long)]
     in_place: bool,
@@ -79,13 +90,28 @@ pub fn main(args: Args) -> Outcome {
     };
     settings.apply(args.algorithm.as_deref().unwrap_or_default(), Some(args.case))?;
     let layout = args.layout();
-    let counts = vec![args.size; layout.size()];
-    if args.call(0, &counts).reduction().is_some() && !args.size.is_multiple_of(ELEMENT_BYTES) {
-        return Err(format!("{} sums f32, so --size must be a multiple of {ELEMENT_BYTES}", args.case).into());
+    let file = args.tuning.as_deref().map(str::trim).filter(|file| !file.is_empty());
+    let tuning = file.map(|file| Tuning::read(file.as_ref())).transpose()?;
+    let entry = tuning.as_ref().and_then(|tuning| args.entry(tuning, &layout));
+    settings.ranks_per_cpu = args.ranks_per_cpu.unwrap_or(1) as usize;
+    if let Some(Entry { shape, rules, .. }) = entry {
+        (settings.node_lane, settings.ranks_per_cpu) = (shape.shm, shape.ranks_per_cpu);
+        settings.tuning = [(shape.extent, rules.clone())].into();
     }
-    let survey = survey(&layout, &settings, |rank| args.call(rank, &counts))?;
-    let report =
-        if args.json { serde_json::to_string_pretty(&to_json(&survey)?)? } else { args.to_text(&layout, &survey) };
+    let Args { case: collective, size, in_place, reproducible, .. } = args;
+    let typical = Typical { collective, size, in_place, reproducible, bounded: !args.unbounded };
+    let counts = vec![size; layout.size()];
+    if typical.call(0, &counts).reduction().is_some() && !size.is_multiple_of(ELEMENT_BYTES) {
+        return Err(format!("{collective} sums f32, so --size must be a multiple of {ELEMENT_BYTES}").into());
+    }
+    let survey = survey(&layout, &settings, |rank| typical.call(rank, &counts))?;
+    let report = if args.json {
+        serde_json::to_string_pretty(&to_json(&survey, entry)?)?
+    } else {
+        let used = entry.map_or("no entry for such a job".into(), |entry| format!("the entry for {}", entry.shape));
+        args.to_text(&layout, &survey)
+            + &file.map(|file| format!("\ntuning         {file}: {used}")).unwrap_or_default()
+    };
     writeln!(std::io::stdout(), "{report}")?;
     Ok(ExitCode::SUCCESS)
 }
@@ -102,37 +128,14 @@ impl Args {
         Layout::of_nodes(places.into_iter().map(|place| place / per_node))
     }
 
-    fn call<'a>(&self, rank: usize, counts: &'a [usize]) -> Call<'a> {
-        let (bytes, block_bytes, count, root) = (self.size, self.size, self.size / ELEMENT_BYTES, 0);
-        let blocks = Blocks { element_bytes: 1, counts, displacements: None, shapes: None };
-        let (in_place, on_root) = (self.in_place, (rank == root).then_some(blocks));
-        let root_in_place = in_place && rank == root;
-        let reduction = ReductionTraits {
-            element_bytes: ELEMENT_BYTES,
-            partial_bytes: ELEMENT_BYTES,
-            ordered: self.reproducible,
-            fused: true,
-            average: false,
-        };
-        match self.case {
-            Collective::Barrier => Call::Barrier,
-            Collective::Alltoall => Call::Alltoall { block_bytes, in_place },
-            Collective::Alltoallv if !in_place => {
-                Call::Alltoallv { send: blocks, recv: blocks, largest_block_bytes: Some(bytes) }
-            }
-            Collective::Alltoallv | Collective::AlltoallvInPlace => Call::AlltoallvInPlace { blocks },
-            Collective::ReduceScatter => Call::ReduceScatter { shares: Shares::Equal(count), reduction, in_place },
-            Collective::Allreduce => Call::Allreduce { count, reduction, in_place },
-            Collective::Reduce => Call::Reduce { count, root, reduction, in_place: root_in_place },
-            Collective::Scan => Call::Scan { count, reduction, inclusive: true, in_place },
-            Collective::Broadcast => Call::Broadcast { bytes, root },
-            Collective::Gather => Call::Gather { block_bytes, root, in_place: root_in_place },
-            Collective::Gatherv => Call::Gatherv { bytes, recv: on_root, root, in_place: root_in_place },
-            Collective::Scatter => Call::Scatter { block_bytes, root, in_place: root_in_place },
-            Collective::Scatterv => Call::Scatterv { bytes, send: on_root, root, in_place: root_in_place },
-            Collective::Allgather => Call::Allgather { block_bytes, in_place },
-            Collective::Allgatherv => Call::Allgatherv { recv: blocks, in_place },
-        }
+    /// The first entry of `tuning` that fits the description.
+    fn entry<'a>(&self, tuning: &'a Tuning, layout: &Layout) -> Option<&'a Entry> {
+        tuning.entries.iter().find(|Entry { shape, .. }| {
+            let provider = self.provider.as_deref().map(str::trim);
+            shape.extent == Extent::of(layout)
+                && self.ranks_per_cpu.is_none_or(|ranks| ranks as usize == shape.ranks_per_cpu)
+                && provider.is_none_or(|name| shape.provider.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name)))
+        })
     }
 
     fn to_text(&self, layout: &Layout, survey: &Survey) -> String {
@@ -146,9 +149,11 @@ impl Args {
             });
         }
         table.column_iter_mut().skip(1).take(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-        let cheaper =
-            survey.candidates.iter().any(|other| other.usec.is_ok_and(|usec| Some(usec) < predicted_usec(survey)));
-        let why = if cheaper { "as forced" } else { "the cheapest by the cost model" };
+        let why = match survey.reason {
+            Reason::Model => "the cheapest by the cost model",
+            Reason::Tuned => "as the tuning file says",
+            Reason::Forced => "as forced",
+        };
         format!(
             "{} of {} bytes on {} ranks, {} nodes: {}, {why}\n\n{}\n\n\
              between nodes  {} messages, {} bytes\n\
@@ -173,7 +178,7 @@ fn predicted_usec(survey: &Survey) -> Option<f64> {
     survey.candidates[usize::from(survey.algorithm.number)].usec.ok()
 }
 
-fn to_json(survey: &Survey) -> Result<serde_json::Value, &'static str> {
+fn to_json(survey: &Survey, entry: Option<&Entry>) -> Result<serde_json::Value, &'static str> {
     let bytes =
         |bytes: u128| u64::try_from(bytes).map_err(|_| "the job would move over 2^64 bytes; use a smaller --size");
     let candidates = survey.candidates.iter().map(|candidate| {
@@ -181,6 +186,8 @@ fn to_json(survey: &Survey) -> Result<serde_json::Value, &'static str> {
     });
     Ok(json!({
         "algorithm": survey.algorithm.name,
+        "reason": format!("{:?}", survey.reason).to_lowercase(),
+        "tuning_entry": entry.map(|entry| entry.shape.to_string()),
         "network_messages": survey.network.messages,
         "network_bytes": bytes(survey.network.bytes)?,
         "node_messages": survey.node.messages,

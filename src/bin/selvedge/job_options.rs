@@ -36,6 +36,9 @@ pub struct JobOptions {
     /// Force a collective algorithm
     #[arg(long, value_name = "NAME")]
     pub algorithm: Option<String>,
+    /// Take algorithms and eager limits from this file, which `selvedge tune` writes
+    #[arg(long, value_name = "FILE")]
+    tuning: Option<String>,
 }
 
 /// The job options that place ranks, which `selvedge topo` takes too.
@@ -60,6 +63,13 @@ impl PlacementOptions {
 }
 
 impl JobOptions {
+    /// Leaves the algorithms and eager limits at their defaults, whatever the flags and variables say.
+    pub fn untune(&mut self) {
+        for flag in [&mut self.algorithm, &mut self.tuning, &mut self.eager_limit] {
+            *flag = Some(String::new());
+        }
+    }
+
     /// The flags that were given, as the variables that stand for them.
     pub fn variables(&self) -> Vec<(&'static str, String)> {
         let switch = |given: bool| given.then(|| "on".to_owned());
@@ -76,6 +86,7 @@ impl JobOptions {
             ("SELVEDGE_EAGER_LIMIT", self.eager_limit.clone()),
             ("SELVEDGE_PROGRESS_THREAD", switch(self.progress_thread)),
             ("SELVEDGE_ALGORITHM", self.algorithm.clone()),
+            ("SELVEDGE_TUNING", self.tuning.clone()),
         ];
         flags.into_iter().filter_map(|(variable, text)| Some((variable, text?))).collect()
     }

@@ -6,6 +6,8 @@ mod info;
 mod job_options;
 mod run;
 mod topo;
+mod tune;
+mod typical;
 
 use std::error::Error;
 use std::process::ExitCode;
@@ -32,6 +34,8 @@ enum Command {
     Run(run::Args),
     /// Time messages and collectives, and check their data
     Bench(bench::Args),
+    /// Measure the algorithms and eager limits in this job, and write a tuning file for later jobs
+    Tune(tune::Args),
     /// Show where ranks would run, on this machine or a described one
     Topo(topo::Args),
     /// Show which algorithm a collective would use on a described job, and why
@@ -44,6 +48,7 @@ impl Command {
             Self::Info(args) => info::main(args),
             Self::Run(args) => run::main(args),
             Self::Bench(args) => bench::main(args),
+            Self::Tune(args) => tune::main(args),
             Self::Topo(args) => topo::main(args),
             Self::Explain(args) => explain::main(args),
         }

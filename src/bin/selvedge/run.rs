@@ -53,8 +53,14 @@ pub fn main(args: Args) -> Outcome {
     launch(job, &args.job, args.report_bindings)
 }
 
+/// Runs this command again as `ranks` ranks, with `--as-rank` and `more` after its arguments.
+pub fn relaunch(ranks: usize, options: &JobOptions, more: Option<OsString>) -> Outcome {
+    let arguments = std::env::args_os().skip(1).chain(["--as-rank".into()]).chain(more);
+    launch(Launch::new(ranks, std::env::current_exe()?, arguments), options, false)
+}
+
 /// Runs `job` in the foreground under `options`, says what failed, and returns the culprit's status.
-pub fn launch(mut job: Launch, options: &JobOptions, report_bindings: bool) -> Outcome {
+fn launch(mut job: Launch, options: &JobOptions, report_bindings: bool) -> Outcome {
     job.foreground = true;
     // A program that has started threads can no longer set these itself.
     let provider_settings = job_environment(&fastrand::u128(..).to_string(), job.ranks as u32);
@@ -68,6 +74,7 @@ pub fn launch(mut job: Launch, options: &JobOptions, report_bindings: bool) -> O
     }
     let options = options.options()?;
     options.settings()?;
+    options.read_tuning()?;
     bind(&mut job, &options.policy(), report_bindings)?;
     match job.run() {
         Ok(outcome) => {

@@ -23,7 +23,10 @@ pub enum Case {
     AlltoallPersistent,
     /// One call, with blocks of 1/2, 1 or 3/2 of the size
     Alltoallv,
-    /// The same, in place
+    /// One call, with blocks of 1/3, 2/3 or all of the size, which it states as their bound
+    #[value(alias = "alltoallv-bounded")]
+    AlltoallvBounded,
+    /// One call in place, with blocks of 1/2, 1 or 3/2 of the size
     #[value(alias = "alltoallv-inplace", alias = "alltoallv_in_place", alias = "alltoallv-in-place")]
     AlltoallvInplace,
     /// One sum of f32
@@ -31,6 +34,21 @@ pub enum Case {
     ReduceScatter,
     /// One sum of f32
     Allreduce,
+    /// One sum of f32 onto rank 0
+    Reduce,
+    /// One inclusive sum of f32
+    Scan,
+    /// One call from rank 0
+    #[value(alias = "bcast")]
+    Broadcast,
+    /// One call to rank 0
+    Gather,
+    /// One call from rank 0
+    Scatter,
+    /// One call
+    Allgather,
+    /// One call, with blocks of 1/2, 1 or 3/2 of the size
+    Allgatherv,
     /// One call
     Barrier,
     /// One request of N one-byte receives and N shuffled sends, each tested in turn until done
@@ -48,7 +66,11 @@ impl Case {
     }
 
     pub fn collective(self) -> Option<Collective> {
-        if self == Self::AlltoallPersistent { Some(Collective::Alltoall) } else { self.name().parse().ok() }
+        match self {
+            Self::AlltoallPersistent => Some(Collective::Alltoall),
+            Self::AlltoallvBounded => Some(Collective::Alltoallv),
+            _ => self.name().parse().ok(),
+        }
     }
 
     pub fn counts_requests(self) -> bool {
@@ -61,7 +83,7 @@ impl Case {
     }
 
     pub fn is_reduction(self) -> bool {
-        matches!(self, Self::ReduceScatter | Self::Allreduce)
+        matches!(self, Self::ReduceScatter | Self::Allreduce | Self::Reduce | Self::Scan)
     }
 
     pub fn usual_sizes(self) -> &'static [usize] {
@@ -87,24 +109,37 @@ impl Case {
         match self {
             Self::Alltoallv => size * (1 + (2 * from + to + 1) % 3) / 2,
             Self::AlltoallvInplace => size * (1 + (from + to) % 3) / 2,
+            Self::AlltoallvBounded => size * (1 + (2 * from + to + 1) % 3) / 3,
+            Self::Allgatherv => size * (1 + from % 3) / 2,
+            Self::Gather if to > 0 => 0,
+            Self::Broadcast | Self::Scatter if from > 0 => 0,
             _ => size,
         }
     }
 
+    /// About the length of its largest buffer.
+    pub fn buffer_bytes(self, ranks: usize, size: usize) -> usize {
+        size.saturating_mul(match self {
+            Self::Stream => WINDOW,
+            Self::Pingpong | Self::Allreduce | Self::Reduce | Self::Scan | Self::Broadcast => 1,
+            _ => ranks,
+        })
+    }
+
+    /// Whether a rank sends every other the same bytes.
+    pub fn repeats_its_block(self) -> bool {
+        matches!(self, Self::Broadcast | Self::Allgather | Self::Allgatherv)
+    }
+
     pub fn check(self, ranks: usize, size: usize) -> Result<(), String> {
         let name = self.name();
-        let blocks = match self {
-            Self::Stream => WINDOW,
-            Self::Pingpong | Self::Allreduce => 1,
-            _ => ranks,
-        };
         if self.is_paired() && ranks % 2 == 1 {
             Err(format!("{name} needs an even number of ranks, not {ranks}; pass -n 2"))
         } else if self.is_reduction() && !size.is_multiple_of(4) {
             Err(format!("{name} sums f32, so its sizes must be multiples of 4, which {size} is not"))
         } else if self.counts_requests() && !(1..=MOST_REQUESTS).contains(&size) {
             Err(format!("{name} takes 1 to {MOST_REQUESTS} requests, not {size}"))
-        } else if size.saturating_mul(blocks) > MOST_BYTES {
+        } else if self.buffer_bytes(ranks, size) > MOST_BYTES {
             Err(format!("{name} at size {size} needs buffers of over {} GiB; choose a smaller size", MOST_BYTES >> 30))
         } else {
             Ok(())

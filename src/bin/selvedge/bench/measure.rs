@@ -17,7 +17,7 @@ pub fn slowest(times: &[f64]) -> f64 {
 }
 
 /// Every rank's mean over `steps` repetitions, in microseconds. All ranks get the same, so all decide alike.
-fn batch(comm: &Comm, steps: u32, mut step: impl FnMut() -> Result<()>) -> Result<Vec<f64>> {
+pub fn batch(comm: &Comm, steps: u32, mut step: impl FnMut() -> Result<()>) -> Result<Vec<f64>> {
     let mut times = vec![0.0; comm.size()];
     comm.barrier()?;
     let began = Instant::now();
@@ -31,17 +31,15 @@ fn batch(comm: &Comm, steps: u32, mut step: impl FnMut() -> Result<()>) -> Resul
 
 /// Each rank's microseconds for one repetition in the median batch. The rewrite of the send buffer is included.
 pub fn measure(comm: &Comm, workload: &mut Workload, budget: Duration) -> Result<Vec<f64>, Box<dyn Error>> {
-    let first = batch(comm, 1, || workload.step())?;
-    if !workload.is_right() {
-        return Err(format!("rank {} received wrong data", comm.rank()).into());
-    }
+    let first = batch(comm, 1, || workload.step(comm))?;
+    workload.check()?;
     if slowest(&first) > TOO_SLOW_USEC {
         return Ok(first);
     }
     let mut timed = |steps| {
         batch(comm, steps, || {
             workload.rewrite();
-            workload.step()
+            workload.step(comm)
         })
     };
     let (budget_usec, mut steps) = (budget.as_secs_f64() * 1e6, 1);

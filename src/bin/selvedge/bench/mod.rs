@@ -1,9 +1,9 @@
 //! `selvedge bench`: times messages and collectives on real ranks, and checks their data.
 
-mod case;
-mod measure;
+pub mod case;
+pub mod measure;
 mod report;
-mod workload;
+pub mod workload;
 
 use std::error::Error;
 use std::process::ExitCode;
@@ -13,7 +13,6 @@ use case::Case;
 use report::{Format, Report, Row};
 use selvedge::Options;
 use selvedge_coll::plan::Settings;
-use selvedge_job::launch::Launch;
 use workload::{Buffers, Workload};
 
 use crate::Outcome;
@@ -78,8 +77,7 @@ pub fn main(args: Args) -> Outcome {
     let mut report = Report::new(args.format, args.per_rank);
     let Some(ranks) = args.ranks.filter(|_| !args.as_rank) else { return be_rank(&args, options, report) };
     args.check(ranks)?;
-    let arguments = std::env::args_os().skip(1).chain(["--as-rank".into()]);
-    let code = crate::run::launch(Launch::new(ranks, std::env::current_exe()?, arguments), &args.job, false)?;
+    let code = crate::run::relaunch(ranks, &args.job, None)?;
     if args.cases == [Case::Startup] && code == ExitCode::SUCCESS {
         report.add(Row::of_startup(ranks, began.elapsed()))?;
         report.finish()?;

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use clap::ValueEnum;
 use selvedge::bytemuck::{cast_slice, cast_slice_mut};
-use selvedge::{Buf, Comm, Plan, Result, Sum, scope};
+use selvedge::{Blocks, Buf, Comm, Plan, Result, Sum, scope};
 
 use super::case::{Case, WINDOW};
 
@@ -54,8 +54,9 @@ fn float_at(rank: usize, at: usize) -> f32 {
     (at % 1021 + rank % 1021 + 1) as f32
 }
 
-pub struct Workload<'a> {
-    comm: &'a Comm,
+pub struct Workload {
+    rank: usize,
+    ranks: usize,
     case: Case,
     size: usize,
     /// In place, this is the only buffer.
@@ -70,14 +71,16 @@ pub struct Workload<'a> {
     rewrites: u8,
 }
 
-impl<'a> Workload<'a> {
-    pub fn new(comm: &'a Comm, case: Case, size: usize, kind: Buffers) -> Result<Self, Box<dyn Error>> {
+impl Workload {
+    pub fn new(comm: &Comm, case: Case, size: usize, kind: Buffers) -> Result<Self, Box<dyn Error>> {
         let (rank, ranks) = (comm.rank(), comm.size());
         let send_counts: Vec<usize> = (0..ranks).map(|peer| case.block(size, rank, peer)).collect();
         let mut recv_counts: Vec<usize> = (0..ranks).map(|peer| case.block(size, peer, rank)).collect();
         let (send_len, recv_len) = match case {
             Case::Barrier | Case::Startup => (0, 0),
-            Case::Pingpong | Case::Allreduce | Case::Reqs | Case::ReqsSendsFirst => (size, size),
+            Case::Pingpong | Case::Allreduce | Case::Scan | Case::Reqs | Case::ReqsSendsFirst => (size, size),
+            Case::Reduce => (size, if rank == 0 { size } else { 0 }),
+            _ if case.repeats_its_block() => (send_counts[0], recv_counts.iter().sum()),
             Case::Stream => (size * WINDOW, size * WINDOW),
             Case::ReduceScatter => (size * ranks, size),
             Case::AlltoallvInplace => (send_counts.iter().sum(), 0),
@@ -89,28 +92,38 @@ impl<'a> Workload<'a> {
         let mut order: Vec<u32> = (0..if case.counts_requests() { size as u32 } else { 0 }).collect();
         fastrand::Rng::with_seed(rank as u64).shuffle(&mut order);
         let plan = (case == Case::AlltoallPersistent).then(|| comm.alltoall_plan(size)).transpose()?;
-        let (mut send, recv) = (Memory::new(comm, send_len, kind)?, Memory::new(comm, recv_len, kind)?);
-        if case.is_reduction() {
-            cast_slice_mut(send.bytes()).iter_mut().enumerate().for_each(|(at, value)| *value = float_at(rank, at));
+        let (send, recv) = (Memory::new(comm, send_len, kind)?, Memory::new(comm, recv_len, kind)?);
+        let mut workload =
+            Self { rank, ranks, case, size, send, recv, send_counts, recv_counts, plan, order, rewrites: 0 };
+        workload.reset();
+        Ok(workload)
+    }
+
+    /// Fills the buffers so that the next repetition can be checked.
+    pub fn reset(&mut self) {
+        let (rank, send) = (self.rank, self.send.bytes());
+        if self.case.is_reduction() {
+            cast_slice_mut(send).iter_mut().enumerate().for_each(|(at, value)| *value = float_at(rank, at));
         } else {
-            send.bytes().iter_mut().enumerate().for_each(|(at, byte)| *byte = byte_at(rank, at));
+            send.iter_mut().enumerate().for_each(|(at, byte)| *byte = byte_at(rank, at));
         }
-        Ok(Self { comm, case, size, send, recv, send_counts, recv_counts, plan, order, rewrites: 0 })
+        self.recv.bytes().fill(0);
     }
 
     /// Rewrites all that will be sent, as a real program would have: unchanged data flatters copy-free paths.
     #[inline]
     pub fn rewrite(&mut self) {
-        if self.case != Case::Stream || self.comm.rank().is_multiple_of(2) {
+        if self.case != Case::Stream || self.rank.is_multiple_of(2) {
             self.rewrites = self.rewrites.wrapping_add(1);
             // These bytes repeat into ordinary, finite floats.
             self.send.bytes().fill(0x30 + self.rewrites % 16);
         }
     }
 
+    /// One repetition, on the communicator that this was made for or a duplicate.
     #[inline]
-    pub fn step(&mut self) -> Result<()> {
-        let (comm, send, recv) = (self.comm, self.send.bytes(), self.recv.bytes());
+    pub fn step(&mut self, comm: &Comm) -> Result<()> {
+        let (send, recv) = (self.send.bytes(), self.recv.bytes());
         let mate = comm.rank() ^ 1;
         match self.case {
             Case::Pingpong if comm.rank() < mate => {
@@ -125,11 +138,21 @@ impl<'a> Workload<'a> {
                 None => comm.alltoall(send, recv),
             },
             Case::Alltoallv => comm.alltoallv(send, &self.send_counts, recv, &self.recv_counts),
+            Case::AlltoallvBounded => {
+                comm.alltoallv(send, Blocks::new(&self.send_counts).at_most(self.size), recv, &self.recv_counts)
+            }
             Case::AlltoallvInplace => comm.alltoallv_in_place(send, &self.send_counts),
             Case::ReduceScatter => {
                 comm.reduce_scatter::<f32>(cast_slice(send), cast_slice_mut(recv), &self.recv_counts, Sum)
             }
             Case::Allreduce => comm.allreduce::<f32>(cast_slice(send), cast_slice_mut(recv), Sum),
+            Case::Reduce => comm.reduce::<f32>(cast_slice(send), cast_slice_mut(recv), Sum, 0),
+            Case::Scan => comm.scan::<f32>(cast_slice(send), cast_slice_mut(recv), Sum),
+            Case::Broadcast => comm.broadcast(if self.rank == 0 { send } else { recv }, 0),
+            Case::Gather => comm.gather(send, recv, 0),
+            Case::Scatter => comm.scatter(send, recv, 0),
+            Case::Allgather => comm.allgather(send, recv),
+            Case::Allgatherv => comm.allgatherv(send, recv, &self.recv_counts),
             Case::Barrier | Case::Startup => comm.barrier(),
             Case::Reqs | Case::ReqsSendsFirst => {
                 requests(comm, send, recv, &self.order, self.case == Case::ReqsSendsFirst)
@@ -137,24 +160,29 @@ impl<'a> Workload<'a> {
         }
     }
 
-    /// Whether the first repetition delivered what the case's definition says.
-    pub fn is_right(&mut self) -> bool {
-        let (case, size, rank, ranks) = (self.case, self.size, self.comm.rank(), self.comm.size());
-        let got = &*if case == Case::AlltoallvInplace { self.send.bytes() } else { self.recv.bytes() };
-        match case {
+    /// Fails unless the first repetition since the last reset delivered what the case's definition says.
+    pub fn check(&mut self) -> Result<(), String> {
+        let (case, size, rank, ranks) = (self.case, self.size, self.rank, self.ranks);
+        let in_place = case == Case::AlltoallvInplace || case == Case::Broadcast && rank == 0;
+        let got = &*if in_place { self.send.bytes() } else { self.recv.bytes() };
+        let right = match case {
             Case::Barrier | Case::Startup => true,
             Case::Stream if rank.is_multiple_of(2) => true,
+            Case::Reduce if rank > 0 => true,
             _ if case.is_paired() => got.iter().copied().eq((0..got.len()).map(|at| byte_at(rank ^ 1, at))),
             _ if case.is_reduction() => {
                 let first = if case == Case::ReduceScatter { rank * size / 4 } else { 0 };
-                let sum = |at| (0..ranks).map(|peer| float_at(peer, at)).sum::<f32>();
+                let peers = if case == Case::Scan { rank + 1 } else { ranks };
+                let sum = |at| (0..peers).map(|peer| float_at(peer, at)).sum::<f32>();
                 cast_slice::<u8, f32>(got).iter().copied().eq((first..first + size / 4).map(sum))
             }
             _ => got.iter().copied().eq((0..ranks).flat_map(|peer| {
-                let first: usize = (0..rank).map(|earlier| case.block(size, peer, earlier)).sum();
+                let earlier = if case.repeats_its_block() { 0 } else { rank };
+                let first: usize = (0..earlier).map(|earlier| case.block(size, peer, earlier)).sum();
                 (first..first + case.block(size, peer, rank)).map(move |at| byte_at(peer, at))
             })),
-        }
+        };
+        right.then_some(()).ok_or_else(|| format!("rank {rank} received wrong data in {} at size {size}", case.name()))
     }
 }
 
