@@ -56,6 +56,8 @@ pub enum Case {
     /// The same, with the sends started first
     #[value(alias = "reqs-sends-first")]
     ReqsSendsFirst,
+    /// What shows of a nonblocking alltoall while rank 0 computes for 0, 1 and 3 times its length
+    Overlap,
     /// Launching, joining, a barrier and finishing
     Startup,
 }
@@ -67,7 +69,7 @@ impl Case {
 
     pub fn collective(self) -> Option<Collective> {
         match self {
-            Self::AlltoallPersistent => Some(Collective::Alltoall),
+            Self::AlltoallPersistent | Self::Overlap => Some(Collective::Alltoall),
             Self::AlltoallvBounded => Some(Collective::Alltoallv),
             _ => self.name().parse().ok(),
         }
@@ -89,6 +91,7 @@ impl Case {
     pub fn usual_sizes(self) -> &'static [usize] {
         match self {
             Self::Barrier | Self::Startup => &[0],
+            Self::Overlap => &[16 << 20],
             Self::Reqs | Self::ReqsSendsFirst => &[1000, 10_000, 100_000],
             _ => &[8, 4 << 10, 64 << 10, 1 << 20],
         }
@@ -135,6 +138,8 @@ impl Case {
         let name = self.name();
         if self.is_paired() && ranks % 2 == 1 {
             Err(format!("{name} needs an even number of ranks, not {ranks}; pass -n 2"))
+        } else if self == Self::Overlap && ranks < 2 {
+            Err("overlap needs two ranks or more; pass -n 2".into())
         } else if self.is_reduction() && !size.is_multiple_of(4) {
             Err(format!("{name} sums f32, so its sizes must be multiples of 4, which {size} is not"))
         } else if self.counts_requests() && !(1..=MOST_REQUESTS).contains(&size) {

@@ -16,6 +16,11 @@ pub fn slowest(times: &[f64]) -> f64 {
     times.iter().copied().fold(0.0, f64::max)
 }
 
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
 /// Every rank's mean over `steps` repetitions, in microseconds. All ranks get the same, so all decide alike.
 pub fn batch(comm: &Comm, steps: u32, mut step: impl FnMut() -> Result<()>) -> Result<Vec<f64>> {
     let mut times = vec![0.0; comm.size()];

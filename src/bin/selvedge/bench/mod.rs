@@ -2,6 +2,7 @@
 
 pub mod case;
 pub mod measure;
+mod overlap;
 mod report;
 pub mod workload;
 
@@ -13,6 +14,7 @@ use case::Case;
 use report::{Format, Report, Row};
 use selvedge::Options;
 use selvedge_coll::plan::Settings;
+use selvedge_job::Identity;
 use workload::{Buffers, Workload};
 
 use crate::Outcome;
@@ -55,7 +57,10 @@ impl Args {
 
     /// The job's options, in which a bare algorithm's name stands for the algorithm of each case.
     fn options(&self) -> Result<Options, Box<dyn Error>> {
-        let options = self.job.options()?;
+        let mut options = self.job.options()?;
+        if self.cases == [Case::Overlap] {
+            options = options.progress_thread(Identity::peek()?.rank == 0);
+        }
         let Some(algorithm) = &self.job.algorithm else { return Ok(options) };
         let mut settings = Settings::default();
         for case in &self.cases {
@@ -67,6 +72,9 @@ impl Args {
     fn check(&self, ranks: usize) -> Result<(), String> {
         if self.cases.len() > 1 && self.cases.contains(&Case::Startup) {
             return Err("startup times a whole job, so run it by itself".into());
+        }
+        if self.cases.len() > 1 && self.cases.contains(&Case::Overlap) {
+            return Err("overlap starts a progress thread, which would slow other cases, so run it by itself".into());
         }
         self.cases.iter().try_for_each(|&case| self.sizes(case).iter().try_for_each(|&size| case.check(ranks, size)))
     }
@@ -95,14 +103,14 @@ fn be_rank(args: &Args, options: Options, mut report: Report) -> Outcome {
     for &case in args.cases.iter().filter(|&&case| case != Case::Startup) {
         for &size in args.sizes(case) {
             let mut workload = Workload::new(&world, case, size, args.buffers)?;
-            let times = measure::measure(&world, &mut workload, Duration::from_millis(args.budget_ms))?;
-            if reports {
-                report.add(Row::new(
-                    case,
-                    size,
-                    times.iter().map(|time| time / case.figures_per_step(size)).collect(),
-                ))?;
-            }
+            let budget = Duration::from_millis(args.budget_ms);
+            let rows = if case == Case::Overlap {
+                overlap::measure(&job, &mut workload, size, budget)?
+            } else {
+                let times = measure::measure(&world, &mut workload, budget)?;
+                vec![Row::new(case, size, times.iter().map(|time| time / case.figures_per_step(size)).collect())]
+            };
+            rows.into_iter().filter(|_| reports).try_for_each(|row| report.add(row))?;
         }
     }
     world.barrier()?;

@@ -22,15 +22,17 @@ pub enum Format {
 }
 
 pub struct Row {
-    case: Case,
-    size: usize,
+    pub name: String,
+    pub size: usize,
     /// Each rank's.
-    usec: Vec<f64>,
+    pub usec: Vec<f64>,
+    /// The part of an exchange that a computation hid.
+    pub hidden: Option<f64>,
 }
 
 impl Row {
     pub fn new(case: Case, size: usize, usec: Vec<f64>) -> Self {
-        Self { case, size, usec }
+        Self { name: case.name(), size, usec, hidden: None }
     }
 
     pub fn of_startup(ranks: usize, time: Duration) -> Self {
@@ -60,8 +62,8 @@ impl Report {
     }
 
     /// One line, or one for each rank.
-    fn lines(&self, Row { case, size, usec }: &Row) -> Vec<Vec<String>> {
-        let line = vec![case.name(), usec.len().to_string(), size.to_string(), format!("{:.3}", slowest(usec))];
+    fn lines(&self, Row { name, size, usec, .. }: &Row) -> Vec<Vec<String>> {
+        let line = vec![name.clone(), usec.len().to_string(), size.to_string(), format!("{:.3}", slowest(usec))];
         let with_rank =
             |(rank, usec): (usize, &f64)| [line.clone(), vec![rank.to_string(), format!("{usec:.3}")]].concat();
         if self.per_rank { usec.iter().enumerate().map(with_rank).collect() } else { vec![line] }
@@ -98,14 +100,21 @@ impl Report {
                 "\n {nodes} node(s), {lane}; the slowest rank's time, rewriting the send buffer included; data checked"
             )
         };
-        table.trim_fmt() + &self.nodes.map(setting).unwrap_or_default()
+        let hidden = self.rows.iter().filter_map(|Row { name, size, hidden, .. }| {
+            Some(format!("\n {name} hides {:.0}% of the exchange of {size} bytes", (*hidden)? * 100.0))
+        });
+        let hidden: String = hidden.collect();
+        table.trim_fmt() + &if hidden.is_empty() { self.nodes.map(setting).unwrap_or_default() } else { hidden }
     }
 
     fn json(&self) -> serde_json::Value {
-        let result = |Row { case, size, usec }: &Row| {
-            let mut result = json!({"case": case.name(), "ranks": usec.len(), "size": size, "usec": slowest(usec)});
+        let result = |Row { name, size, usec, hidden }: &Row| {
+            let mut result = json!({"case": name, "ranks": usec.len(), "size": size, "usec": slowest(usec)});
             if self.per_rank {
                 result["per_rank_usec"] = json!(usec);
+            }
+            if let Some(hidden) = hidden {
+                result["hidden"] = json!(hidden);
             }
             result
         };

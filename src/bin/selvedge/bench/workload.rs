@@ -131,7 +131,7 @@ impl Workload {
             }
             Case::Pingpong => comm.recv(recv, mate, 0).and_then(|_| comm.send(send, mate, 0)),
             Case::Stream => stream(comm, send, recv),
-            Case::Alltoall | Case::AlltoallPersistent => match &mut self.plan {
+            Case::Alltoall | Case::AlltoallPersistent | Case::Overlap => match &mut self.plan {
                 Some(plan) => {
                     scope(|scope| Ok(plan.start(scope.lend(send), scope.lend_mut(recv))?.wait().map(drop)?))
                 }
@@ -158,6 +158,16 @@ impl Workload {
                 requests(comm, send, recv, &self.order, self.case == Case::ReqsSendsFirst)
             }
         }
+    }
+
+    /// Starts an alltoall, calls `compute`, and waits.
+    pub fn alltoall_during(&mut self, comm: &Comm, compute: impl FnOnce()) -> Result<()> {
+        let (send, recv) = (&*self.send.bytes(), self.recv.bytes());
+        scope(|scope| {
+            let request = comm.ialltoall(scope.lend(send), scope.lend_mut(recv))?;
+            compute();
+            Ok(request.wait().map(drop)?)
+        })
     }
 
     /// Fails unless the first repetition since the last reset delivered what the case's definition says.

@@ -70,7 +70,7 @@ pub struct Args {
 type Task = ((Case, Collective), usize);
 
 fn tunable(case: Case) -> Option<(Case, Collective)> {
-    Some(case).filter(|&case| case != Case::AlltoallPersistent).zip(case.collective())
+    Some(case).filter(|case| !matches!(case, Case::AlltoallPersistent | Case::Overlap)).zip(case.collective())
 }
 
 impl Args {

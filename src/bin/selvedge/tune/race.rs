@@ -9,7 +9,7 @@ use std::time::Duration;
 use selvedge::{Comm, Result, raw};
 use selvedge_fabric::Lane;
 
-use crate::bench::measure::{batch, slowest};
+use crate::bench::measure::{batch, median, slowest};
 use crate::bench::workload::Workload;
 
 /// A gain counts if it leaves less than this of the time. Less is within the noise.
@@ -42,11 +42,6 @@ impl Entrant {
         self.time(world, 1, |comm| workload.step(comm))?;
         Ok(workload.check().map_err(|problem| format!("{problem}, with {}", self.name))?)
     }
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 /// Each entrant's microseconds for one repetition. All ranks of `world` get the same.

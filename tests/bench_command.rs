@@ -1,0 +1,42 @@
+//! `selvedge bench`: every case runs, finds its data right, and gives a figure.
+#![cfg(feature = "cli")]
+
+use std::process::Command;
+
+use serde_json::Value;
+
+fn results(cases: &str, ranks: &str) -> Vec<Value> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_selvedge"));
+    command.args(["bench", cases, "-n", ranks, "--sizes", "12,40000", "--budget-ms", "1", "--format", "json"]);
+    let output = command.args(["--timeout", "60"]).output().unwrap();
+    assert!(output.status.success(), "{cases}: {}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice::<Value>(&output.stdout).unwrap()["results"].as_array().unwrap().clone()
+}
+
+#[test]
+fn each_case_gives_a_time_for_each_size() {
+    let collectives = "alltoall,alltoall_persistent,alltoallv,alltoallv_bounded,alltoallv_inplace,reduce_scatter,\
+                       allreduce,reduce,scan,broadcast,gather,scatter,allgather,allgatherv,barrier";
+    for (cases, ranks) in [("pingpong,stream,reqs,reqs_sends_first", "2"), (collectives, "3")] {
+        let results = results(cases, ranks);
+        let names: Vec<_> = results.iter().map(|result| result["case"].as_str().unwrap()).collect();
+        assert_eq!(names, cases.split(',').flat_map(|case| [case; 2]).collect::<Vec<_>>());
+        assert!(results.iter().all(|result| result["usec"].as_f64().unwrap() > 0.0));
+    }
+}
+
+#[test]
+fn overlap_gives_the_part_of_the_exchange_that_is_hidden() {
+    let results = results("overlap", "2");
+    assert_eq!(results.len(), 6);
+    for [alone, beside @ ..] in results.as_chunks::<3>().0 {
+        assert_eq!(
+            [&alone["case"], &beside[0]["case"], &beside[1]["case"]],
+            ["overlap_0x", "overlap_1x", "overlap_3x"]
+        );
+        for row in beside {
+            let shown = row["usec"].as_f64().unwrap() / alone["usec"].as_f64().unwrap();
+            assert!((row["hidden"].as_f64().unwrap() + shown.min(1.0) - 1.0).abs() < 1e-9, "{row}");
+        }
+    }
+}
