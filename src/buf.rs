@@ -41,6 +41,16 @@ impl<T: Pod> Buf<T> {
     /// The same, in memory that the node's other ranks copy, swap and reduce straight out of, which saves a copy.
     ///
     /// Only this rank calls it, and its peers' buffers may be of any kind. A forked child shares the pages too.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let mut data = selvedge::Buf::<f32>::shared(world, 1024 * world.size())?;
+    /// data.fill(1.0);
+    /// let data = world.ialltoall_in_place(data)?.wait()?;
+    /// assert_eq!(data[0], 1.0);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
     pub fn shared(comm: &Comm, len: usize) -> Result<Self> {
         Self::zeroed(comm, len, true).map_err(|cause| comm.error("Buf::shared", cause))
     }

@@ -32,6 +32,14 @@ impl Comm {
     /// The ranks that gave the same `color`, in the order of their keys and then of their ranks here.
     ///
     /// It is a collective call. A rank without a color gets `None`.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let row = world.split(Some(world.rank() / 4), world.rank())?.expect("it has a color");
+    /// assert_eq!(row.rank(), world.rank() % 4);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
     pub fn split(&self, color: Option<usize>, key: usize) -> Result<Option<Self>> {
         let context = self.group().new_context();
         let own = [usize::from(color.is_some()), color.unwrap_or(0), key];

@@ -17,6 +17,15 @@ fn varying<'a, T>(blocks: impl Into<Blocks<'a>>, in_place: bool) -> Checked<'a> 
 
 impl Comm {
     /// Collects each rank's `send`, all equally long, one after another in every rank's `recv`.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let mut ranks = vec![0; world.size()];
+    /// world.allgather(&[world.rank()], &mut ranks)?;
+    /// assert!(ranks.into_iter().eq(0..world.size()));
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
     pub fn allgather<T: Pod>(&self, send: &[T], recv: &mut [T]) -> Result<()> {
         self.allgather_as("allgather", send, recv)
     }

@@ -27,6 +27,16 @@ fn symmetric<'a, T>(blocks: impl Into<Blocks<'a>>) -> Checked<'a> {
 
 impl Comm {
     /// Sends the `i`th of `send`'s equal blocks to rank `i`, and receives rank `i`'s as the `i`th of `recv`.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let send = vec![world.rank(); world.size()];
+    /// let mut recv = vec![0; world.size()];
+    /// world.alltoall(&send, &mut recv)?;
+    /// assert!(recv.into_iter().eq(0..world.size()));
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
     #[inline]
     pub fn alltoall<T: Pod>(&self, send: &[T], recv: &mut [T]) -> Result<()> {
         let block = same_len((send.len(), recv.len())).and_then(|len| self.block_of(len));
@@ -34,6 +44,16 @@ impl Comm {
     }
 
     /// Starts an [`alltoall`](Self::alltoall).
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let request = world.ialltoall(vec![7; world.size()], vec![0; world.size()])?;
+    /// // Compute here.
+    /// let (send, recv) = request.wait()?;
+    /// assert_eq!(recv, send);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
     pub fn ialltoall<T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -45,6 +65,19 @@ impl Comm {
     }
 
     /// Plans an [`alltoall`](Self::alltoall) with `block` elements for each rank.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let mut plan = world.alltoall_plan::<u32>(100)?;
+    /// let (mut send, mut recv) = (vec![0; 100 * world.size()], vec![0; 100 * world.size()]);
+    /// for step in 1..=3 {
+    ///     send.fill(step);
+    ///     (send, recv) = plan.start(send, recv)?.wait()?;
+    ///     assert_eq!(recv, send);
+    /// }
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
     pub fn alltoall_plan<T: Pod>(&self, block: usize) -> Result<Plan<T>> {
         self.planned("alltoall_plan", (equal::<T>(Ok(block), false), None))
     }
@@ -69,6 +102,18 @@ impl Comm {
     /// An [`alltoall`](Self::alltoall) whose blocks each have their own length and place.
     ///
     /// The block that rank `i` sends to rank `j` is as long as the one that `j` receives from `i`.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// // Rank i sends i + 1 elements to each rank.
+    /// let (send_counts, recv_counts) = (vec![world.rank() + 1; world.size()], Vec::from_iter(1..=world.size()));
+    /// let send = vec![1.5; send_counts.iter().sum()];
+    /// let mut recv = vec![0.0; recv_counts.iter().sum()];
+    /// world.alltoallv(&send, &send_counts, &mut recv, &recv_counts)?;
+    /// assert!(recv.iter().all(|&x| x == 1.5));
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
     #[inline]
     pub fn alltoallv<'a, T: Pod>(
         &self,
@@ -129,6 +174,16 @@ impl Comm {
     /// Trades the `i`th block of `data` with rank `i`, whose block for this rank is equally long.
     ///
     /// The extra memory that it needs is small and fixed, however long the blocks are.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let counts = Vec::from_iter((0..world.size()).map(|peer| peer + world.rank() + 1));
+    /// let mut data = vec![world.rank(); counts.iter().sum()];
+    /// world.alltoallv_in_place(&mut data, &counts)?;
+    /// assert_eq!(data.last(), Some(&(world.size() - 1)));
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
     #[inline]
     pub fn alltoallv_in_place<'a, T: Pod>(&self, data: &mut [T], blocks: impl Into<Blocks<'a>>) -> Result<()> {
         self.blocking("alltoallv_in_place", (symmetric::<T>(blocks), None), &[], data)

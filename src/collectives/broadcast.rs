@@ -1,10 +1,10 @@
-//! Barrier and broadcast.
+//! Broadcast, which copies a root's data to every rank.
 
 use bytemuck::Pod;
 use selvedge_coll::call::Call;
 
 use super::styles::{Checked, Holding, bytes_of};
-use crate::{BarrierPlan, Comm, Failed, InPlacePlan, MemoryMut, Request, Result};
+use crate::{Comm, Failed, InPlacePlan, MemoryMut, Request, Result};
 
 #[inline]
 fn broadcast<T>(len: usize, root: usize) -> Checked<'static> {
@@ -12,22 +12,16 @@ fn broadcast<T>(len: usize, root: usize) -> Checked<'static> {
 }
 
 impl Comm {
-    /// Returns once every rank has called it.
-    pub fn barrier(&self) -> Result<()> {
-        self.blocking::<u8>("barrier", (Ok(Call::Barrier), None), &[], &mut [])
-    }
-
-    /// Starts a [`barrier`](Self::barrier).
-    pub fn ibarrier(&self) -> Result<Request<()>> {
-        Ok(self.nonblocking("ibarrier", (Ok(Call::Barrier), None), Holding::nothing())?)
-    }
-
-    /// Plans a [`barrier`](Self::barrier).
-    pub fn barrier_plan(&self) -> Result<BarrierPlan> {
-        self.planned("barrier_plan", (Ok(Call::Barrier), None))
-    }
-
     /// Copies the `data` of rank `root` over every other rank's, which is equally long.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let mut seed = [if world.rank() == 0 { 42 } else { 0 }];
+    /// world.broadcast(&mut seed, 0)?;
+    /// assert_eq!(seed, [42]);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
     pub fn broadcast<T: Pod>(&self, data: &mut [T], root: usize) -> Result<()> {
         self.blocking("broadcast", (broadcast::<T>(data.len(), root), None), &[], data)
     }

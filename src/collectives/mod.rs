@@ -2,15 +2,16 @@
 #![allow(clippy::type_complexity, reason = "a signature that names both buffers says more than an alias would")]
 
 mod allgather;
+mod allreduce;
 mod alltoall;
+mod barrier;
 mod blocks;
 mod broadcast;
 mod gather;
 mod inter;
 mod plan;
 mod reduce;
-mod reduce_scatter_block;
-mod reductions;
+mod reduce_scatter;
 mod routes;
 mod scan;
 mod scatter;

@@ -55,6 +55,16 @@ impl Comm {
     }
 
     /// A [`scan`](Self::scan) that leaves this rank's own `send` out. Rank 0's `recv` is left as it is.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// // Where this rank's 10 records start in a file that all ranks write.
+    /// let mut offset = [0];
+    /// world.exclusive_scan(&[10], &mut offset, selvedge::Sum)?;
+    /// assert_eq!(offset, [10 * world.rank()]);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
     pub fn exclusive_scan<T: Pod>(&self, send: &[T], recv: &mut [T], op: impl Op<T>) -> Result<()> {
         self.blocking(
             "exclusive_scan",

@@ -173,6 +173,19 @@ impl Comm {
     ///
     /// If a rank's result does not fit or its budget is too small, all get the same error, which gives the size that is
     /// needed, and no row has moved. 16 MiB is ample for a gibibyte on a few ranks.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// // Every rank sends 100 elements to rank 0, which needs room for them all.
+    /// let mut counts = vec![0; world.size()];
+    /// counts[0] = 100;
+    /// let mut data = vec![1u64; if world.rank() == 0 { 100 * world.size() } else { 100 }];
+    /// let routes = world.shuffle_in_place(&mut data, &counts, 1, 1 << 20)?;
+    /// data.truncate(routes.received_len());
+    /// assert_eq!(data.is_empty(), world.rank() != 0);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
     #[doc(alias = "alltoallv_in_place_asymmetric")]
     pub fn shuffle_in_place<T: Pod>(
         &self,

@@ -1,4 +1,4 @@
-//! The reduce-scatter whose shares are all equally long.
+//! Reduce-scatter, which leaves each rank a share of its result.
 
 use bytemuck::Pod;
 use selvedge_coll::call::{Call, Shares};
@@ -8,6 +8,11 @@ use super::styles::{Checked, Holding};
 use crate::error::Cause;
 use crate::{Comm, Failed, InPlacePlan, Memory, MemoryMut, Op, Plan, Request, Result};
 
+#[inline]
+fn uneven<'a, 'r>(counts: &'a [usize], op: &'r Reduction, in_place: bool) -> (Checked<'a>, Option<&'r Reduction>) {
+    (Ok(Call::ReduceScatter { shares: Shares::Uneven(counts), reduction: op.traits(), in_place }), Some(op))
+}
+
 fn equal(block: Result<usize, Cause>, op: &Reduction, in_place: bool) -> (Checked<'static>, Option<&Reduction>) {
     (
         block.map(|block| Call::ReduceScatter { shares: Shares::Equal(block), reduction: op.traits(), in_place }),
@@ -16,6 +21,60 @@ fn equal(block: Result<usize, Cause>, op: &Reduction, in_place: bool) -> (Checke
 }
 
 impl Comm {
+    /// Reduces all ranks' `send` element by element, and leaves rank `i` the next `counts[i]` elements of the result,
+    /// at the front of its `recv`. All ranks give the same counts. The same job always gives the same bits.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let counts = vec![2; world.size()];
+    /// let (gradients, mut share) = (vec![0.5f32; 2 * world.size()], [0.0; 2]);
+    /// world.reduce_scatter(&gradients, &mut share, &counts, selvedge::Sum)?;
+    /// assert_eq!(share, [0.5 * world.size() as f32; 2]);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    #[inline]
+    pub fn reduce_scatter<T: Pod>(&self, send: &[T], recv: &mut [T], counts: &[usize], op: impl Op<T>) -> Result<()> {
+        self.blocking("reduce_scatter", uneven(counts, &op.reduction(), false), send, recv)
+    }
+
+    /// Starts a [`reduce_scatter`](Self::reduce_scatter).
+    pub fn ireduce_scatter<T: Pod, S: Memory<T>, R: MemoryMut<T>>(
+        &self,
+        send: S,
+        recv: R,
+        counts: &[usize],
+        op: impl Op<T>,
+    ) -> Result<Request<(S, R)>, Failed<(S, R)>> {
+        self.nonblocking("ireduce_scatter", uneven(counts, &op.reduction(), false), Holding::both(send, recv))
+    }
+
+    /// Plans a [`reduce_scatter`](Self::reduce_scatter).
+    pub fn reduce_scatter_plan<T: Pod>(&self, counts: &[usize], op: impl Op<T>) -> Result<Plan<T>> {
+        self.planned("reduce_scatter_plan", uneven(counts, &op.reduction(), false))
+    }
+
+    /// A [`reduce_scatter`](Self::reduce_scatter) that leaves this rank's share at the front of `data`, and anything
+    /// in the rest of the vector.
+    pub fn reduce_scatter_in_place<T: Pod>(&self, data: &mut [T], counts: &[usize], op: impl Op<T>) -> Result<()> {
+        self.blocking("reduce_scatter_in_place", uneven(counts, &op.reduction(), true), &[], data)
+    }
+
+    /// Starts a [`reduce_scatter_in_place`](Self::reduce_scatter_in_place).
+    pub fn ireduce_scatter_in_place<T: Pod, B: MemoryMut<T>>(
+        &self,
+        data: B,
+        counts: &[usize],
+        op: impl Op<T>,
+    ) -> Result<Request<B>, Failed<B>> {
+        self.nonblocking("ireduce_scatter_in_place", uneven(counts, &op.reduction(), true), Holding::in_place(data))
+    }
+
+    /// Plans a [`reduce_scatter_in_place`](Self::reduce_scatter_in_place).
+    pub fn reduce_scatter_in_place_plan<T: Pod>(&self, counts: &[usize], op: impl Op<T>) -> Result<InPlacePlan<T>> {
+        self.planned("reduce_scatter_in_place_plan", uneven(counts, &op.reduction(), true))
+    }
+
     /// A [`reduce_scatter`](Self::reduce_scatter) in which every rank's share is as long as `recv`.
     pub fn reduce_scatter_block<T: Pod>(&self, send: &[T], recv: &mut [T], op: impl Op<T>) -> Result<()> {
         self.blocking(

@@ -1,0 +1,23 @@
+//! The barrier, which no rank leaves before all have come.
+
+use selvedge_coll::call::Call;
+
+use super::styles::Holding;
+use crate::{BarrierPlan, Comm, Request, Result};
+
+impl Comm {
+    /// Returns once every rank has called it.
+    pub fn barrier(&self) -> Result<()> {
+        self.blocking::<u8>("barrier", (Ok(Call::Barrier), None), &[], &mut [])
+    }
+
+    /// Starts a [`barrier`](Self::barrier).
+    pub fn ibarrier(&self) -> Result<Request<()>> {
+        Ok(self.nonblocking("ibarrier", (Ok(Call::Barrier), None), Holding::nothing())?)
+    }
+
+    /// Plans a [`barrier`](Self::barrier).
+    pub fn barrier_plan(&self) -> Result<BarrierPlan> {
+        self.planned("barrier_plan", (Ok(Call::Barrier), None))
+    }
+}
