@@ -23,6 +23,9 @@
 //!
 //! Memory in flight is therefore always owned by a request or borrowed by a call that has not returned. No drop,
 //! `mem::forget`, panic or error lets the network touch freed memory.
+//!
+//! Messages and collectives are methods of [`Comm`]. [`Options`] configures a job, and [`testing`] runs a test on
+//! several ranks. The manual is in the package's `docs` folder.
 
 mod buf;
 mod collectives;
@@ -63,3 +66,18 @@ pub use selvedge_coll::reduction::typed::{
 };
 pub use selvedge_topo::{Bind, Map};
 pub use waiting::{Pending, test_all, test_any, test_some, wait_all, wait_any, wait_some};
+
+/// Runs the manual's programs as doctests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/getting-started.md")]
+    struct GettingStarted;
+    #[doc = include_str!("../docs/from-mpi.md")]
+    struct FromMpi;
+    #[doc = include_str!("../docs/messages.md")]
+    struct Messages;
+    #[doc = include_str!("../docs/reductions.md")]
+    struct Reductions;
+}

@@ -14,10 +14,6 @@ use selvedge_fabric::Key;
 use crate::error::Cause;
 use crate::{Comm, ErrorKind};
 
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/messages.md")]
-struct Manual;
-
 /// The largest tag.
 pub const MAX_TAG: u32 = i32::MAX as u32;
 
