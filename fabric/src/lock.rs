@@ -44,6 +44,8 @@ pub(crate) struct Guarded {
     seen: u64,
     /// The watcher will not look in for a while unless it is woken.
     pub watcher_dozes: bool,
+    /// The watcher leaves the caller's own operations to the caller's threads.
+    watcher_abstains: bool,
 }
 
 pub(crate) struct Shared {
@@ -73,7 +75,7 @@ pub struct Fabric(pub(crate) Arc<Shared>);
 
 impl Fabric {
     pub(crate) fn new(engine: Engine, bell: Arc<Bell>, continuous: bool) -> Self {
-        let guarded = Mutex::new(Guarded { engine, crowded: false, has_sleeper: false, seen: 0, watcher_dozes: false });
+        let guarded = Mutex::new(Guarded { engine, crowded: false, has_sleeper: false, seen: 0, watcher_dozes: false, watcher_abstains: false });
         let (parked, watcher, epoch, process) = (Condvar::new(), OnceLock::new(), Instant::now(), std::process::id());
         // parking_lot allocates its table of sleepers for the first of them, which must not be a persistent request.
         parked.wait_for(&mut guarded.lock(), Duration::ZERO);
@@ -172,6 +174,11 @@ impl Locked<'_> {
         self.guard.crowded = crowded;
     }
 
+    /// From now on, the caller's own operations run only on the caller's threads, while they are in a call.
+    pub fn keep_callers_code_from_watcher(&mut self) {
+        self.guard.watcher_abstains = true;
+    }
+
     /// How many times to poll for one message alone, before waiting in the ordinary way.
     #[inline]
     pub fn at_once_polls(&self) -> u32 {
@@ -182,11 +189,7 @@ impl Locked<'_> {
     #[inline]
     pub fn progress(&mut self) -> bool {
         let worked = self.turn();
-        let deferred = self.has_deferred();
-        if deferred {
-            self.run_deferred_unlocked();
-        }
-        worked || deferred
+        (self.has_deferred() && self.run_deferred_unlocked()) || worked
     }
 
     /// Whether an operation is done, after one turn if it was not.
@@ -292,13 +295,22 @@ impl Locked<'_> {
         }
     }
 
+    /// False if there was nothing that this thread may do.
     #[cold]
-    fn run_deferred_unlocked(&mut self) {
+    fn run_deferred_unlocked(&mut self) -> bool {
+        let abstains = self.guard.watcher_abstains && crate::watcher::is_this_thread();
+        let mut worked = false;
         while self.has_deferred() {
             self.stir();
+            let failed = self.failure().is_some();
             let deferred = self.deferred();
+            let allowed = deferred.callouts.iter().rposition(|callout| failed || !abstains || !callout.calls_caller());
             let (wakers, orphans) = (std::mem::take(&mut deferred.wakers), std::mem::take(&mut deferred.orphans));
-            let (mut callout, reports) = (deferred.callouts.pop(), std::mem::take(&mut deferred.reports));
+            let (mut callout, reports) = (allowed.map(|at| deferred.callouts.remove(at)), std::mem::take(&mut deferred.reports));
+            if callout.is_none() && wakers.is_empty() && orphans.is_empty() && reports.is_empty() {
+                break;
+            }
+            worked = true;
             let outcome = MutexGuard::unlocked(&mut self.guard, || {
                 contain_panic(|| {
                     for report in reports {
@@ -309,7 +321,8 @@ impl Locked<'_> {
                     drop(orphans);
                 });
                 let outer = CALLED_OUT.replace(true);
-                let outcome = callout.as_mut().map(|callout| callout.run());
+                // A failed job needs no result, only to close.
+                let outcome = callout.as_mut().map(|callout| if failed { Ok(()) } else { callout.run() });
                 CALLED_OUT.set(outer);
                 outcome
             });
@@ -317,6 +330,7 @@ impl Locked<'_> {
                 self.end_callout(callout, outcome);
             }
         }
+        worked
     }
 }
 

@@ -1,5 +1,6 @@
 //! The thread that looks after an engine while its rank computes.
 
+use std::cell::Cell;
 use std::sync::{Arc, Barrier};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -20,6 +21,14 @@ const ALERT_VISITS: u32 = 16;
 const VISIT_TURNS: usize = 4096;
 /// It may share a core with the computation.
 const PATIENCE: Patience = Patience { spins: 0, yields: 256 };
+
+thread_local! {
+    static IS_WATCHER: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(crate) fn is_this_thread() -> bool {
+    IS_WATCHER.get()
+}
 
 /// Starts the watcher, which ends once the engine is closed and it is unparked.
 pub(crate) fn spawn(fabric: &Fabric) -> Result<JoinHandle<()>, ResourceError> {
@@ -55,6 +64,7 @@ fn ask_to_wake_promptly() {
 }
 
 fn watch(fabric: &Fabric) {
+    IS_WATCHER.set(true);
     ask_to_wake_promptly();
     let mut alert = 0u32;
     loop {

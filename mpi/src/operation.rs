@@ -114,14 +114,16 @@ fn item_bytes(datatype: &Ref<Datatype>) -> usize {
 }
 
 impl OwnOperation {
-    fn call(self, left: Address, right: Address, count: usize, handle: Handle, extent: i64) {
-        if self.large {
-            return callbacks::reduce(self.function, left, right, count as i64, handle);
-        }
-        for first in (0..count).step_by(i32::MAX as usize) {
-            let (offset, count) = (first as i64 * extent, (count - first).min(i32::MAX as usize) as i32);
-            callbacks::reduce(self.function, left.plus(offset), right.plus(offset), count, handle);
-        }
+    fn call(self, left: Address, right: Address, count: usize, (datatype, handle): (&Ref<Datatype>, Handle)) {
+        Datatype::lend(datatype, handle, || {
+            if self.large {
+                return callbacks::reduce(self.function, left, right, count as i64, handle);
+            }
+            for first in (0..count).step_by(i32::MAX as usize) {
+                let (offset, count) = (first as i64 * datatype.extent, (count - first).min(i32::MAX as usize) as i32);
+                callbacks::reduce(self.function, left.plus(offset), right.plus(offset), count, handle);
+            }
+        });
     }
 
     fn on(self, handle: Handle, datatype: Ref<Datatype>) -> Option<Reduction> {
@@ -130,7 +132,7 @@ impl OwnOperation {
             let (back, align) = (-datatype.true_lower, datatype.align.min(1 << bytes.trailing_zeros()));
             let apply = move |left: &[u8], right: &mut [u8]| {
                 let (from, into) = (Address::of(left.as_ptr()), Address::of(right.as_mut_ptr()));
-                self.call(from.plus(back), into.plus(back), left.len() / bytes, handle, bytes as i64);
+                self.call(from.plus(back), into.plus(back), left.len() / bytes, (&datatype, handle));
             };
             return Reduction::own(bytes, align, self.commutative, apply).ok();
         }
@@ -144,7 +146,7 @@ impl OwnOperation {
             for (left, right) in left.chunks(bytes).zip(right.chunks_mut(bytes)) {
                 from.unpack(Address::of(left.as_ptr()), bytes);
                 into.unpack(Address::of(right.as_ptr()), bytes);
-                self.call(from.start, into.start, 1, handle, 0);
+                self.call(from.start, into.start, 1, (&datatype, handle));
                 into.pack(Address::of(right.as_mut_ptr()));
             }
         };

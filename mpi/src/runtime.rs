@@ -58,6 +58,9 @@ pub fn start(thread_level: i32) -> Result {
     let everyone = job.world().clone();
     let (world, alone) = Communicator::predefined(raw::group(&everyone));
     let (fabric, main_thread) = (raw::group(&everyone).fabric().clone(), nix::unistd::gettid());
+    if thread_level != THREAD_MULTIPLE {
+        fabric.lock().keep_callers_code_from_watcher();
+    }
     *JOB.lock() = Some(job);
     RUNNING.store(true, Ordering::Relaxed);
     RUNTIME.get_or_init(|| Runtime { fabric, everyone, world, alone, thread_level, main_thread });

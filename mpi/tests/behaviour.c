@@ -4,6 +4,7 @@
  */
 #include <mpi.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -133,6 +134,133 @@ static void freed_receive(void) {
     CHECK(into[0] == 4 && into[1] == 0 && into[2] == 5);
 }
 
+/* The data of a freed receive is in place by the time that a later message is, whichever thread took it in. */
+static void freed_long_receive(void) {
+    static int data[1 << 20];
+    int len = sizeof data / sizeof *data, flag = 0;
+    MPI_Datatype type;
+    MPI_Request request;
+    MPI_Type_vector(len / 2, 1, 2, MPI_INT, &type), MPI_Type_commit(&type);
+    for (int round = 1; round <= 3; round++) {
+        int last = ranks - 1;
+        if (me == last) {
+            for (int i = 0; i < len / 2; i++) data[i] = i + round;
+            MPI_Ssend(data, len / 2, MPI_INT, 0, 1, WORLD), MPI_Send(NULL, 0, MPI_INT, 0, 2, WORLD);
+        } else if (me == 0) {
+            MPI_Irecv(data, 1, type, last, 1, WORLD, &request), MPI_Request_free(&request);
+            do usleep(2000), MPI_Iprobe(last, 2, WORLD, &flag, MPI_STATUS_IGNORE);
+            while (!flag);
+            for (int i = len - 1; i >= 0; i--) CHECK(data[i] == (i % 2 ? 0 : i / 2 + round));
+            MPI_Recv(NULL, 0, MPI_INT, last, 2, WORLD, MPI_STATUS_IGNORE);
+        }
+    }
+    /* One that nothing matches does not hold up MPI_Finalize. */
+    MPI_Irecv(data, 1, type, MPI_ANY_SOURCE, 77, WORLD, &request), MPI_Request_free(&request);
+    MPI_Barrier(WORLD);
+}
+
+static void freed_sendrecv(void) {
+    static int sent[40000], came[80000];
+    MPI_Datatype type;
+    MPI_Request request;
+    MPI_Type_vector(40000, 1, 2, MPI_INT, &type), MPI_Type_commit(&type);
+    MPI_Isendrecv(sent, 40000, MPI_INT, me, 3, came, 1, type, me, 4, WORLD, &request), MPI_Request_free(&request);
+    MPI_Ssend((int[]){6, 7}, 2, MPI_INT, me, 4, WORLD);
+    CHECK(came[0] == 6 && came[1] == 0 && came[2] == 7 && came[4] == 0);
+    CHECK(MPI_Recv(came, 40000, MPI_INT, me, 3, WORLD, MPI_STATUS_IGNORE) == MPI_SUCCESS && came[0] == 0);
+}
+
+/* A send that is received is not cancelled; one whose peer finishes without it is. */
+static void cancelled_sends(void) {
+    MPI_Request request;
+    MPI_Status status;
+    int value = me, flag, last = ranks - 1;
+    if (me == last) CHECK(MPI_Recv(&value, 1, MPI_INT, 0, 0, WORLD, &status) == MPI_SUCCESS && value == 0);
+    for (int tag = 0; me == 0 && tag < 2; tag++) {
+        MPI_Issend(&value, 1, MPI_INT, last, tag, WORLD, &request);
+        CHECK(MPI_Cancel(&request) == MPI_SUCCESS && MPI_Wait(&request, &status) == MPI_SUCCESS);
+        MPI_Test_cancelled(&status, &flag);
+        CHECK(flag == tag);
+    }
+}
+
+/* Rank 0 tests for ever a receive that rank 1, whether computing or finished, never matches. */
+static void test_for_ever(int peer_computes) {
+    MPI_Request request;
+    int value, flag = 0;
+    if (me == 1 && peer_computes) sleep(60);
+    if (me != 0) return;
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+    MPI_Irecv(&value, 1, MPI_INT, 1, 5, WORLD, &request);
+    for (double end = MPI_Wtime() + 5; MPI_Wtime() < end; usleep(100)) CHECK(!MPI_Test(&request, &flag, MPI_STATUS_IGNORE) && !flag);
+    MPI_Abort(WORLD, 43);
+}
+
+static pthread_t main_thread;
+static MPI_Datatype summed_type;
+static int outside_mpi;
+
+/* Sums the ints of a type with or without gaps, which it asks about. */
+static void checked_sum(void *left, void *right, int *count, MPI_Datatype *type) {
+    MPI_Aint lower, extent;
+    int size;
+    CHECK(pthread_equal(pthread_self(), main_thread) && !outside_mpi);
+    CHECK(*type == summed_type && MPI_Type_size(*type, &size) == MPI_SUCCESS && size == sizeof(int));
+    CHECK(MPI_Type_get_extent(*type, &lower, &extent) == MPI_SUCCESS);
+    for (int i = 0, step = extent / size; i < *count; i++) ((int *)right)[i * step] += ((int *)left)[i * step];
+}
+
+/* Below MPI_THREAD_MULTIPLE an operation runs only inside the program's calls. Its type outlives MPI_Type_free. */
+static void own_operation(int step) {
+    int data[8], size;
+    MPI_Datatype type;
+    MPI_Request request;
+    MPI_Op op;
+    for (int i = 0; i < 8; i++) data[i] = i + me;
+    main_thread = pthread_self();
+    MPI_Op_create(checked_sum, 1, &op);
+    MPI_Type_create_resized(MPI_INT, 0, step * sizeof(int), &type), MPI_Type_commit(&type), summed_type = type;
+    if (me != 0) usleep(100000);
+    MPI_Iallreduce(MPI_IN_PLACE, data, 8 / step, type, op, WORLD, &request);
+    MPI_Type_free(&type), MPI_Op_free(&op), MPI_Type_contiguous(3, MPI_INT, &type);
+    outside_mpi = 1, usleep(400000), outside_mpi = 0;
+    CHECK(MPI_Wait(&request, MPI_STATUS_IGNORE) == MPI_SUCCESS);
+    for (int i = 0; i < 8; i++) CHECK(data[i] == (i % step ? i + me : i * ranks + ranks * (ranks - 1) / 2));
+    FAILS(MPI_ERR_TYPE, "freed", MPI_Type_size(summed_type, &size));
+}
+
+static void (*way_out)(int);
+
+static void abort_world(int code) { MPI_Abort(WORLD, code); }
+
+static void leaving_operation(void *left, void *right, int *count, MPI_Datatype *type) {
+    (void)left, (void)right, (void)count, (void)type;
+    if (me == 1) way_out(44);
+}
+
+/* Rank 1 ends inside its operation, which every rank runs in a scan but rank 0. */
+static void end_in_reduction(void (*how)(int)) {
+    MPI_Op op;
+    int value = 0;
+    way_out = how;
+    MPI_Op_create(leaving_operation, 1, &op);
+    MPI_Scan(MPI_IN_PLACE, &value, 1, MPI_INT, op, WORLD);
+    CHECK(me != 1);
+    FAILS(MPI_ERR_PROC_ABORTED, "rank 1", MPI_Barrier(WORLD));
+    sleep(60);
+}
+
+static void on_alarm(int signal) { (void)signal, way_out(44); }
+
+/* Rank 1 ends in a signal's handler, most likely while it has the library's lock. */
+static void end_in_handler(void (*how)(int)) {
+    way_out = how;
+    signal(SIGALRM, on_alarm);
+    if (me == 1) ualarm(2000, 0);
+    for (int flag; me == 1;) MPI_Iprobe(0, 0, WORLD, &flag, MPI_STATUS_IGNORE);
+    sleep(60);
+}
+
 static void long_replace(int stride) {
     static int data[100000];
     int len = sizeof data / sizeof *data, from = (me + ranks - 1) % ranks;
@@ -222,13 +350,13 @@ static int is(const char *name, char **argv) { return argv[1] && strcmp(argv[1],
 static void finalize(void) { CHECK(MPI_Finalize() == MPI_SUCCESS); }
 
 int main(int argc, char **argv) {
-    int level;
+    int level, wanted = is("funneled", argv) ? MPI_THREAD_FUNNELED : MPI_THREAD_MULTIPLE;
     if (is("too-early", argv)) MPI_Barrier(WORLD);
     if (is("finalize-at-exit", argv)) atexit(finalize);
-    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
+    MPI_Init_thread(&argc, &argv, wanted, &level);
     MPI_Comm_rank(WORLD, &me);
     MPI_Comm_size(WORLD, &ranks);
-    CHECK(level == MPI_THREAD_MULTIPLE);
+    CHECK(level == wanted);
     if (is("finalize-at-exit", argv)) return 0;
     if (is("abort", argv) && me == 1) MPI_Abort(WORLD, 42);
     if (is("fatal", argv) && me == 1) MPI_Send(NULL, 0, MPI_INT, 77, 0, WORLD);
@@ -236,9 +364,16 @@ int main(int argc, char **argv) {
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     if (is("no-finalize", argv)) no_finalize();
     if (is("large-count", argv)) large_count();
+    if (is("funneled", argv)) own_operation(1), own_operation(2);
+    if (is("cancelled-sends", argv)) cancelled_sends();
+    if (is("test-computing", argv) || is("test-finished", argv)) test_for_ever(is("test-computing", argv));
+    if (is("abort-in-reduction", argv)) end_in_reduction(abort_world);
+    if (is("exit-in-reduction", argv)) end_in_reduction(exit);
+    if (is("abort-in-handler", argv)) end_in_handler(abort_world);
+    if (is("exit-in-handler", argv)) end_in_handler(exit);
     if (is("calls", argv)) {
-        bad_arguments(), own_handler(), freed_receive(), long_replace(1), long_replace(2);
-        threads(), shared_memory(), nodes(), finished_peer();
+        bad_arguments(), own_handler(), freed_receive(), freed_long_receive(), freed_sendrecv();
+        long_replace(1), long_replace(2), threads(), shared_memory(), nodes(), finished_peer();
     }
     finalize();
     return 0;

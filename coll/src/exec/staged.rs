@@ -154,6 +154,10 @@ impl Task for Stages {
         self.ask();
         Ok(())
     }
+
+    fn calls_caller(&self) -> bool {
+        !self.between
+    }
 }
 
 /// A sequence that can be started. It keeps its address when moved, since the engine points to it while it runs.

@@ -49,7 +49,7 @@ impl Engine {
             tracing::debug!(rank = self.rank, pending = self.pending, "finishing");
         }
         self.activity += 1;
-        for index in self.pending_ops(|op| op.receiving == Receiving::Posted && op.owner == Owner::Caller) {
+        for index in self.pending_ops(|op| op.receiving == Receiving::Posted && !matches!(op.owner, Owner::Step { .. })) {
             self.withdraw(index, End::Closed);
         }
     }

@@ -185,6 +185,7 @@ pub struct Engine {
     wakers: HashMap<u32, Waker>,
     /// The memory of requests that were dropped in flight.
     orphans: HashMap<u32, Box<dyn Send>>,
+    deliveries: HashMap<u32, request::Delivery>,
     deferred: Deferred,
 
     posted: Posted,
@@ -272,6 +273,7 @@ impl Engine {
             remote: 0,
             wakers: HashMap::new(),
             orphans: HashMap::new(),
+            deliveries: HashMap::new(),
             deferred: Deferred { callouts: Vec::with_capacity(64), ..Deferred::default() },
             posted: Posted::new(),
             unexpected: Unexpected::new(),

@@ -262,10 +262,7 @@ impl Engine {
         match op.owner {
             Owner::Caller if self.wakers.is_empty() => {}
             Owner::Caller => self.deferred.wakers.extend(self.wakers.remove(&index)),
-            Owner::Orphan => {
-                self.ops.remove(index as usize);
-                self.deferred.orphans.extend(self.orphans.remove(&index));
-            }
+            Owner::Orphan => self.end_orphan(index),
             Owner::Step { task, step } => {
                 self.ops.remove(index as usize);
                 if end == End::Success {

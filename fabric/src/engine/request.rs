@@ -17,6 +17,9 @@ pub struct Status {
     pub len: usize,
 }
 
+/// Holds the memory of a receive that nobody waits for, and is told how many bytes have come.
+pub type Delivery = Box<dyn Fn(usize) + Send>;
+
 impl Engine {
     /// Whether the operation's memory is the caller's again. Asking tells the engine that somebody waits for it.
     #[inline]
@@ -74,6 +77,29 @@ impl Engine {
             let _ = self.take(id);
             self.deferred.orphans.push(memory);
         }
+    }
+
+    /// Lets a receive run on without its caller. If it succeeds, `delivery` is called at once, under the engine's lock.
+    pub fn detach(&mut self, id: OpId, delivery: Delivery) {
+        self.deliveries.insert(id.index, delivery);
+        match self.live(id) {
+            Some(op) => op.owner = Owner::Orphan,
+            None => self.end_orphan(id.index),
+        }
+    }
+
+    /// Clears away an operation that has ended with nobody to take its outcome.
+    #[inline(never)]
+    pub(super) fn end_orphan(&mut self, index: u32) {
+        if let Some(delivery) = self.deliveries.remove(&index) {
+            let op = &self.ops[index as usize];
+            if op.end == End::Success {
+                delivery(op.wanted());
+            }
+            self.deferred.orphans.push(Box::new(delivery));
+        }
+        self.ops.remove(index as usize);
+        self.deferred.orphans.extend(self.orphans.remove(&index));
     }
 
     /// Wakes `waker`, in place of any earlier one, when an operation that is not yet done ends.

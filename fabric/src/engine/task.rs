@@ -30,6 +30,11 @@ pub trait Task: Send {
 
     /// Does what may be slow, may panic or is the caller's code, outside the lock. An error fails the job.
     fn call_out(&mut self) -> Result<(), String>;
+
+    /// Whether the [`call_out`](Self::call_out) that it has asked for may run the caller's code.
+    fn calls_caller(&self) -> bool {
+        true
+    }
 }
 
 /// A task's way to the lanes. Steps match on `key`; ranks that differ in `signature` or in length fail the job.
@@ -154,6 +159,11 @@ pub(crate) struct Callout {
 }
 
 impl Callout {
+    pub(crate) fn calls_caller(&self) -> bool {
+        // SAFETY: as in `run`.
+        unsafe { self.task.0.as_ref() }.calls_caller()
+    }
+
     pub(crate) fn run(&mut self) -> Result<(), String> {
         // SAFETY: the task's request cannot end, nor the engine use the task, while it is called out.
         let task = unsafe { self.task.0.as_mut() };

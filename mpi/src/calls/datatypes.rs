@@ -134,7 +134,7 @@ pub fn type_get_contents_c(
     counts: Ptr<i64>,
     datatypes: Ptr<Handle>,
 ) -> Result {
-    let recipe = DATATYPES.get(datatype)?.recipe.clone();
+    let recipe = Datatype::made(datatype)?.recipe.clone();
     let needed = [recipe.integers.len(), recipe.addresses.len(), recipe.counts.len(), recipe.datatypes.len()];
     let fits = needed
         .iter()

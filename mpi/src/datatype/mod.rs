@@ -4,6 +4,8 @@ mod data;
 mod memory;
 mod predefined;
 
+use std::cell::Cell;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use data::{Data, FIRST_PAGE};
@@ -18,6 +20,11 @@ use crate::error::{Result, ensure, error};
 use crate::handles::{Handle, Kind, Ref, Table};
 
 pub static DATATYPES: Table<Datatype> = Table::new(Kind::Datatype);
+
+thread_local! {
+    /// The type that the program's own operation on this thread has been given, with its handle.
+    static LENT: Cell<Option<(Handle, *const Datatype)>> = const { Cell::new(None) };
+}
 
 /// Types are walked and freed by recursion, on the stack of whichever thread calls.
 const MAX_DEPTH: usize = 1000;
@@ -102,8 +109,29 @@ impl Datatype {
     pub fn of(handle: Handle) -> Result<Ref<Self>> {
         match predefined::get(handle) {
             Some(datatype) => Ok(Ref::Predefined(datatype)),
-            None => DATATYPES.get(handle).map(Ref::Made),
+            None => Self::made(handle).map(Ref::Made),
         }
+    }
+
+    /// A derived type.
+    #[inline(never)]
+    pub fn made(handle: Handle) -> Result<Arc<Self>> {
+        match LENT.get() {
+            // SAFETY: `lend` has a count on it, from `Arc::as_ptr`, for as long as it is there.
+            Some((lent, datatype)) if lent == handle => unsafe {
+                Arc::increment_strong_count(datatype);
+                Ok(Arc::from_raw(datatype))
+            },
+            _ => DATATYPES.get(handle),
+        }
+    }
+
+    /// Makes `handle` name `datatype` during `call`, which cannot unwind, even if the program has freed it.
+    pub fn lend(datatype: &Ref<Self>, handle: Handle, call: impl FnOnce()) {
+        let Ref::Made(datatype) = datatype else { return call() };
+        let outer = LENT.replace(Some((handle, Arc::as_ptr(datatype))));
+        call();
+        LENT.set(outer);
     }
 
     #[inline(always)]

@@ -4,7 +4,6 @@ mod message;
 mod table;
 
 use std::sync::Arc;
-use std::task::Wake;
 
 pub use message::{Message, Mode};
 use selvedge::raw::{self, Engine, Key, Locked, OpId, Prepared};
@@ -52,9 +51,9 @@ impl Work {
         }
     }
 
-    fn deliver(&self, status: Status, succeeded: bool) {
+    fn deliver(&self, len_bytes: usize, succeeded: bool) {
         match self {
-            Self::Message(Message { memory, .. }) | Self::Receipt(memory, _) => memory.unpack(status.len_bytes()),
+            Self::Message(Message { memory, .. }) | Self::Receipt(memory, _) => memory.unpack(len_bytes),
             Self::Collective(_, transfer) if succeeded => transfer.deliver(),
             Self::Collective(..) => {}
         }
@@ -126,6 +125,23 @@ impl Request {
             }
             State::Done(_) => Progress::Done,
             _ => Progress::Inactive,
+        }
+    }
+
+    /// Leaves a running request to the engine, which unpacks what it receives before anything later can be seen.
+    fn detach(self, engine: &mut Engine) {
+        let (send, receive) = match self.state {
+            State::Both(send, receive) => (Some(send), Some(receive)),
+            State::Running(id) if self.receives => (None, Some(id)),
+            State::Running(id) => (Some(id), None),
+            _ => return,
+        };
+        let request = Arc::new(self);
+        if let Some(id) = send {
+            engine.abandon(id, Box::new(request.clone()));
+        }
+        if let Some(id) = receive {
+            engine.detach(id, Box::new(move |len| request.work.iter().for_each(|work| work.deliver(len, true))));
         }
     }
 
@@ -257,7 +273,7 @@ pub fn conclude(mut engine: Locked<'static>, handle: Handle, release: bool) -> R
     if let Some(work) = undelivered {
         // It may take long, or call the program's own operation.
         drop(engine);
-        work.deliver(status, result.is_ok());
+        work.deliver(status.len_bytes(), result.is_ok());
         engine = lock()?;
         with_requests(&mut engine, |_, requests| requests.get(handle).map(|request| request.work = Some(work)))?;
     }
@@ -302,27 +318,11 @@ pub fn cancel(handle: Handle) -> Result {
 /// Frees a request. One that is running still runs to its end.
 pub fn free(handle: Handle) -> Result {
     let mut engine = lock()?;
-    if let Progress::Running(id) = poll(&mut engine, handle)? {
-        with_requests(&mut engine, |engine, requests| {
-            if requests.get(handle).is_ok_and(|request| request.receives) {
-                engine.wake_when_done(id, Arc::new(FreeLater(handle)).into());
-            } else {
-                engine.abandon(id, Box::new(requests.remove(handle)));
-            }
-        });
+    if let Progress::Running(_) = poll(&mut engine, handle)? {
+        with_requests(&mut engine, |engine, requests| requests.remove(handle).detach(engine));
     } else if conclude(engine, handle, true)?.handle != REQUEST_NULL {
         let inactive = with_requests(&mut *lock()?, |_, requests| requests.remove(handle));
         drop(inactive);
     }
     Ok(())
-}
-
-/// Frees a receive once it is done. Abandoning it would cancel it, and leave its data packed.
-struct FreeLater(Handle);
-
-impl Wake for FreeLater {
-    fn wake(self: Arc<Self>) {
-        // Nobody is left to tell of an error.
-        let _ = free(self.0);
-    }
 }
