@@ -3,7 +3,7 @@
 use std::fmt;
 
 use selvedge_coll::exec::ExecError;
-use selvedge_fabric::{FailureKind, ResourceError};
+use selvedge_fabric::{FailureKind, Key, ResourceError};
 
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -66,6 +66,12 @@ impl Cause {
     }
 }
 
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
 impl From<selvedge_fabric::Error> for Cause {
     #[cold]
     fn from(error: selvedge_fabric::Error) -> Self {
@@ -73,7 +79,7 @@ impl From<selvedge_fabric::Error> for Cause {
         let (kind, culprit) = match &error {
             Truncated { sender, .. } => (ErrorKind::Truncated, Some(*sender)),
             Cancelled | Closed => (ErrorKind::Closed, None),
-            PeerFinished(peer) => (ErrorKind::PeerFinished, Some(*peer)),
+            PeerFinished(peer) => (ErrorKind::PeerFinished, Some(*peer).filter(|&peer| peer != Key::ANY_PEER)),
             Failed(failure) => {
                 let kind = match failure.kind {
                     FailureKind::Died => ErrorKind::PeerDied,

@@ -8,7 +8,7 @@ use selvedge_fabric::Member;
 use selvedge_job::Link;
 use selvedge_topo::Placement;
 
-use crate::{Comm, Result};
+use crate::{Comm, Result, summary};
 
 /// How long the closing barrier is waited for before the lanes are served again.
 const BARRIER_SLICE: Duration = Duration::from_millis(2);
@@ -144,12 +144,17 @@ impl Job {
     ///
     /// Receives that no message has matched are withdrawn. An error if the job has failed.
     pub fn finish(self) -> Result<()> {
-        if let Some(joined) = self.joined {
-            crate::summary::print(&self, joined.elapsed());
+        let (rank, size) = (self.world().rank(), self.world().size());
+        let summary = self.joined.map(|joined| (self.counters(), joined));
+        if let Some((counters, _)) = summary.filter(|_| rank != 0) {
+            summary::contribute(self.world(), counters);
         }
         let Self { member, mut launcher, .. } = self;
         let link = launcher.link.get_mut();
         let finished = member.drain().and_then(move |()| {
+            if let Some((counters, joined)) = summary.filter(|_| rank == 0) {
+                summary::print(&member, size, counters, joined);
+            }
             let fencing = link.has_launcher() && link.start_fence().is_ok();
             member.finish(|| if fencing { link.wait_fence(BARRIER_SLICE).ok() } else { None })
         });

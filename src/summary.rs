@@ -1,101 +1,67 @@
 //! The few lines on a job's calls, bytes and waiting that rank 0 prints on request.
 
 use std::io::Write;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use bytemuck::{Pod, Zeroable};
+use selvedge_fabric::{Key, Member, Rank};
 
-use crate::{Comm, Counters, Job};
+use crate::{Comm, Counters};
 
 /// Apart from the world's messages and the joining's.
 const CONTEXT: u64 = 4;
 
-/// The sums and extremes over some ranks.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Totals {
-    ranks: u64,
-    collectives: u64,
-    /// On the node lane and on the network.
-    messages: [u64; 2],
-    bytes: [u64; 2],
-    dropped_packets: u64,
-    waited_usec: u64,
-    /// The least and the most that one rank waited, each with that rank.
-    least_waited: [u64; 2],
-    most_waited: [u64; 2],
+/// One rank's counters, each of which travels as a message of its own, too short ever to wait for its receive.
+type Words = [u64; 7];
+
+fn words(counters: Counters) -> Words {
+    let Counters { node_messages, node_bytes, network_messages, network_bytes, dropped_packets, collectives, waited } =
+        counters;
+    [
+        collectives,
+        node_messages,
+        node_bytes,
+        network_messages,
+        network_bytes,
+        dropped_packets,
+        waited.as_micros() as u64,
+    ]
 }
 
-impl Totals {
-    fn of(rank: usize, counters: Counters) -> Self {
-        let waited = [counters.waited.as_micros() as u64, rank as u64];
-        Self {
-            ranks: 1,
-            collectives: counters.collectives,
-            messages: [counters.node_messages, counters.network_messages],
-            bytes: [counters.node_bytes, counters.network_bytes],
-            dropped_packets: counters.dropped_packets,
-            waited_usec: waited[0],
-            least_waited: waited,
-            most_waited: waited,
-        }
-    }
-
-    fn add(&mut self, other: Self) {
-        self.ranks += other.ranks;
-        self.collectives += other.collectives;
-        for lane in 0..2 {
-            self.messages[lane] += other.messages[lane];
-            self.bytes[lane] += other.bytes[lane];
-        }
-        self.dropped_packets += other.dropped_packets;
-        self.waited_usec += other.waited_usec;
-        self.least_waited = self.least_waited.min(other.least_waited);
-        self.most_waited = self.most_waited.max(other.most_waited);
-    }
-
-    /// Adds up a binomial tree towards rank 0. Plain messages let it pass over ranks that have left.
-    fn gather(mut self, comm: &Comm) -> Option<Self> {
-        let rank = comm.rank();
-        for distance in (0..comm.size().next_power_of_two().ilog2()).map(|round| 1 << round) {
-            if rank & distance != 0 {
-                let _ = comm.send(&[self], rank - distance, 0);
-                return None;
-            }
-            let mut theirs = [Self::zeroed()];
-            if rank + distance < comm.size() && comm.recv(&mut theirs, rank + distance, 0).is_ok() {
-                self.add(theirs[0]);
-            }
-        }
-        Some(self)
-    }
+/// Sends this rank's counters to rank 0, before it drains. If that has left, nobody wants them.
+pub(crate) fn contribute(world: &Comm, counters: Counters) {
+    let comm = Comm::new(world.group().duplicate(CONTEXT, world.group().settings().clone()));
+    let _ = words(counters).into_iter().try_for_each(|word| comm.send(&[word], 0, 0));
 }
 
-/// Every rank that finishes calls it.
-pub(crate) fn print(job: &Job, lasted: Duration) {
-    let group = job.world().group();
-    let own = Totals::of(group.rank(), job.counters());
-    let Some(totals) = own.gather(&Comm::new(group.duplicate(CONTEXT, group.settings().clone()))) else { return };
-    let Totals { ranks, collectives, messages, bytes, dropped_packets, .. } = totals;
+/// Rank 0 calls it once it has drained, so that the others find it finished as they would without a summary.
+pub(crate) fn print(member: &Member, size: usize, own: Counters, joined: Instant) {
+    let receive = |peer: Rank| {
+        let mut theirs = Words::default();
+        for word in &mut theirs {
+            *word = member.last_word(Key { context: CONTEXT, tag: 0, peer })?;
+        }
+        Some((peer, theirs))
+    };
+    let all: Vec<(Rank, Words)> = [(0, words(own))].into_iter().chain((1..size as Rank).filter_map(receive)).collect();
+    let [collectives, node_messages, node_bytes, network_messages, network_bytes, dropped_packets, waited_usec] =
+        std::array::from_fn(|at| all.iter().map(|(_, words)| words[at]).sum::<u64>());
+    let waits = || all.iter().map(|&(rank, [.., waited_usec])| (waited_usec, rank));
+    let (least, most) = (waits().min().unwrap_or_default(), waits().max().unwrap_or_default());
     let seconds = |usec: u64| Duration::from_micros(usec).as_secs_f64();
     let text = format!(
-        "selvedge: summary of {ranks} of {} ranks, over {:.3} s\n\
+        "selvedge: summary of {} of {size} ranks, over {:.3} s\n\
          selvedge:   collective calls: {collectives} in all\n\
-         selvedge:   shared memory: {} messages, {} bytes\n\
-         selvedge:   network: {} messages, {} bytes, {dropped_packets} stray packets dropped\n\
+         selvedge:   shared memory: {node_messages} messages, {node_bytes} bytes\n\
+         selvedge:   network: {network_messages} messages, {network_bytes} bytes, {dropped_packets} stray packets dropped\n\
          selvedge:   waiting: {:.3} s a rank; the most is rank {}'s {:.3} s\n\
          selvedge:   slowest: rank {}, which waited least ({:.3} s)\n",
-        job.world().size(),
-        lasted.as_secs_f64(),
-        messages[0],
-        bytes[0],
-        messages[1],
-        bytes[1],
-        seconds(totals.waited_usec / ranks),
-        totals.most_waited[1],
-        seconds(totals.most_waited[0]),
-        totals.least_waited[1],
-        seconds(totals.least_waited[0]),
+        all.len(),
+        joined.elapsed().as_secs_f64(),
+        seconds(waited_usec / all.len() as u64),
+        most.1,
+        seconds(most.0),
+        least.1,
+        seconds(least.0),
     );
     let _ = std::io::stderr().write_all(text.as_bytes());
 }

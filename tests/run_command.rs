@@ -1,13 +1,16 @@
 //! `selvedge run` as a user meets it, with shell scripts for ranks.
 
+#[path = "support/patience.rs"]
+mod patience;
+
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Lines, Read, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
-use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use patience::wait_until;
 
 const SELVEDGE: &str = env!("CARGO_BIN_EXE_selvedge");
 
@@ -20,14 +23,6 @@ fn run(flags: &str, script: &str) -> Command {
     command.args(["--default-signal", SELVEDGE, "run"]).args(flags.split_whitespace()).args(["bash", "-c", script]);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
-}
-
-fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !done() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(5));
-    }
 }
 
 struct Ended {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::Rank;
+use crate::{Key, Rank};
 
 pub(crate) const DESCRIPTORS_REMEDY: &str = "raise the limit on open files (ulimit -n)";
 
@@ -20,8 +20,8 @@ pub enum Error {
     /// The receive was withdrawn before any message matched it.
     #[error("the receive was cancelled")]
     Cancelled,
-    /// The peer will never take its part.
-    #[error("rank {0} has finished without taking its part; check that it makes the matching call")]
+    /// The peer, which may be [`Key::ANY_PEER`], will never take its part.
+    #[error("{}", describe_finished(*.0))]
     PeerFinished(Rank),
     /// This rank is no longer in the job.
     #[error("this rank has already finished; make the call before the job is finished or dropped")]
@@ -29,6 +29,13 @@ pub enum Error {
     /// The whole job is over.
     #[error("{0}")]
     Failed(Arc<Failure>),
+}
+
+fn describe_finished(peer: Rank) -> String {
+    match peer {
+        Key::ANY_PEER => "every other rank of the communicator has finished; check that one sends this message".into(),
+        _ => format!("rank {peer} has finished without taking its part; check that it makes the matching call"),
+    }
 }
 
 /// The kinds of event that end a job.

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use slab::Slab;
 
 use crate::endpoint::{Access, Completion, Endpoint, EndpointError, Limits, Post, Registered, Registration, Sleep};
-use crate::{Rank, Span};
+use crate::{Engine, Rank, Span};
 
 /// How badly a [`Network`] behaves.
 #[derive(Clone, Copy, Debug)]
@@ -87,6 +87,17 @@ impl Network {
         self.0.lock().damage_percent = percent;
     }
 
+    /// Alters as many of the records that `engine` is about to read from its node lane.
+    pub fn damage_node_lane(&self, engine: &mut Engine) {
+        let mut state = self.0.lock();
+        let Some(lane) = &mut engine.node else { return };
+        lane.alter_next_records(|line| {
+            if state.random.u8(..100) < state.damage_percent {
+                state.alter(line);
+            }
+        });
+    }
+
     /// Sends `bytes` to the packet ring of `to`, as a process outside the job could.
     pub fn intrude(&self, to: Rank, bytes: Vec<u8>) {
         let message = Message { from: usize::MAX, tag: 0, due: 0, payload: Payload::Copied(bytes) };
@@ -114,13 +125,10 @@ impl State {
         ranks.iter().any(|&rank| self.ports[rank].closed) || self.random.u8(..100) < self.weather.refusal_percent
     }
 
-    /// Changes a packet's length, or a few of its fields to values that are near the right ones or extreme.
-    fn alter(&mut self, packet: &mut Vec<u8>) {
+    /// Changes a few of the fields of a packet or a record to values that are near the right ones or extreme.
+    fn alter(&mut self, packet: &mut [u8]) {
         let random = &mut self.random;
-        if random.u8(..8) == 0 {
-            return packet.truncate(random.usize(..packet.len()));
-        }
-        // Past the job's key, and mostly within the headers.
+        // Past the job's key or the stamp, and mostly within the headers.
         let end = if random.bool() { packet.len().min(80) } else { packet.len() };
         for _ in 0..random.u8(1..3) {
             let at = random.usize(2..end / 4) * 4;
@@ -137,7 +145,10 @@ impl State {
         if let (0, Payload::Copied(packet)) = (tag, &mut payload)
             && self.random.u8(..100) < self.damage_percent
         {
-            self.alter(packet);
+            match self.random.u8(..8) {
+                0 => packet.truncate(self.random.usize(..packet.len())),
+                _ => self.alter(packet),
+            }
         }
         let due = self.clock + self.random.u64(..=self.weather.most_delay);
         self.ports[to as usize].inbound.push(Message { from, tag, due, payload });

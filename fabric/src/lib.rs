@@ -6,6 +6,7 @@
 mod bell;
 mod combine;
 mod copy;
+mod doubling;
 pub mod endpoint;
 mod engine;
 mod error;
@@ -21,10 +22,12 @@ mod queue;
 mod shape;
 mod span;
 mod sync;
+mod threads;
 mod watcher;
 mod wire;
 
 pub use combine::Combine;
+pub use doubling::{doubling_distances, ranks_at};
 pub use engine::{Advance, Call, Checks, Claimed, Config, Counters, Engine, Lane, OpId, Port, Status, Task, Traffic};
 pub use error::{Error, Failure, FailureKind, ResourceError};
 pub use lock::{Fabric, Locked, Standing};
@@ -34,6 +37,7 @@ pub use memory::Region;
 pub use node::Neighbours;
 pub use shape::{Axis, Shape};
 pub use span::{Fold, Span};
+pub use threads::Threads;
 pub use wire::WIRE_VERSION;
 
 /// A process's number in the whole job.

@@ -14,7 +14,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::bell::Bell;
 use crate::engine::{Bed, contain_panic};
-use crate::{Engine, Error, OpId, Status};
+use crate::{Engine, Error, OpId, Status, Threads};
 
 /// Another thread is let in once in this many turns of a wait, and the clock is read once in this many.
 const SHARE_EVERY: u32 = 64;
@@ -44,8 +44,10 @@ pub(crate) struct Guarded {
     seen: u64,
     /// The watcher will not look in for a while unless it is woken.
     pub watcher_dozes: bool,
-    /// The watcher leaves the caller's own operations to the caller's threads.
-    watcher_abstains: bool,
+    /// The caller makes one call at a time, so its own operations must not run on the watcher.
+    serial_caller: bool,
+    /// Those that never make a call.
+    own_threads: Threads,
 }
 
 pub(crate) struct Shared {
@@ -75,7 +77,15 @@ pub struct Fabric(pub(crate) Arc<Shared>);
 
 impl Fabric {
     pub(crate) fn new(engine: Engine, bell: Arc<Bell>, continuous: bool) -> Self {
-        let guarded = Mutex::new(Guarded { engine, crowded: false, has_sleeper: false, seen: 0, watcher_dozes: false, watcher_abstains: false });
+        let guarded = Mutex::new(Guarded {
+            engine,
+            crowded: false,
+            has_sleeper: false,
+            seen: 0,
+            watcher_dozes: false,
+            serial_caller: false,
+            own_threads: Threads::default(),
+        });
         let (parked, watcher, epoch, process) = (Condvar::new(), OnceLock::new(), Instant::now(), std::process::id());
         // parking_lot allocates its table of sleepers for the first of them, which must not be a persistent request.
         parked.wait_for(&mut guarded.lock(), Duration::ZERO);
@@ -174,9 +184,14 @@ impl Locked<'_> {
         self.guard.crowded = crowded;
     }
 
-    /// From now on, the caller's own operations run only on the caller's threads, while they are in a call.
-    pub fn keep_callers_code_from_watcher(&mut self) {
-        self.guard.watcher_abstains = true;
+    /// Says that the caller makes one call at a time. Its own operations then run only inside those calls.
+    pub fn set_serial_caller(&mut self) {
+        self.guard.serial_caller = true;
+    }
+
+    /// Names the threads that selvedge and its providers have started.
+    pub fn set_own_threads(&mut self, threads: Threads) {
+        self.guard.own_threads = threads;
     }
 
     /// How many times to poll for one message alone, before waiting in the ordinary way.
@@ -259,6 +274,11 @@ impl Locked<'_> {
     /// Sleeps until something may have happened. The caller has just found nothing to do.
     #[cold]
     fn sleep(&mut self) {
+        let Guarded { engine, serial_caller, own_threads, .. } = &mut *self.guard;
+        let is_alone = || *serial_caller || own_threads.are_the_only_others();
+        if !crate::watcher::is_this_thread() && engine.end_forsaken_waits(is_alone) {
+            return;
+        }
         self.stir();
         self.guard.seen = self.activity();
         if self.guard.has_sleeper {
@@ -298,7 +318,7 @@ impl Locked<'_> {
     /// False if there was nothing that this thread may do.
     #[cold]
     fn run_deferred_unlocked(&mut self) -> bool {
-        let abstains = self.guard.watcher_abstains && crate::watcher::is_this_thread();
+        let abstains = self.guard.serial_caller && crate::watcher::is_this_thread();
         let mut worked = false;
         while self.has_deferred() {
             self.stir();
@@ -306,7 +326,8 @@ impl Locked<'_> {
             let deferred = self.deferred();
             let allowed = deferred.callouts.iter().rposition(|callout| failed || !abstains || !callout.calls_caller());
             let (wakers, orphans) = (std::mem::take(&mut deferred.wakers), std::mem::take(&mut deferred.orphans));
-            let (mut callout, reports) = (allowed.map(|at| deferred.callouts.remove(at)), std::mem::take(&mut deferred.reports));
+            let (mut callout, reports) =
+                (allowed.map(|at| deferred.callouts.remove(at)), std::mem::take(&mut deferred.reports));
             if callout.is_none() && wakers.is_empty() && orphans.is_empty() && reports.is_empty() {
                 break;
             }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::bell::Bell;
 use crate::lock::Patience;
-use crate::{Config, Engine, Error, Fabric, FailureKind, Rank, ResourceError, watcher};
+use crate::{Config, Engine, Error, Fabric, FailureKind, Key, Rank, ResourceError, watcher};
 
 /// How long a rank that leaves waits for the operations that it has dropped. What it has completed is never given up.
 const LEAVING_DRAIN: Duration = Duration::from_secs(2);
@@ -40,6 +40,16 @@ impl Member {
         engine.drain();
         engine.wait_until(|engine| engine.is_drained() || engine.failure().is_some());
         engine.failure().cloned().map_or(Ok(()), |failure| Err(Error::Failed(failure)))
+    }
+
+    /// Waits, once drained, for a number that a peer sends before it drains. `None` if it ends without that.
+    pub fn last_word(&self, key: Key) -> Option<u64> {
+        let mut word = None;
+        self.fabric.lock().wait_until(|engine| {
+            word = engine.take_last_word(key);
+            word.is_some()
+        });
+        word.flatten()
     }
 
     /// Closes a drained engine once all ranks have drained theirs.

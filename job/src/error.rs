@@ -43,6 +43,14 @@ pub enum Error {
     /// Some rank had not reached a fence when the time was up.
     #[error("not every rank had joined the job after {0:?}; check that all are running, or raise the timeout")]
     Timeout(Duration),
+    /// Another rank has given up joining.
+    #[error("rank {rank} could not join the job: {cause}")]
+    Withdrawn {
+        /// That rank.
+        rank: usize,
+        /// Its error.
+        cause: String,
+    },
     /// The value asked for was not put before the last fence.
     #[error("rank {rank} has published no `{key}`; check that all ranks run the same version of selvedge")]
     Missing {

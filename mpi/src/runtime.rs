@@ -59,7 +59,7 @@ pub fn start(thread_level: i32) -> Result {
     let (world, alone) = Communicator::predefined(raw::group(&everyone));
     let (fabric, main_thread) = (raw::group(&everyone).fabric().clone(), nix::unistd::gettid());
     if thread_level != THREAD_MULTIPLE {
-        fabric.lock().keep_callers_code_from_watcher();
+        fabric.lock().set_serial_caller();
     }
     *JOB.lock() = Some(job);
     RUNNING.store(true, Ordering::Relaxed);

@@ -192,8 +192,41 @@ static void test_for_ever(int peer_computes) {
     if (me != 0) return;
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
     MPI_Irecv(&value, 1, MPI_INT, 1, 5, WORLD, &request);
-    for (double end = MPI_Wtime() + 5; MPI_Wtime() < end; usleep(100)) CHECK(!MPI_Test(&request, &flag, MPI_STATUS_IGNORE) && !flag);
+    for (double end = MPI_Wtime() + 9; MPI_Wtime() < end; usleep(100)) CHECK(!MPI_Test(&request, &flag, MPI_STATUS_IGNORE) && !flag);
     MPI_Abort(WORLD, 43);
+}
+
+static void *send_late(void *comm) {
+    sleep(4);
+    MPI_Send(&me, 1, MPI_INT, 0, 1, comm);
+    return NULL;
+}
+
+/* A wait for any rank fails once the communicator's others have finished, unless this rank may yet send the message.
+ * Rank 1 is outside the communicator, and runs on. */
+static void any_source(int threaded) {
+    const char *words = "every other rank of the communicator has finished";
+    MPI_Request request;
+    MPI_Status status;
+    MPI_Comm comm;
+    pthread_t sender;
+    int value = -1, flag = 0;
+    MPI_Comm_split(WORLD, me == 1, 0, &comm);
+    if (me == 1) MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, &status);
+    if (me != 0) return;
+    if (threaded) {
+        pthread_create(&sender, NULL, send_late, comm);
+        CHECK(MPI_Recv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 1, comm, &status) == MPI_SUCCESS && value == 0);
+        pthread_join(sender, NULL);
+    } else {
+        MPI_Irecv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 1, comm, &request);
+        for (int i = 0; i < 400 && !flag; i++) usleep(10000), MPI_Test(&request, &flag, &status);
+        MPI_Send(&me, 1, MPI_INT, 0, 1, comm);
+        CHECK(!flag && MPI_Wait(&request, &status) == MPI_SUCCESS && value == 0);
+        FAILS(MPI_ERR_OTHER, words, MPI_Probe(MPI_ANY_SOURCE, 1, comm, &status));
+    }
+    FAILS(MPI_ERR_OTHER, words, MPI_Recv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 1, comm, &status));
+    CHECK(MPI_Send(NULL, 0, MPI_INT, 1, 0, WORLD) == MPI_SUCCESS);
 }
 
 static pthread_t main_thread;
@@ -350,7 +383,7 @@ static int is(const char *name, char **argv) { return argv[1] && strcmp(argv[1],
 static void finalize(void) { CHECK(MPI_Finalize() == MPI_SUCCESS); }
 
 int main(int argc, char **argv) {
-    int level, wanted = is("funneled", argv) ? MPI_THREAD_FUNNELED : MPI_THREAD_MULTIPLE;
+    int level, wanted = is("funneled", argv) || is("any-source", argv) ? MPI_THREAD_FUNNELED : MPI_THREAD_MULTIPLE;
     if (is("too-early", argv)) MPI_Barrier(WORLD);
     if (is("finalize-at-exit", argv)) atexit(finalize);
     MPI_Init_thread(&argc, &argv, wanted, &level);
@@ -365,6 +398,7 @@ int main(int argc, char **argv) {
     if (is("no-finalize", argv)) no_finalize();
     if (is("large-count", argv)) large_count();
     if (is("funneled", argv)) own_operation(1), own_operation(2);
+    if (is("any-source", argv) || is("any-source-threaded", argv)) any_source(level == MPI_THREAD_MULTIPLE);
     if (is("cancelled-sends", argv)) cancelled_sends();
     if (is("test-computing", argv) || is("test-finished", argv)) test_for_ever(is("test-computing", argv));
     if (is("abort-in-reduction", argv)) end_in_reduction(abort_world);

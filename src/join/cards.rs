@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use selvedge_fabric::Rank;
+use selvedge_fabric::{Fabric, Rank, doubling_distances, ranks_at};
 use selvedge_job::Bootstrap;
 use selvedge_topo::{CpuSet, Location};
 use serde::{Deserialize, Serialize};
@@ -27,29 +27,32 @@ pub(super) struct Card {
     pub notices: Vec<String>,
 }
 
-/// Every rank's card, by Bruck's allgather. `addresses` is given if there is a network, whose peers are then added.
-pub(super) fn gather(comm: &Comm, own: &Card, addresses: Option<&mut Bootstrap<'_>>) -> Result<Vec<Card>, Cause> {
-    let (rank, size) = (comm.rank(), comm.size());
-    let distances = || (0..size.next_power_of_two().ilog2()).map(|round| 1 << round);
-    let partners = |distance: usize| [(rank + size - distance) % size, (rank + distance) % size];
-    let near: BTreeSet<usize> = distances().flat_map(partners).collect();
-    if let Some(bootstrap) = addresses {
-        for &peer in &near {
-            let address = bootstrap.get(peer, ADDRESS)?;
-            comm.fabric().lock().add_peer(peer as Rank, &address)?;
-        }
-    }
+fn near(rank: usize, size: usize) -> BTreeSet<usize> {
+    doubling_distances(size).flat_map(|distance| ranks_at(distance, rank, size)).collect()
+}
 
+/// Tells the engine the addresses that [`gather`] needs, if there is a network.
+pub(super) fn look_up_partners(fabric: &Fabric, bootstrap: &mut Bootstrap<'_>) -> Result<(), Cause> {
+    for peer in near(bootstrap.rank(), bootstrap.size()) {
+        let address = bootstrap.get(peer, ADDRESS)?;
+        fabric.lock().add_peer(peer as Rank, &address)?;
+    }
+    Ok(())
+}
+
+/// Every rank's card, by Bruck's allgather. The engine is told the remaining addresses.
+pub(super) fn gather(comm: &Comm, own: &Card) -> Result<Vec<Card>, Cause> {
+    let (rank, size) = (comm.rank(), comm.size());
     let mut cards = vec![own.clone()];
-    for distance in distances() {
-        let [to, from] = partners(distance);
+    for distance in doubling_distances(size) {
+        let [to, from] = ranks_at(distance, rank, size);
         let sending = comm.isend(encode(&&cards[..distance.min(size - distance)])?, to, 0).map_err(Cause::setup)?;
         cards.extend(decode::<Vec<Card>>(&comm.recv_vec(from, 0).map_err(Cause::setup)?.0)?);
         sending.wait().map_err(Cause::setup)?;
     }
     cards.rotate_right(rank);
 
-    let mut engine = comm.fabric().lock();
+    let (mut engine, near) = (comm.fabric().lock(), near(rank, size));
     for (peer, card) in cards.iter().enumerate().filter(|(peer, _)| !near.contains(peer)) {
         engine.add_peer(peer as Rank, &card.address)?;
     }

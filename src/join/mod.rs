@@ -11,7 +11,7 @@ use cards::Card;
 use selvedge_coll::exec::{Group, describe_signature};
 use selvedge_coll::plan::{Network, Settings};
 use selvedge_fabric::libfabric::prepare_environment;
-use selvedge_fabric::{Checks, Config, Lane, Member, Rank};
+use selvedge_fabric::{Checks, Config, Lane, Member, Rank, Threads};
 use selvedge_job::{Bootstrap, Identity, Neighbours, meet};
 use selvedge_topo::{CpuSet, Layout, Settled, settle};
 use serde::Serialize;
@@ -19,26 +19,37 @@ use serde::de::DeserializeOwned;
 use terms::Terms;
 
 use crate::error::Cause;
-use crate::tuning::Shape;
-use crate::{Comm, Job, Options, Result, Shm};
+use crate::tuning::{Shape, Tuning};
+use crate::{Comm, Job, OptionError, Options, Result, Shm};
 
 /// Joins the job that this process was started in, with the options that the environment sets.
 ///
 /// It works under `selvedge run`, `srun`, `mpirun` and `mpiexec`. A program started alone is a job of one rank.
 /// Call it once, before starting threads: some providers are set up through the environment.
 pub fn init() -> Result<Job> {
-    init_with(Options::from_env()?)
+    join_through_launcher(Options::from_env())
 }
 
 /// Like [`init`], with these options.
 pub fn init_with(options: Options) -> Result<Job> {
+    join_through_launcher(Ok(options))
+}
+
+/// A rank whose options are wrong comes too, to tell the others.
+fn join_through_launcher(options: Result<Options, OptionError>) -> Result<Job> {
+    let was_alone = Threads::default().are_the_only_others();
     let identity = Identity::peek().map_err(|error| Cause::setup(error).of("init", None))?;
     // PMIx starts threads, after which the environment is no longer safe to change.
     if let (Some(job), Some(size)) = (&identity.job, identity.size) {
         prepare_environment(job, size as _);
     }
-    let joined = Bootstrap::detect().map_err(Cause::from).and_then(|bootstrap| join(bootstrap, &options));
-    joined.map_err(|cause| cause.of("init", Some(identity.rank)))
+    let joined = Bootstrap::detect().map_err(Cause::from).and_then(|bootstrap| join(bootstrap, options));
+    let job = joined.map_err(|cause| cause.of("init", Some(identity.rank)))?;
+    // No code of the program's has run meanwhile, so it started none of them.
+    if let Some(threads) = Threads::others().filter(|_| was_alone) {
+        job.world().fabric().lock().set_own_threads(threads);
+    }
+    Ok(job)
 }
 
 /// Joins a job as `rank` of `size` without a launcher, as under torchrun or in a program that already has MPI.
@@ -52,12 +63,15 @@ pub fn init_with_allgather(
     allgather: impl FnMut(&[u8], &mut [u8]) -> Result<(), Box<dyn std::error::Error + Send + Sync>>,
 ) -> Result<Job> {
     let bootstrap = Bootstrap::from_allgather(rank, size, allgather).map_err(Cause::from);
-    bootstrap.and_then(|bootstrap| join(bootstrap, &options)).map_err(|cause| cause.of("init", Some(rank)))
+    bootstrap.and_then(|bootstrap| join(bootstrap, Ok(options))).map_err(|cause| cause.of("init", Some(rank)))
 }
 
 impl From<selvedge_job::Error> for Cause {
     fn from(error: selvedge_job::Error) -> Self {
-        Self::setup(error)
+        match error {
+            selvedge_job::Error::Withdrawn { rank, .. } => Self::setup(error).blaming(rank as Rank),
+            _ => Self::setup(error),
+        }
     }
 }
 
@@ -69,22 +83,53 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Cause> {
     postcard::from_bytes(bytes).map_err(|_| Cause::setup("another rank speaks differently; run one build on all nodes"))
 }
 
-fn join(mut bootstrap: Bootstrap<'_>, options: &Options) -> Result<Job, Cause> {
+/// A rank whose engine is running, and can reach those a power of two away.
+struct Started {
+    options: Options,
+    member: Member,
+    settings: Settings,
+    tuning: Option<Tuning>,
+    settled: Settled,
+    /// How many ranks it has met on its host.
+    met: usize,
+    card: Card,
+    provider: Option<String>,
+}
+
+/// One rank's error ends the others' joining too: through the launcher until all have started, and then the fabric.
+fn join(mut bootstrap: Bootstrap<'_>, options: Result<Options, OptionError>) -> Result<Job, Cause> {
+    let (rank, size) = (bootstrap.rank(), bootstrap.size());
+    let mut started = match options.map_err(Cause::setup).and_then(|options| start(&mut bootstrap, options)) {
+        Ok(started) => started,
+        Err(cause) => {
+            bootstrap.withdraw(&cause.to_string());
+            return Err(cause);
+        }
+    };
+    let world = started.introduce(rank, size).inspect_err(|cause| {
+        started.member.abort(selvedge_job::Error::Withdrawn { rank, cause: cause.to_string() }.to_string());
+    })?;
+    let Started { options, member, settled, provider, .. } = started;
+    Ok(Job::new(member, bootstrap.joined(), world, settled.placement, provider, options.summary))
+}
+
+fn start(bootstrap: &mut Bootstrap<'_>, options: Options) -> Result<Started, Cause> {
     let (rank, size) = (bootstrap.rank(), bootstrap.size());
     let mut settings = options.settings().map_err(Cause::setup)?;
     let tuning = options.read_tuning().map_err(Cause::setup)?;
-    let checks = checks(options);
+    let checks = checks(&options);
     bootstrap.set_timeout(checks.timeout);
-    let terms = Terms::agree(&mut bootstrap, options, tuning.as_ref())?;
+    let terms = Terms::agree(bootstrap, &options, tuning.as_ref())?;
     prepare_environment(&terms.id, size as _);
 
     let inherited = CpuSet::inherited();
-    let host = meet(&mut bootstrap, &terms.id, &encode(&inherited)?)?;
+    let host = meet(bootstrap, &terms.id, &encode(&inherited)?)?;
     let sets = host.members.iter().map(|member| decode(&member.card)).collect::<Result<Vec<CpuSet>, _>>()?;
     let on_host = host.members.partition_point(|member| member.rank < rank);
     let mut settled = settle(on_host, &sets, &options.policy).map_err(Cause::setup)?;
     let host_ranks: Vec<usize> = host.members.iter().map(|member| member.rank).collect();
-    let node = pretend_nodes(&mut bootstrap, &terms, host, on_host, options.nodes)?;
+    let processes: Vec<_> = host.members.iter().map(|member| (member.rank as Rank, member.pid)).collect();
+    let node = pretend_nodes(bootstrap, &terms, host, on_host, options.nodes)?;
 
     let one_node = node.members.len() == size;
     settings.node_lane = match options.shm {
@@ -94,7 +139,7 @@ fn join(mut bootstrap: Bootstrap<'_>, options: &Options) -> Result<Job, Cause> {
     let needed = !(one_node && settings.node_lane);
     // A provider that was asked for must exist, even if nothing will travel on it.
     let wanted = needed || options.provider.is_some() || options.require_rdma;
-    let opened = wanted.then(|| network::open(&mut bootstrap, options, &terms, &host_ranks, &settled.placement));
+    let opened = wanted.then(|| network::open(bootstrap, &options, &terms, &host_ranks, &settled.placement));
     let (endpoint, choice) = opened.transpose()?.filter(|_| needed).unzip();
     settings.network = if choice.as_ref().is_some_and(|choice| choice.rdma) { Network::Rdma } else { Network::Tcp };
     choice.iter().for_each(|choice| network::note_device(choice, &mut settled.placement));
@@ -120,67 +165,72 @@ fn join(mut bootstrap: Bootstrap<'_>, options: &Options) -> Result<Job, Cause> {
         endpoint,
         eager_bytes: options.eager_limit,
         describe_signature,
-        checks: Checks { quick_connections: host_ranks.len() == size && settings.network == Network::Tcp, ..checks },
+        checks,
         ..Config::new(rank as Rank, size, terms.key as u64)
     };
     let member = Member::start(config, options.progress_thread)?;
     member.fabric().lock().set_crowded(settled.oversubscribed);
-    let group = |context, layout, settings: &Settings| {
-        Comm::new(Group::new(
-            member.fabric().clone(),
-            context,
-            rank,
-            (0..size as Rank).collect(),
-            layout,
-            settings.clone(),
-        ))
-    };
-
-    let addresses = needed.then_some(&mut bootstrap);
-    let cards = cards::gather(&group(cards::CONTEXT, Layout::of_nodes(0..size as u32), &settings), &card, addresses)?;
-    if let Some(again) = settle_across_hosts(rank, &cards, host_ranks.len(), options)? {
-        member.fabric().lock().set_crowded(again.oversubscribed);
-        // If this did not bind it, the rank is still where it was first placed.
-        if again.placement.cpus == CpuSet::inherited() {
-            // The endpoint is open on the first choice of device.
-            let nic = settled.placement.nic.take();
-            settled.placement = again.placement;
-            settled.placement.nic = nic;
-        }
+    processes.into_iter().for_each(|(peer, process)| member.fabric().lock().note_process(peer, process));
+    let reached = if needed { cards::look_up_partners(member.fabric(), bootstrap) } else { Ok(()) };
+    if let Err(cause) = reached.and_then(|()| Ok(bootstrap.fence()?)) {
+        // It has sent nothing, and has no peer to take leave of.
+        member.fabric().lock().close();
+        return Err(cause);
     }
-    let layout = Layout::new(cards.iter().map(|card| card.location));
     let provider = choice.map(|choice| choice.provider);
-    settings.ranks_per_cpu = cards::ranks_per_cpu(&cards);
-    let mut untuned = None;
-    if let Some((tuning, file)) = tuning.zip(options.tuning.as_deref()) {
-        let shape = Shape::new(&layout, &settings, provider.as_deref());
-        settings.tuning = tuning.rules_within(&shape);
-        match tuning.entry(&shape) {
-            Some(entry) => {
-                let limits = [(Lane::Node, entry.shm_eager_limit), (Lane::Network, entry.network_eager_limit)];
-                for (lane, limit) in limits {
-                    if let Some(bytes) = limit.filter(|_| options.eager_limit.is_none()) {
-                        member.fabric().lock().set_eager_limit(lane, bytes);
-                    }
-                }
-            }
-            None => {
-                untuned = Some(format!(
-                    "{} has no entry for this job ({shape}), so the cost model chooses; run `selvedge tune` in such a job",
-                    file.display()
-                ))
+    Ok(Started { options, member, settings, tuning, settled, met: host_ranks.len(), card, provider })
+}
+
+impl Started {
+    /// Learns of all other ranks, and gives their communicator.
+    fn introduce(&mut self, rank: usize, size: usize) -> Result<Comm, Cause> {
+        let fabric = self.member.fabric().clone();
+        let group = |context, layout, settings: &Settings| {
+            Comm::new(Group::new(fabric.clone(), context, rank, (0..size as Rank).collect(), layout, settings.clone()))
+        };
+        let cards =
+            cards::gather(&group(cards::CONTEXT, Layout::of_nodes(0..size as u32), &self.settings), &self.card)?;
+        let placement = &mut self.settled.placement;
+        if let Some(again) = settle_across_hosts(rank, &cards, self.met, &self.options)? {
+            fabric.lock().set_crowded(again.oversubscribed);
+            // If this did not bind it, the rank is still where it was first placed.
+            if again.placement.cpus == CpuSet::inherited() {
+                // The endpoint is open on the first choice of device.
+                let nic = placement.nic.take();
+                *placement = again.placement;
+                placement.nic = nic;
             }
         }
+        tracing::debug!(rank, size, cpus = %placement.cpus, self.settings.node_lane, "joined the job");
+        let layout = Layout::new(cards.iter().map(|card| card.location));
+        self.settings.ranks_per_cpu = cards::ranks_per_cpu(&cards);
+        let untuned = self.apply_tuning(&layout);
+        if rank == 0 {
+            let notices = cards::notices(&cards).chain(untuned);
+            notices.for_each(|notice| drop(writeln!(std::io::stderr(), "selvedge: {notice}")));
+        }
+        fabric.lock().forget_traffic();
+        Ok(group(0, layout, &self.settings))
     }
-    if rank == 0 {
-        cards::notices(&cards)
-            .chain(untuned)
-            .for_each(|notice| drop(writeln!(std::io::stderr(), "selvedge: {notice}")));
+
+    /// Gives a notice if there is a tuning file, but not for a job of this shape.
+    fn apply_tuning(&mut self, layout: &Layout) -> Option<String> {
+        let (tuning, file) = self.tuning.as_ref().zip(self.options.tuning.as_deref())?;
+        let shape = Shape::new(layout, &self.settings, self.provider.as_deref());
+        self.settings.tuning = tuning.rules_within(&shape);
+        let Some(entry) = tuning.entry(&shape) else {
+            return Some(format!(
+                "{} has no entry for this job ({shape}), so the cost model chooses; run `selvedge tune` in such a job",
+                file.display()
+            ));
+        };
+        for (lane, limit) in [(Lane::Node, entry.shm_eager_limit), (Lane::Network, entry.network_eager_limit)] {
+            if let Some(bytes) = limit.filter(|_| self.options.eager_limit.is_none()) {
+                self.member.fabric().lock().set_eager_limit(lane, bytes);
+            }
+        }
+        None
     }
-    tracing::debug!(rank, size, cpus = %settled.placement.cpus, settings.node_lane, "joined the job");
-    member.fabric().lock().forget_traffic();
-    let world = group(0, layout, &settings);
-    Ok(Job::new(member, bootstrap.joined(), world, settled.placement, provider, options.summary))
 }
 
 fn checks(options: &Options) -> Checks {
@@ -190,7 +240,6 @@ fn checks(options: &Options) -> Checks {
         timeout: limit(options.timeout, usual.timeout),
         stall_report: limit(options.stall_report, usual.stall_report),
         silence: limit(options.silence_limit, usual.silence),
-        ..usual
     }
 }
 

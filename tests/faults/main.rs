@@ -8,10 +8,11 @@ mod endurance;
 mod exhaustion;
 mod given_up;
 mod jobs;
+mod joining;
+mod leavers;
 mod mixed;
 mod seeing;
 mod stalls;
 mod strangers;
 #[path = "../support/mod.rs"]
-#[expect(dead_code, reason = "jobs that fail cannot use `Way::run`")]
 mod support;

@@ -1,10 +1,9 @@
 //! Real jobs under `selvedge run`: what the user is told when they go wrong, and what they leave behind.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::Mode;
@@ -13,6 +12,7 @@ use selvedge::testing;
 use tempfile::TempDir;
 
 use crate::inputs::{numbers, system_sort};
+use crate::patience::wait_until;
 
 const SELVEDGE: &str = env!("CARGO_BIN_EXE_selvedge");
 const NO_LIBFABRIC: (&str, &str) = ("SELVEDGE_LIBFABRIC", "/missing/libfabric.so.1");
@@ -43,14 +43,6 @@ fn selvedge(folder: &TempDir, arguments: &str) -> Command {
     command.current_dir(folder).env("TMPDIR", folder.path()).env("SELVEDGE_TIMEOUT", "60").env_remove("FI_PROVIDER");
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     command
-}
-
-fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(90);
-    while !done() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        thread::sleep(Duration::from_millis(2));
-    }
 }
 
 /// A launcher, which a failing test does not leave running.

@@ -6,3 +6,5 @@ mod command;
 mod example;
 mod inputs;
 mod order;
+#[path = "../support/patience.rs"]
+mod patience;

@@ -64,6 +64,7 @@ impl Group {
         settings: Settings,
     ) -> Self {
         let (layout, salt) = (layout.into(), salt_of(&settings));
+        fabric.lock().note_members(context, &members);
         Self {
             fabric,
             context,

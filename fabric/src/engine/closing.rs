@@ -7,10 +7,15 @@ use std::time::Duration;
 
 use super::op::{End, Owner, Receiving};
 use super::{Engine, Presence, Route};
-use crate::Rank;
+use crate::matching::Body;
 use crate::net::NetLane;
 use crate::node::Status;
-use crate::wire::Record;
+use crate::wire::{Record, Wait};
+use crate::{Key, Rank};
+
+/// In a job of up to this many, a rank that leaves tells all the others, so that none takes it for dead. In a larger
+/// one that could open a connection for every pair.
+const TELL_ALL_RANKS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct State {
@@ -49,7 +54,8 @@ impl Engine {
             tracing::debug!(rank = self.rank, pending = self.pending, "finishing");
         }
         self.activity += 1;
-        for index in self.pending_ops(|op| op.receiving == Receiving::Posted && !matches!(op.owner, Owner::Step { .. })) {
+        for index in self.pending_ops(|op| op.receiving == Receiving::Posted && !matches!(op.owner, Owner::Step { .. }))
+        {
             self.withdraw(index, End::Closed);
         }
     }
@@ -121,6 +127,15 @@ impl Engine {
         self.network().abandon(peer);
     }
 
+    /// Takes a message of 8 bytes, which a drained rank can no longer receive. `Some(None)` if it will never come.
+    pub(crate) fn take_last_word(&mut self, key: Key) -> Option<Option<u64>> {
+        if let Some(Body::Inline(bytes)) = self.unexpected.take(key).map(|arrival| arrival.body) {
+            return Some(bytes.first_chunk().copied().map(u64::from_ne_bytes));
+        }
+        self.note_idle_wait(Wait::FINISH, key);
+        (!self.is_running() || self.peer(key.peer).presence != Presence::Running).then_some(None)
+    }
+
     /// Whether some rank will not come to the closing barrier, so that this one must leave instead.
     pub fn has_anyone_left(&self) -> bool {
         self.closing.someone_left
@@ -132,7 +147,7 @@ impl Engine {
             return;
         }
         self.closing.leaving = true;
-        self.closing.unanswered = self.acquaintances().collect();
+        self.closing.unanswered = self.acquaintances(self.peers.len() <= TELL_ALL_RANKS).collect();
         for peer in self.closing.unanswered.clone() {
             self.peer(peer).liveness.told_goodbye = true;
             self.tell(peer, Record::Goodbye { leaving: true });

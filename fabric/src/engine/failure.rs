@@ -11,7 +11,7 @@ use super::{Engine, Phase, Presence, Route};
 use crate::net::Fault;
 use crate::node::Status;
 use crate::wire::Record;
-use crate::{Error, Failure, FailureKind, Rank, ResourceError, Span};
+use crate::{Error, Failure, FailureKind, Rank, ResourceError, Span, doubling_distances, ranks_at};
 
 /// How long a failing rank waits for its peers to hear of it, and for a neighbour to stop writing to it.
 const LINGER: Duration = Duration::from_secs(1);
@@ -41,18 +41,17 @@ impl Engine {
             lane.publish_failure(&failure);
         }
         let unreachable = (failure.kind == FailureKind::Died).then_some(failure.culprit);
-        self.closing.unanswered = self.acquaintances().filter(|&peer| Some(peer) != unreachable).collect();
+        self.closing.unanswered = self.acquaintances(false).filter(|&peer| Some(peer) != unreachable).collect();
         self.closing.untold = self.closing.unanswered.clone();
         self.closing.deadline = self.now + LINGER;
         self.failure = Some(Arc::new(failure));
     }
 
     /// The peers on the network that must hear of this rank's end: those it has dealt with, and those a power of
-    /// two away, through whom the news reaches everyone.
-    pub(super) fn acquaintances(&self) -> impl Iterator<Item = Rank> + '_ {
+    /// two away, through whom the news reaches everyone. Or else `all`.
+    pub(super) fn acquaintances(&self, all: bool) -> impl Iterator<Item = Rank> + '_ {
         let (size, rank) = (self.peers.len(), self.rank as usize);
-        let near =
-            move |peer: usize| [peer + size - rank, rank + size - peer].iter().any(|d| (d % size).is_power_of_two());
+        let near = move |peer| all || doubling_distances(size).any(|far| ranks_at(far, rank, size).contains(&peer));
         let known = move |peer: usize| self.network.as_ref().is_some_and(|lane| lane.has_contacted(peer as Rank));
         let present =
             |peer: &usize| self.peers[*peer].route == Route::Network && self.peers[*peer].presence != Presence::Gone;

@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use super::op::{End, Op, Owner, Receiving, Sending};
 use super::{Engine, Presence, Route};
-use crate::node::Status;
+use crate::node::{Status, has_ended};
 use crate::wire::Record;
 use crate::{FailureKind, Rank, Span};
 
 /// Waits are counted, and silent peers probed, this often. Limits count rounds and not time, so that they stand
 /// still while this rank itself is suspended.
 pub(super) const ROUND: Duration = Duration::from_secs(1);
-/// A dead peer's provider says "try again" for ever. So, for a while, does one that is connecting.
+/// A dead peer's provider says "try again" for ever. So does one that is connecting, while its peer is stopped.
 const REFUSED_ROUNDS: u32 = 4;
+/// How long a leaving rank tries to connect, if there is no limit on silence.
 const CONNECTING_ROUNDS: u32 = 30;
 /// By then a stalled step has been asked about, and answered.
 const ASKED_ROUNDS: u32 = 3;
@@ -31,14 +32,12 @@ pub struct Checks {
     pub stall_report: Option<Duration>,
     /// A peer on the network that answers no probe for this long is lost. `None` also ignores refused packets.
     pub silence: Option<Duration>,
-    /// A connection to a live peer opens at once, as on loopback.
-    pub quick_connections: bool,
 }
 
 impl Default for Checks {
     fn default() -> Self {
         let minute = Some(Duration::from_secs(60));
-        Self { timeout: None, stall_report: minute, silence: minute, quick_connections: false }
+        Self { timeout: None, stall_report: minute, silence: minute }
     }
 }
 
@@ -46,6 +45,10 @@ impl Default for Checks {
 pub(super) struct PeerState {
     /// Its process has ended.
     pub dead: bool,
+    /// Its process, if that is on this host.
+    process: Option<i32>,
+    /// A packet had come from it by the last round, so a connection has been open.
+    connected: bool,
     /// Since the last round of probes: a packet has come from it; something has waited for it.
     pub heard: bool,
     awaited: bool,
@@ -73,6 +76,11 @@ pub(super) struct State {
 }
 
 impl Engine {
+    /// Says which of this host's processes a peer is, which tells a dead one from one that is slow to connect.
+    pub fn note_process(&mut self, peer: Rank, process: i32) {
+        self.peer(peer).liveness.process = Some(process);
+    }
+
     /// Does what depends on time, which never runs backwards. To be called a few times a second at least.
     pub fn tick(&mut self, now: Duration) {
         self.now = self.now.max(now);
@@ -216,6 +224,7 @@ impl Engine {
             let (Some(lane), peer) = (&self.network, &mut self.peers[rank as usize]) else { return };
             let state = &mut peer.liveness;
             let (awaited, heard) = (std::mem::take(&mut state.awaited), std::mem::take(&mut state.heard));
+            state.connected |= heard;
             state.gone_rounds = state.gone_rounds.saturating_add((peer.presence == Presence::Gone).into());
             let its_turn =
                 state.silent_rounds > 0 || rank.wrapping_add(self.liveness.rounds).is_multiple_of(WILDCARD_SHARE);
@@ -270,11 +279,14 @@ impl Engine {
     }
 
     fn reason_to_give_up(&mut self, rank: Rank) -> Option<String> {
-        let connected = self.checks.quick_connections || self.network().has_heard(rank);
-        let PeerState { silent_rounds, refused_rounds, .. } = self.peer(rank).liveness;
-        // A leaving rank must not wait for ever for an acknowledgement that was lost when its peer closed.
-        let minds_refusal = self.checks.silence.is_some() || self.closing.leaving;
-        if minds_refusal && refused_rounds > if connected { REFUSED_ROUNDS } else { CONNECTING_ROUNDS } {
+        let PeerState { silent_rounds, refused_rounds, connected, process, .. } = self.peer(rank).liveness;
+        let is_lost = refused_rounds > REFUSED_ROUNDS && (connected || process.is_some_and(has_ended));
+        let gives_up = match self.checks.silence {
+            Some(_) => is_lost,
+            // A leaving rank must not wait for ever for an acknowledgement that was lost when its peer closed.
+            None => self.closing.leaving && (is_lost || refused_rounds > CONNECTING_ROUNDS),
+        };
+        if gives_up {
             return Some(format!("the provider has refused every packet for {} s", refused_rounds - 1));
         }
         (ROUND * silent_rounds > self.checks.silence?.max(ROUND)).then(|| {

@@ -9,6 +9,7 @@ mod closing;
 mod direct;
 mod eager_limit;
 mod failure;
+mod forsaken;
 mod liveness;
 mod op;
 mod pieces;
@@ -167,7 +168,7 @@ pub(crate) struct Deferred {
 pub struct Engine {
     /// First, so that the endpoint closes before any memory goes.
     network: Option<NetLane>,
-    node: Option<NodeLane>,
+    pub(crate) node: Option<NodeLane>,
     rank: Rank,
     peers: Vec<Peer>,
     /// What each peer's budget starts at.
@@ -211,6 +212,7 @@ pub struct Engine {
     liveness: liveness::State,
     pub(crate) checks: Checks,
     stalls: stalls::State,
+    forsaken: forsaken::State,
     calls: calls::Log,
     /// The time of the last tick.
     now: Duration,
@@ -293,6 +295,7 @@ impl Engine {
             liveness: Default::default(),
             checks,
             stalls: Default::default(),
+            forsaken: Default::default(),
             calls: calls::Log::new(),
             now: Duration::ZERO,
             turns: 0,

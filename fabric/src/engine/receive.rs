@@ -76,11 +76,11 @@ impl Engine {
             return Err(self.closed_error());
         }
         let found = self.unexpected.peek(key).map(|arrival| status_of(&arrival));
-        let named = self.peers.get(key.peer as usize);
-        if found.is_none() && named.is_some_and(|peer| peer.presence != Presence::Running) {
+        let named = self.peers.get(key.peer as usize).map(|peer| (peer.presence, peer.route));
+        if found.is_none() && named.map_or_else(|| self.is_doomed(key), |peer| peer.0 != Presence::Running) {
             return Err(Error::PeerFinished(key.peer));
         }
-        if found.is_none() && named.is_none_or(|peer| peer.route == Route::Network) {
+        if found.is_none() && named.is_none_or(|peer| peer.1 == Route::Network) {
             self.poll_network_soon();
             self.note_awaited(key.peer);
         }

@@ -14,7 +14,7 @@ use super::op::{Op, Owner, Receiving};
 use super::send::Outgoing;
 use super::{Engine, OpId, Presence};
 use crate::wire::{Answer, Record, Wait};
-use crate::{FailureKind, Key, Rank, Span};
+use crate::{FailureKind, Key, Rank, Span, doubling_distances, ranks_at};
 
 const LONGEST_HESITATION: Duration = Duration::from_secs(2);
 /// A rank that is in the job answers long before this.
@@ -49,10 +49,12 @@ pub(super) struct State {
     /// As of the last round, with its operation if it has one.
     longest: Option<(Wait, Option<OpId>)>,
     /// A wait for no operation, seen since the last round.
-    idle: Option<Wait>,
+    idle: Option<(u32, Key)>,
     idle_rounds: u32,
     report: Report,
     hushed_until: Duration,
+    /// Waits for any rank have been reviewed since the last round.
+    wildcards_reviewed: bool,
 }
 
 impl Op {
@@ -69,9 +71,23 @@ impl Op {
 
 impl Engine {
     /// Notes that the caller waits, with no operation, for a message or for the job to finish.
-    pub(super) fn note_idle_wait(&mut self, kind: u32, Key { peer, tag, .. }: Key) {
-        self.stalls.idle = Some(Wait { peer, kind, rounds: 0, tag, signature: 0 });
-        self.note_awaited(peer);
+    pub(super) fn note_idle_wait(&mut self, kind: u32, key: Key) {
+        self.stalls.idle = Some((kind, key));
+    }
+
+    pub(super) fn idle_key(&self) -> Option<Key> {
+        self.stalls.idle.map(|idle| idle.1)
+    }
+
+    fn idle_wait(&self) -> Option<Wait> {
+        let rounds = self.stalls.idle_rounds.into();
+        self.stalls.idle.map(|(kind, Key { peer, tag, .. })| Wait { peer, kind, rounds, tag, signature: 0 })
+    }
+
+    /// True once a round, while the longest wait is for any rank.
+    pub(super) fn take_turn_to_review_wildcards(&mut self) -> bool {
+        self.stalls.longest.is_some_and(|longest| longest.0.peer == Key::ANY_PEER)
+            && !std::mem::replace(&mut self.stalls.wildcards_reviewed, true)
     }
 
     /// Notes that this drained rank waits for the others to finish.
@@ -100,6 +116,7 @@ impl Engine {
             }
             let (awaited, id) = (self.is_awaited(index), self.id_of(index));
             let op = self.op(index);
+            op.awaited = false;
             let moved = op.sent.wrapping_add(op.received);
             op.waited = if awaited && std::mem::replace(&mut op.moved, moved) == moved {
                 op.waited.saturating_add(1)
@@ -127,13 +144,15 @@ impl Engine {
             }
         }
         if self.pending > 0 {
-            (0..self.ops.slots()).for_each(|index| self.op(index).awaited = false);
+            // A task's mark stands for all its steps, so it goes last.
+            self.tasks.ops().for_each(|index| self.ops[index as usize].awaited = false);
             // A wait for any of many looks at them all again, which marks them anew.
             self.ended += 1;
         }
-        let idle = self.stalls.idle.take();
-        self.stalls.idle_rounds = if idle.is_some() { self.stalls.idle_rounds + 1 } else { 0 };
-        let idle = idle.map(|wait| (Wait { rounds: self.stalls.idle_rounds.into(), ..wait }, None));
+        self.stalls.idle_rounds = if self.stalls.idle.is_some() { self.stalls.idle_rounds + 1 } else { 0 };
+        let idle = self.idle_wait().map(|wait| (wait, None));
+        idle.iter().for_each(|(wait, _)| self.note_awaited(wait.peer));
+        (self.stalls.idle, self.stalls.wildcards_reviewed) = (None, false);
         let found = longest.map(|index| (self.ops[index as usize].as_wait(), Some(self.id_of(index)))).or(idle);
         if found.map(|found| found.1) != self.stalls.longest.map(|longest| longest.1) {
             self.stalls.report = Report::NotDue;
@@ -182,8 +201,8 @@ impl Engine {
         chain.push((rank, wait));
         let ending = match self.peers.get(wait.peer as usize).map(|peer| peer.presence) {
             None => Some(Ending::Open),
-            Some(Presence::Gone) => Some(Ending::Finished(wait.peer)),
-            Some(_) => chain.iter().position(|link| link.0 == wait.peer).map(Ending::Cycle),
+            Some(Presence::Finished | Presence::Gone) => Some(Ending::Finished(wait.peer)),
+            Some(Presence::Running) => chain.iter().position(|link| link.0 == wait.peer).map(Ending::Cycle),
         };
         if let Some(ending) = ending {
             return self.report(&chain, ending);
@@ -274,8 +293,9 @@ impl Engine {
         if self.now >= self.stalls.hushed_until {
             self.stalls.hushed_until = self.now + LONGEST_HESITATION;
             let (rank, size) = (self.rank as usize, self.peers.len());
-            for distance in (0..size.next_power_of_two().ilog2()).map(|round| 1 << round) {
-                self.tell(((rank + distance) % size) as Rank, Record::Reported);
+            for distance in doubling_distances(size) {
+                let [_, above] = ranks_at(distance, rank, size);
+                self.tell(above as Rank, Record::Reported);
             }
         }
     }
@@ -287,7 +307,7 @@ impl Engine {
             .pending()
             .filter(|(index, op)| op.is_pending_message() && (op.waited > 0 || self.is_awaited(*index)));
         let longest = waits.map(|(_, op)| op).max_by_key(|op| op.weight()).map(Op::as_wait);
-        let wait = longest.or(self.stalls.idle).or(self.stalls.longest.map(|longest| longest.0));
+        let wait = longest.or(self.idle_wait()).or(self.stalls.longest.map(|longest| longest.0));
         let what = wait.map_or("for the other ranks".into(), |wait| self.describe_wait(wait));
         let culprit = wait.map(|wait| wait.peer).filter(|&peer| peer != Key::ANY_PEER).unwrap_or(self.rank);
         let message = format!(

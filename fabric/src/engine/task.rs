@@ -136,6 +136,10 @@ impl State {
         self.slots[task as usize].op
     }
 
+    pub(super) fn ops(&self) -> impl Iterator<Item = u32> {
+        self.slots.iter().map(|(_, slot)| slot.op)
+    }
+
     /// Those that are running.
     pub(super) fn calls(&self) -> impl Iterator<Item = Call> {
         self.slots.iter().map(|(_, slot)| slot.call)

@@ -23,6 +23,11 @@ fn pidfd_open(pid: Pid) -> nix::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(fd as _) })
 }
 
+/// Whether a process is known to have ended.
+pub(crate) fn has_ended(pid: i32) -> bool {
+    Deaths::new(std::iter::once(pid)).is_ok_and(|mut deaths| deaths.next().is_some())
+}
+
 impl Deaths {
     pub(super) fn new(pids: impl Iterator<Item = i32>) -> Result<Self, ResourceError> {
         let refused = |errno| ResourceError::new("watch the node's other ranks", errno);

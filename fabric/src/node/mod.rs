@@ -2,6 +2,7 @@
 //!
 //! Here a *peer* is a position among the node's other ranks.
 
+mod damage;
 mod deaths;
 mod distance;
 mod handshake;
@@ -14,6 +15,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
 use deaths::Deaths;
+pub(crate) use deaths::has_ended;
 use distance::Gauge;
 use heap::Heap;
 pub(crate) use heap::{SharedBlock, VIEW_BYTES};

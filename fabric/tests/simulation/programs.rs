@@ -161,7 +161,10 @@ fn add_collective(programs: &mut [Program], random: &mut Rng, number: u64) {
 enum Harm {
     None,
     Death,
-    Damage,
+    /// To the packets of ranks that are each a node.
+    NetworkDamage,
+    /// To the records of ranks that share one.
+    NodeDamage,
 }
 
 /// Runs the programs of `seed` until every rank has ended, and gives them with the rank that was killed.
@@ -176,10 +179,12 @@ fn run(seed: u64, harm: Harm) -> (Vec<Program>, Option<usize>) {
         }
     }
     // A message whose tag was damaged is waited for in vain.
-    let timeout = (harm == Harm::Damage).then_some(Duration::from_secs(3));
+    let damages = matches!(harm, Harm::NetworkDamage | Harm::NodeDamage);
+    let timeout = damages.then_some(Duration::from_secs(3));
     let silence = Some(Duration::from_secs(10));
-    let mut world = World::small(seed, size, Checks { timeout, silence, quick_connections: true, ..Checks::default() });
-    if harm == Harm::Damage {
+    let per_node = if harm == Harm::NodeDamage { size } else { 1 };
+    let mut world = World::small(seed, [size, per_node], Checks { timeout, silence, ..Checks::default() });
+    if damages {
         world.network.damage(random.u8(1..30));
     }
     let (victim, fatal_step) = (random.usize(..size), random.usize(..size * 30));
@@ -241,9 +246,21 @@ fn a_program_ends_with_the_right_bytes_or_names_the_dead_rank() {
     assert!(failed > count / 8, "only {failed} of {count} programs met a death");
 }
 
+fn assert_damage_is_survived(noticed: fn(u64) -> bool) {
+    let (failed, count) = count_seeds(3, noticed);
+    assert!(failed > count / 8, "only {failed} of {count} programs noticed any damage");
+}
+
+fn notices(seed: u64, harm: Harm) -> bool {
+    run(seed, harm).0.iter().any(|program| !program.errors.is_empty())
+}
+
 #[test]
 fn damaged_packets_cause_no_panic_no_hang_and_no_stray_write() {
-    let (failed, count) =
-        count_seeds(3, |seed| run(seed, Harm::Damage).0.iter().any(|program| !program.errors.is_empty()));
-    assert!(failed > count / 8, "only {failed} of {count} programs noticed any damage");
+    assert_damage_is_survived(|seed| notices(seed, Harm::NetworkDamage));
+}
+
+#[test]
+fn nor_do_damaged_records_on_a_node() {
+    assert_damage_is_survived(|seed| notices(seed, Harm::NodeDamage));
 }

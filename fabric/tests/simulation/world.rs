@@ -34,21 +34,28 @@ impl World {
             tag_bits: 16,
         };
         let weather = Weather { most_delay: random.u64(..30), refusal_percent: random.u8(..40), limits };
-        Self::with(seed, random, [size, per_node], weather, Checks::default())
+        Self::with(seed, random, [size, per_node], weather, Checks::default(), None)
     }
 
     /// `size` ranks on a quick network with low limits, so that short messages take every course.
-    pub fn small(seed: u64, size: usize, checks: Checks) -> Self {
+    pub fn small(seed: u64, [size, per_node]: [usize; 2], checks: Checks) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let inject_bytes = [16, 128][random.usize(..2)];
         let limits = Limits { inject_bytes, message_bytes: 1024, packet_bytes: 1024, tag_bits: 16 };
         let weather = Weather { most_delay: random.u64(..20), refusal_percent: random.u8(..40), limits };
-        let mut world = Self::with(seed, random, [size, 1], weather, checks);
+        let mut world = Self::with(seed, random, [size, per_node], weather, checks, Some(200));
         world.patience = 20 * size as u32;
         world
     }
 
-    fn with(seed: u64, random: fastrand::Rng, [size, per_node]: [usize; 2], weather: Weather, checks: Checks) -> Self {
+    fn with(
+        seed: u64,
+        random: fastrand::Rng,
+        [size, per_node]: [usize; 2],
+        weather: Weather,
+        checks: Checks,
+        node_eager_bytes: Option<usize>,
+    ) -> Self {
         let network = Network::new(size, seed, weather);
         let ranks: Vec<Rank> = (0..size as Rank).collect();
         let mut engines = Vec::new();
@@ -58,6 +65,7 @@ impl World {
                 let members = node.iter().map(|&rank| (rank, std::process::id() as i32)).collect();
                 let mut config = Config { checks, ..Config::new(rank, size, seed ^ 0x5eed) };
                 config.neighbours = Some(Neighbours { members, memory: memory.try_clone().unwrap() });
+                config.eager_bytes = node_eager_bytes.filter(|_| per_node > 1);
                 config.endpoint = (per_node < size).then(|| network.endpoint(rank));
                 let mut engine = Engine::new(config).unwrap();
                 ranks.iter().for_each(|&peer| engine.add_peer(peer, &[]).unwrap());
@@ -84,6 +92,7 @@ impl World {
         let turns = if self.stopped[rank] { 0 } else { self.random.usize(1..6) };
         let engine = &mut self.engines[rank];
         for _ in 0..turns {
+            self.network.damage_node_lane(engine);
             self.quiet_turns = if engine.turn() { 0 } else { self.quiet_turns + 1 };
             engine.run_deferred();
         }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::Owner;
 use crate::{AllgatherError, Error};
 
 pub(super) type Allgather<'a> = Box<dyn FnMut(&[u8], &mut [u8]) -> Result<(), AllgatherError> + 'a>;
@@ -25,8 +26,12 @@ impl<'a> Gathered<'a> {
         self.unpublished.push((key.to_owned(), value.to_vec()));
     }
 
-    pub fn get(&self, rank: usize, key: &str) -> Option<Vec<u8>> {
-        self.published.get(&(rank, key.to_owned())).cloned()
+    pub fn get(&self, owner: Owner, key: &str) -> Option<Vec<u8>> {
+        let of = |rank| self.published.get(&(rank, key.to_owned())).cloned();
+        match owner {
+            Owner::Rank(rank) => of(rank),
+            Owner::Anyone => (0..self.size).find_map(of),
+        }
     }
 
     /// Gathers the lengths of the ranks' new entries, then the entries, padded to the longest.

@@ -24,10 +24,21 @@ const MAX_KEY_BYTES: usize = 32;
 /// What a launcher "failed to" do when a fence fails.
 const FENCE_ACTION: &str = "bring all ranks together";
 
+/// How long a rank that gives up waits for the others to come and hear why.
+const WITHDRAWING: Duration = Duration::from_secs(10);
+
+/// Whose value a key names.
+#[derive(Clone, Copy)]
+enum Owner {
+    Rank(usize),
+    /// Any one of the ranks that put it.
+    Anyone,
+}
+
 /// A connection to a launcher.
 trait Client: Send {
-    fn put(&mut self, key: &str, value: &[u8]) -> Result<(), Error>;
-    fn get(&mut self, rank: usize, key: &str) -> Result<Option<Vec<u8>>, Error>;
+    fn put(&mut self, owner: Owner, key: &str, value: &[u8]) -> Result<(), Error>;
+    fn get(&mut self, owner: Owner, key: &str) -> Result<Option<Vec<u8>>, Error>;
     fn start_fence(&mut self) -> Result<(), Error>;
     /// Whether the fence ended before `deadline`.
     fn wait_fence(&mut self, deadline: Option<Instant>) -> Result<bool, Error>;
@@ -40,12 +51,44 @@ enum Store<'a> {
     Gathered(Gathered<'a>),
 }
 
+impl Store<'_> {
+    fn put(&mut self, owner: Owner, key: &str, value: &[u8]) -> Result<(), Error> {
+        match self {
+            Self::Launcher(client) => client.put(owner, key, value),
+            Self::Gathered(gathered) => {
+                gathered.put(key, value);
+                Ok(())
+            }
+        }
+    }
+
+    fn get(&mut self, owner: Owner, key: &str) -> Result<Option<Vec<u8>>, Error> {
+        match self {
+            Self::Launcher(client) => client.get(owner, key),
+            Self::Gathered(gathered) => Ok(gathered.get(owner, key)),
+        }
+    }
+
+    fn fence(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
+        match self {
+            Self::Launcher(client) => {
+                client.start_fence()?;
+                let ended = client.wait_fence(timeout.and_then(|timeout| Instant::now().checked_add(timeout)))?;
+                if ended { Ok(()) } else { Err(Error::Timeout(timeout.unwrap_or_default())) }
+            }
+            Self::Gathered(gathered) => gathered.fence(),
+        }
+    }
+}
+
 /// A rank that is joining its job. Values that it [`put`](Self::put)s can be read by every rank after a
 /// [`fence`](Self::fence).
 pub struct Bootstrap<'a> {
     rank: usize,
     size: usize,
     timeout: Option<Duration>,
+    /// How many fences it has passed. `None` once one has failed, since the others then come to no more.
+    fences: Option<usize>,
     store: Store<'a>,
 }
 
@@ -61,7 +104,7 @@ impl<'a> Bootstrap<'a> {
         }
         let (client, size): (Box<dyn Client>, _) = match protocol {
             Protocol::Alone => return Ok(Self::alone()),
-            Protocol::Pmi1 => (Box::new(pmi1::Pmi1::connect(rank)?), size.unwrap_or(1)),
+            Protocol::Pmi1 => (Box::new(pmi1::Pmi1::connect()?), size.unwrap_or(1)),
             Protocol::Pmix => {
                 let mut client = pmix::Pmix::connect()?;
                 let size = client.job_size()?;
@@ -69,7 +112,7 @@ impl<'a> Bootstrap<'a> {
             }
         };
         check_rank(rank, size)?;
-        Ok(Self { rank, size, timeout: None, store: Store::Launcher(client) })
+        Ok(Self { rank, size, timeout: None, fences: Some(0), store: Store::Launcher(client) })
     }
 
     /// Joins through the caller's own collective. `allgather(mine, all)` gets a block of the same length on every
@@ -84,7 +127,13 @@ impl<'a> Bootstrap<'a> {
     }
 
     fn gathered(rank: usize, size: usize, allgather: gathered::Allgather<'a>) -> Self {
-        Self { rank, size, timeout: None, store: Store::Gathered(Gathered::new(rank, size, allgather)) }
+        Self {
+            rank,
+            size,
+            timeout: None,
+            fences: Some(0),
+            store: Store::Gathered(Gathered::new(rank, size, allgather)),
+        }
     }
 
     fn alone() -> Self {
@@ -118,36 +167,42 @@ impl<'a> Bootstrap<'a> {
     /// Publishes a value of any length. A key is up to 32 letters, digits and hyphens, and is used once on each rank.
     pub fn put(&mut self, key: &str, value: &[u8]) -> Result<(), Error> {
         check_key(key)?;
-        match &mut self.store {
-            Store::Launcher(client) => client.put(key, value),
-            Store::Gathered(gathered) => {
-                gathered.put(key, value);
-                Ok(())
-            }
-        }
+        self.store.put(Owner::Rank(self.rank), key, value)
     }
 
     /// Waits until every rank has called this. What any of them put before can then be read.
+    ///
+    /// It fails on all ranks if one has called [`withdraw`](Self::withdraw) instead.
     pub fn fence(&mut self) -> Result<(), Error> {
-        match &mut self.store {
-            Store::Launcher(client) => {
-                client.start_fence()?;
-                let ended = client.wait_fence(self.timeout.and_then(|timeout| Instant::now().checked_add(timeout)))?;
-                if ended { Ok(()) } else { Err(Error::Timeout(self.timeout.unwrap_or_default())) }
-            }
-            Store::Gathered(gathered) => gathered.fence(),
+        let fences = self.fences.take();
+        let fenced = self.store.fence(self.timeout);
+        // A launcher may refuse the fence because that rank has gone since, and still have its value.
+        let asks = fences.filter(|_| !matches!(fenced, Err(Error::Timeout(_))));
+        let found = asks.and_then(|fences| self.store.get(Owner::Anyone, &withdrawal_key(fences)).ok()?);
+        if let Some((rank, cause)) = found.and_then(|bytes| postcard::from_bytes(&bytes).ok()) {
+            return Err(Error::Withdrawn { rank, cause });
         }
+        fenced.map(|()| self.fences = fences.map(|fences| fences + 1))
+    }
+
+    /// Gives up joining, in place of the next fence, where the others learn the `cause`.
+    pub fn withdraw(mut self, cause: &str) {
+        let Some(fences) = self.fences else { return };
+        let mut notice = (self.rank, cause);
+        // Ranks may overwrite each other's, which must therefore each be one piece.
+        let room = pmi1::PIECE_BYTES - 16;
+        notice.1 = &cause[..(0..=room).rfind(|&end| cause.is_char_boundary(end)).unwrap_or(0)];
+        // A launcher may refuse all but the first, and whatever else goes wrong, this rank has its own error to give.
+        let _ =
+            self.store.put(Owner::Anyone, &withdrawal_key(fences), &postcard::to_stdvec(&notice).unwrap_or_default());
+        let _ = self.store.fence(Some(self.timeout.map_or(WITHDRAWING, |timeout| timeout.min(WITHDRAWING))));
     }
 
     /// The value that `rank` put under `key` before the last fence.
     pub fn get(&mut self, rank: usize, key: &str) -> Result<Vec<u8>, Error> {
         check_rank(rank, self.size)?;
         check_key(key)?;
-        let value = match &mut self.store {
-            Store::Launcher(client) => client.get(rank, key)?,
-            Store::Gathered(gathered) => gathered.get(rank, key),
-        };
-        value.ok_or_else(|| Error::Missing { rank, key: key.to_owned() })
+        self.store.get(Owner::Rank(rank), key)?.ok_or_else(|| Error::Missing { rank, key: key.to_owned() })
     }
 
     /// Ends the joining, and with it any borrow by the caller's allgather. What is left serves to end the job.
@@ -157,6 +212,11 @@ impl<'a> Bootstrap<'a> {
             Store::Gathered(_) => Link { client: None },
         }
     }
+}
+
+/// Each fence has its own, or a slow rank might see that of the next and leave the rank that put it there alone.
+fn withdrawal_key(fences: usize) -> String {
+    format!("withdrawn-{fences}")
 }
 
 fn check_key(key: &str) -> Result<(), Error> {

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use nix::libc;
 
-use super::Client;
+use super::{Client, Owner};
 use crate::Error;
 use crate::pmi_line::{Line, Lines};
 use crate::readable::first_readable;
 
 /// A value travels in pieces of this size, in hexadecimal. Some servers limit a whole line to 1,024 bytes.
-const PIECE_BYTES: usize = 384;
+pub(super) const PIECE_BYTES: usize = 384;
 
 /// How long the launcher may take over a request that involves no other rank. Large jobs queue at one server.
 const ANSWER_TIME: Duration = Duration::from_secs(300);
@@ -21,19 +21,18 @@ const ANSWER_TIME: Duration = Duration::from_secs(300);
 pub(super) struct Pmi1 {
     socket: UnixStream,
     lines: Lines,
-    rank: usize,
     store_name: String,
     in_fence: bool,
 }
 
 impl Pmi1 {
-    pub fn connect(rank: usize) -> Result<Self, Error> {
-        Self::greet(take_descriptor()?, rank)
+    pub fn connect() -> Result<Self, Error> {
+        Self::greet(take_descriptor()?)
     }
 
-    fn greet(socket: UnixStream, rank: usize) -> Result<Self, Error> {
+    fn greet(socket: UnixStream) -> Result<Self, Error> {
         const ACTION: &str = "accept this rank";
-        let mut client = Self { socket, lines: Lines::default(), rank, store_name: String::new(), in_fence: false };
+        let mut client = Self { socket, lines: Lines::default(), store_name: String::new(), in_fence: false };
         client.demand(ACTION, "cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         let answer = client.demand(ACTION, "cmd=get_my_kvsname", "my_kvsname")?;
         client.store_name = answer.field("kvsname").ok_or_else(|| Error::launcher(ACTION, "it named no store"))?.into();
@@ -82,15 +81,22 @@ impl Pmi1 {
 const MORE: &str = "m";
 const LAST: &str = "z";
 
+fn full_key(owner: Owner, key: &str, piece: usize) -> String {
+    match owner {
+        Owner::Rank(rank) => format!("sv.{key}.{rank}.{piece}"),
+        Owner::Anyone => format!("sv.{key}.any.{piece}"),
+    }
+}
+
 impl Client for Pmi1 {
-    fn put(&mut self, key: &str, value: &[u8]) -> Result<(), Error> {
+    fn put(&mut self, owner: Owner, key: &str, value: &[u8]) -> Result<(), Error> {
         let mut rest = value;
         for number in 0.. {
             let piece;
             (piece, rest) = rest.split_at(rest.len().min(PIECE_BYTES));
             let mark = if rest.is_empty() { LAST } else { MORE };
-            let (store, rank, piece) = (&self.store_name, self.rank, hex::encode(piece));
-            let request = format!("cmd=put kvsname={store} key=sv.{key}.{rank}.{number} value={mark}{piece}");
+            let (store, key, piece) = (&self.store_name, full_key(owner, key, number), hex::encode(piece));
+            let request = format!("cmd=put kvsname={store} key={key} value={mark}{piece}");
             self.demand("store a value", &request, "put_result")?;
             if rest.is_empty() {
                 break;
@@ -99,18 +105,19 @@ impl Client for Pmi1 {
         Ok(())
     }
 
-    fn get(&mut self, rank: usize, key: &str) -> Result<Option<Vec<u8>>, Error> {
+    fn get(&mut self, owner: Owner, key: &str) -> Result<Option<Vec<u8>>, Error> {
         const ACTION: &str = "look up a value";
         let mut value = Vec::new();
         for number in 0.. {
-            let request = format!("cmd=get kvsname={} key=sv.{key}.{rank}.{number}", self.store_name);
+            let key = full_key(owner, key, number);
+            let request = format!("cmd=get kvsname={} key={key}", self.store_name);
             let answer = self.ask(ACTION, &request, "get_result")?;
             if answer.refusal().is_some() {
                 return Ok(None);
             }
             let text = answer.field("value").unwrap_or_default();
             let piece = text.strip_prefix(MORE).or(text.strip_prefix(LAST)).and_then(|piece| hex::decode(piece).ok());
-            value.extend(piece.ok_or_else(|| Error::launcher(ACTION, format!("rank {rank}'s `{key}` is garbled")))?);
+            value.extend(piece.ok_or_else(|| Error::launcher(ACTION, format!("`{key}` is garbled")))?);
             if text.starts_with(LAST) {
                 break;
             }

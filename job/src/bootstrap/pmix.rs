@@ -11,7 +11,7 @@ use std::{io, ptr, slice};
 use nix::libc;
 
 use super::pmix_library::{self as pmix, Bytes, Calls, Data, Info, Process, Status, Value};
-use super::{Client, FENCE_ACTION};
+use super::{Client, FENCE_ACTION, Owner};
 use crate::Error;
 
 pub(super) struct Pmix {
@@ -88,7 +88,7 @@ extern "C" fn fence_ended(status: Status, fence: *mut c_void) {
 }
 
 impl Client for Pmix {
-    fn put(&mut self, key: &str, value: &[u8]) -> Result<(), Error> {
+    fn put(&mut self, _: Owner, key: &str, value: &[u8]) -> Result<(), Error> {
         // One byte is added, since PMIx does not keep empty values.
         let mut bytes = [value, &[0]].concat();
         let data = Data { bytes: Bytes { start: bytes.as_mut_ptr(), len: bytes.len() } };
@@ -99,8 +99,9 @@ impl Client for Pmix {
         self.calls.check("store a value", "PMIx_Put", status)
     }
 
-    fn get(&mut self, rank: usize, key: &str) -> Result<Option<Vec<u8>>, Error> {
-        let Some(Found::Bytes(mut bytes)) = self.look_up(rank as u32, &full_key(key))? else { return Ok(None) };
+    fn get(&mut self, owner: Owner, key: &str) -> Result<Option<Vec<u8>>, Error> {
+        let rank = if let Owner::Rank(rank) = owner { rank as u32 } else { pmix::RANK_UNDEF };
+        let Some(Found::Bytes(mut bytes)) = self.look_up(rank, &full_key(key))? else { return Ok(None) };
         bytes.pop();
         Ok(Some(bytes))
     }

@@ -1,0 +1,76 @@
+//! Ends a wait for any rank once no rank can send the message.
+//!
+//! The others must all have finished. This rank could send it too, so its only caller must be blocked, on nothing else.
+
+use std::sync::{Arc, Weak};
+
+use hashbrown::HashMap;
+
+use super::op::{End, Owner};
+use super::{Engine, Presence};
+use crate::{Key, Rank};
+
+/// The most ranks that one round asks whether they have finished.
+const MOST_ASKED: usize = 64;
+
+#[derive(Default)]
+pub(super) struct State {
+    /// Who can send under each context. One that is not here is open to the whole job.
+    members: HashMap<u64, Weak<[Rank]>>,
+    /// How many of those were in use when they were last counted.
+    in_use: usize,
+    /// The context whose next probe for any rank is to fail.
+    doomed_probe: Option<u64>,
+}
+
+impl Engine {
+    /// Says that only `members` send under `context`, for as long as they are kept.
+    pub fn note_members(&mut self, context: u64, members: &Arc<[Rank]>) {
+        let State { members: all, in_use, .. } = &mut self.forsaken;
+        if members.len() < self.peers.len() {
+            all.insert(context, Arc::downgrade(members));
+        }
+        if all.len() > 2 * *in_use + 16 {
+            all.retain(|_, members| members.strong_count() > 0);
+            *in_use = all.len();
+        }
+    }
+
+    /// Whether all others that could match `key` have finished. A rank on the network says so only when asked, so
+    /// more are asked as more turn out to have.
+    fn is_forsaken(&mut self, key: Key) -> bool {
+        if key.peer != Key::ANY_PEER {
+            return false;
+        }
+        let members = self.forsaken.members.get(&key.context).and_then(Weak::upgrade);
+        let members = members.unwrap_or_else(|| (0..self.peers.len() as Rank).collect());
+        let (before, after) = members.split_at(members.iter().position(|&rank| rank == self.rank).unwrap_or(0));
+        let is_running = |&rank: &Rank| rank != self.rank && self.peers[rank as usize].presence == Presence::Running;
+        let running: Vec<Rank> = after.iter().chain(before).copied().filter(is_running).collect();
+        running.iter().take(MOST_ASKED.min(members.len() - running.len())).for_each(|&rank| self.note_awaited(rank));
+        running.is_empty()
+    }
+
+    /// For a thread that is blocked on all that has lately been asked after: ends those waits if each is for any rank
+    /// and none can be met. `is_alone` says whether no other thread can make a call meanwhile.
+    pub(crate) fn end_forsaken_waits(&mut self, is_alone: impl FnOnce() -> bool) -> bool {
+        if !self.accepts(Owner::Caller) || self.has_wakers() || !self.take_turn_to_review_wildcards() {
+            return false;
+        }
+        let (awaited, probed) = (self.pending_ops(|op| op.awaited), self.idle_key());
+        let keys: Vec<Key> = awaited.iter().map(|&index| self.ops[index as usize].key).chain(probed).collect();
+        let mut contexts: Vec<Key> = keys.iter().map(|&key| Key { tag: 0, ..key }).collect();
+        contexts.dedup();
+        if keys.is_empty() || !contexts.into_iter().all(|key| self.is_forsaken(key)) || !is_alone() {
+            return false;
+        }
+        self.forsaken.doomed_probe = probed.filter(|_| awaited.is_empty()).map(|key| key.context);
+        awaited.into_iter().for_each(|index| self.withdraw(index, End::PeerFinished));
+        true
+    }
+
+    /// Whether a probe that has found nothing is to fail.
+    pub(super) fn is_doomed(&mut self, key: Key) -> bool {
+        self.forsaken.doomed_probe.take_if(|&mut context| key.peer == Key::ANY_PEER && context == key.context).is_some()
+    }
+}

@@ -1,0 +1,21 @@
+//! Tells whether the program has one thread, among those that selvedge and its providers have started.
+
+use std::ffi::OsString;
+
+/// Some of this process's threads.
+#[derive(Debug, Default)]
+pub struct Threads(Vec<OsString>);
+
+impl Threads {
+    /// All but the calling one, unless the system does not tell.
+    pub fn others() -> Option<Self> {
+        let own = std::fs::read_link("/proc/thread-self").ok()?;
+        let names = std::fs::read_dir("/proc/self/task").ok()?.map(|entry| Some(entry.ok()?.file_name()));
+        names.filter(|name| name.as_deref() != own.file_name()).collect::<Option<_>>().map(Self)
+    }
+
+    /// Whether the process has no threads but these and the calling one.
+    pub fn are_the_only_others(&self) -> bool {
+        Self::others().is_some_and(|others| others.0.iter().all(|thread| self.0.contains(thread)))
+    }
+}
