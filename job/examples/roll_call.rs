@@ -1,7 +1,7 @@
 //! Checks a launcher without any fabric: every rank joins, reads every other's values and meets its neighbours.
 //!
 //! With the argument `abort`, the last rank aborts the job with code 7. With `leave`, it leaves before the closing
-//! fence, and the others abandon that fence.
+//! fence, and the others abandon that fence. With `withdraw`, it gives up joining, and the others print why.
 
 use std::error::Error;
 use std::process::Command;
@@ -30,6 +30,16 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     }
     assert!(bootstrap.get((rank + 1) % size, "never-put").is_err());
+    let ending = std::env::args().nth(1).unwrap_or_default();
+    if ending == "withdraw" {
+        match rank + 1 == size {
+            true => bootstrap.withdraw("it was asked to"),
+            false => println!("{}", bootstrap.fence().unwrap_err()),
+        }
+        // The launcher ends all ranks once one exits.
+        std::thread::sleep(Duration::from_secs(1));
+        return Ok(());
+    }
     let job = format!("roll-call-{}", String::from_utf8(bootstrap.get(0, "pid")?)?);
     let neighbours = meet(&mut bootstrap, &job, &value(rank, 100))?;
     assert!(neighbours.members.iter().all(|member| member.card == value(member.rank, 100)));
@@ -39,7 +49,6 @@ fn main() -> Result<(), Box<dyn Error>> {
         let child = Command::new(std::env::current_exe()?).output()?;
         assert!(String::from_utf8(child.stderr)?.contains("If a rank started this program"), "a child joined the job");
     }
-    let ending = std::env::args().nth(1).unwrap_or_default();
     match (ending.as_str(), rank + 1 == size) {
         ("abort", true) => link.abort(7, "the last rank aborts"),
         ("leave", true) => {}

@@ -5,6 +5,7 @@ mod identity;
 mod pmi1;
 mod pmix;
 mod pmix_library;
+mod withdrawal;
 
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd};
@@ -24,9 +25,6 @@ const MAX_KEY_BYTES: usize = 32;
 /// What a launcher "failed to" do when a fence fails.
 const FENCE_ACTION: &str = "bring all ranks together";
 
-/// How long a rank that gives up waits for the others to come and hear why.
-const WITHDRAWING: Duration = Duration::from_secs(10);
-
 /// Whose value a key names.
 #[derive(Clone, Copy)]
 enum Owner {
@@ -37,6 +35,8 @@ enum Owner {
 
 /// A connection to a launcher.
 trait Client: Send {
+    /// Whether a key can be [`Owner::Anyone`]'s.
+    fn shares_keys(&self) -> bool;
     fn put(&mut self, owner: Owner, key: &str, value: &[u8]) -> Result<(), Error>;
     fn get(&mut self, owner: Owner, key: &str) -> Result<Option<Vec<u8>>, Error>;
     fn start_fence(&mut self) -> Result<(), Error>;
@@ -170,34 +170,6 @@ impl<'a> Bootstrap<'a> {
         self.store.put(Owner::Rank(self.rank), key, value)
     }
 
-    /// Waits until every rank has called this. What any of them put before can then be read.
-    ///
-    /// It fails on all ranks if one has called [`withdraw`](Self::withdraw) instead.
-    pub fn fence(&mut self) -> Result<(), Error> {
-        let fences = self.fences.take();
-        let fenced = self.store.fence(self.timeout);
-        // A launcher may refuse the fence because that rank has gone since, and still have its value.
-        let asks = fences.filter(|_| !matches!(fenced, Err(Error::Timeout(_))));
-        let found = asks.and_then(|fences| self.store.get(Owner::Anyone, &withdrawal_key(fences)).ok()?);
-        if let Some((rank, cause)) = found.and_then(|bytes| postcard::from_bytes(&bytes).ok()) {
-            return Err(Error::Withdrawn { rank, cause });
-        }
-        fenced.map(|()| self.fences = fences.map(|fences| fences + 1))
-    }
-
-    /// Gives up joining, in place of the next fence, where the others learn the `cause`.
-    pub fn withdraw(mut self, cause: &str) {
-        let Some(fences) = self.fences else { return };
-        let mut notice = (self.rank, cause);
-        // Ranks may overwrite each other's, which must therefore each be one piece.
-        let room = pmi1::PIECE_BYTES - 16;
-        notice.1 = &cause[..(0..=room).rfind(|&end| cause.is_char_boundary(end)).unwrap_or(0)];
-        // A launcher may refuse all but the first, and whatever else goes wrong, this rank has its own error to give.
-        let _ =
-            self.store.put(Owner::Anyone, &withdrawal_key(fences), &postcard::to_stdvec(&notice).unwrap_or_default());
-        let _ = self.store.fence(Some(self.timeout.map_or(WITHDRAWING, |timeout| timeout.min(WITHDRAWING))));
-    }
-
     /// The value that `rank` put under `key` before the last fence.
     pub fn get(&mut self, rank: usize, key: &str) -> Result<Vec<u8>, Error> {
         check_rank(rank, self.size)?;
@@ -212,11 +184,6 @@ impl<'a> Bootstrap<'a> {
             Store::Gathered(_) => Link { client: None },
         }
     }
-}
-
-/// Each fence has its own, or a slow rank might see that of the next and leave the rank that put it there alone.
-fn withdrawal_key(fences: usize) -> String {
-    format!("withdrawn-{fences}")
 }
 
 fn check_key(key: &str) -> Result<(), Error> {

@@ -89,6 +89,10 @@ fn full_key(owner: Owner, key: &str, piece: usize) -> String {
 }
 
 impl Client for Pmi1 {
+    fn shares_keys(&self) -> bool {
+        true
+    }
+
     fn put(&mut self, owner: Owner, key: &str, value: &[u8]) -> Result<(), Error> {
         let mut rest = value;
         for number in 0.. {

@@ -88,6 +88,11 @@ extern "C" fn fence_ended(status: Status, fence: *mut c_void) {
 }
 
 impl Client for Pmix {
+    /// With the shared-memory store of PMIx 4.2, a look-up for no rank in particular finds nothing and prints errors.
+    fn shares_keys(&self) -> bool {
+        false
+    }
+
     fn put(&mut self, _: Owner, key: &str, value: &[u8]) -> Result<(), Error> {
         // One byte is added, since PMIx does not keep empty values.
         let mut bytes = [value, &[0]].concat();
@@ -100,8 +105,8 @@ impl Client for Pmix {
     }
 
     fn get(&mut self, owner: Owner, key: &str) -> Result<Option<Vec<u8>>, Error> {
-        let rank = if let Owner::Rank(rank) = owner { rank as u32 } else { pmix::RANK_UNDEF };
-        let Some(Found::Bytes(mut bytes)) = self.look_up(rank, &full_key(key))? else { return Ok(None) };
+        let Owner::Rank(rank) = owner else { return Ok(None) };
+        let Some(Found::Bytes(mut bytes)) = self.look_up(rank as u32, &full_key(key))? else { return Ok(None) };
         bytes.pop();
         Ok(Some(bytes))
     }

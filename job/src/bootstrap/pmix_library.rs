@@ -14,8 +14,6 @@ pub const ERR_NOT_FOUND: Status = -46;
 /// A nonblocking call finished at once, and will not call back.
 pub const OPERATION_SUCCEEDED: Status = -157;
 pub const RANK_WILDCARD: u32 = u32::MAX - 1;
-/// In a look-up: whichever rank has put the key.
-pub const RANK_UNDEF: u32 = u32::MAX;
 pub const SCOPE_GLOBAL: u8 = 3;
 pub const TYPE_BOOL: u16 = 1;
 pub const TYPE_UINT32: u16 = 14;
