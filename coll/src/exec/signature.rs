@@ -99,8 +99,18 @@ impl Fields {
     }
 }
 
+/// Whether the collective's signatures have a reduction, and whether a root. A reader has no [`Call`] to ask.
+fn optional_fields(collective: Collective) -> (bool, bool) {
+    use Collective::{Allreduce, Broadcast, Gather, Gatherv, Reduce, ReduceScatter, Scan, Scatter, Scatterv};
+    (
+        matches!(collective, ReduceScatter | Allreduce | Reduce | Scan),
+        matches!(collective, Reduce | Broadcast | Gather | Gatherv | Scatter | Scatterv),
+    )
+}
+
 /// `salt` stands for the settings: ranks that differ in a radix, say, would put blocks in different places.
 pub(super) fn sign(call: &Call, algorithm: Algorithm, reduction: Option<&Reduction>, salt: u64) -> u64 {
+    debug_assert_eq!(optional_fields(call.collective()), (call.reduction().is_some(), call.root().is_some()));
     let mut fields = Fields::of(call.collective() as usize, algorithm.number, salt);
     if let Some(reduction) = reduction {
         fields = fields.put(REDUCTION_BITS, reduction.code().into());
@@ -122,18 +132,14 @@ pub(super) fn salt_of(settings: &Settings) -> u64 {
 
 /// Puts a signature, which may be a peer's, into words such as `reduce (binomial; sum of f32; root 3; 64 bytes)`.
 pub fn describe_signature(signature: u64) -> String {
-    use Collective::{
-        Allreduce, Alltoallv, AlltoallvInPlace, Barrier, Broadcast, Gather, Gatherv, Reduce, ReduceScatter, Scan,
-        Scatter, Scatterv,
-    };
+    use Collective::{Alltoallv, AlltoallvInPlace, Barrier, Gatherv, Scatterv};
     let mut fields = Fields(signature, 0);
     let kind = (fields.take(COLLECTIVE_BITS) as usize).wrapping_sub(1);
     let collective = Collective::ALL.get(kind).map(|&(collective, _)| collective);
     let sequence = || SEQUENCES.get(kind.wrapping_sub(Collective::ALL.len())).copied();
     let Some(name) = collective.map(Collective::name).or_else(sequence) else { return "an unknown call".into() };
     let (algorithm, salt) = (fields.take(ALGORITHM_BITS) as usize, fields.take(SETTINGS_BITS));
-    let reduces = matches!(collective, Some(ReduceScatter | Allreduce | Reduce | Scan));
-    let rooted = matches!(collective, Some(Reduce | Broadcast | Gather | Gatherv | Scatter | Scatterv));
+    let (reduces, rooted) = collective.map_or((false, false), optional_fields);
     let sizeless = matches!(collective, Some(Barrier | Alltoallv | AlltoallvInPlace | Gatherv | Scatterv));
     let details = [
         collective.and_then(|collective| collective.algorithms().get(algorithm).map(|name| name.to_string())),

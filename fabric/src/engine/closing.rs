@@ -137,7 +137,7 @@ impl Engine {
     }
 
     /// Whether some rank will not come to the closing barrier, so that this one must leave instead.
-    pub fn has_anyone_left(&self) -> bool {
+    pub(crate) fn has_anyone_left(&self) -> bool {
         self.closing.someone_left
     }
 

@@ -91,7 +91,7 @@ impl Engine {
     }
 
     /// Notes that this drained rank waits for the others to finish.
-    pub fn note_finishing(&mut self) {
+    pub(crate) fn note_finishing(&mut self) {
         let mut others = (self.rank + 1..self.peers.len() as Rank).chain(0..self.rank);
         if let Some(peer) = others.find(|&peer| self.peers[peer as usize].presence == Presence::Running) {
             self.note_idle_wait(Wait::FINISH, Key { context: 0, tag: 0, peer });

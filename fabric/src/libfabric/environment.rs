@@ -1,8 +1,9 @@
 //! The provider settings that exist only as environment variables.
 
-use std::{env, fs};
+use std::env;
 
 use super::provider::Provider;
+use crate::Threads;
 
 const OPX_UUID: &str = "FI_OPX_UUID";
 const UNIVERSE_SIZE: &str = "FI_UNIVERSE_SIZE";
@@ -18,20 +19,17 @@ pub fn job_environment(job_id: &str, size: u32) -> Vec<(&'static str, String)> {
     wanted
 }
 
-/// Sets [`job_environment`] if the process has one thread. Otherwise it changes nothing, and returns what to export.
+/// Sets [`job_environment`] if the process has one thread. Otherwise it changes nothing.
 ///
 /// libfabric reads its variables as it loads, so call this first. Where a missing one matters to the provider that is
 /// chosen, [`Choice::warning`](super::Choice::warning) says so.
-pub fn prepare_environment(job_id: &str, size: u32) -> Vec<(&'static str, String)> {
-    let wanted = job_environment(job_id, size);
-    if !fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1) {
-        return wanted;
+pub fn prepare_environment(job_id: &str, size: u32) {
+    if Threads::default().are_the_only_others() {
+        for (name, value) in job_environment(job_id, size) {
+            // SAFETY: no other thread exists, and only this one could start another.
+            unsafe { env::set_var(name, value) };
+        }
     }
-    for (name, value) in wanted {
-        // SAFETY: no other thread exists, and only this one could start another.
-        unsafe { env::set_var(name, value) };
-    }
-    Vec::new()
 }
 
 /// Names the unset variables whose lack would harm this job on this provider.
@@ -92,7 +90,7 @@ mod tests {
     #[test]
     fn a_process_with_threads_is_left_alone() {
         let before = job_environment("job", 4);
-        assert_eq!(std::thread::spawn(|| prepare_environment("job", 4)).join().unwrap(), before);
+        std::thread::spawn(|| prepare_environment("job", 4)).join().unwrap();
         assert_eq!(job_environment("job", 4), before);
     }
 
