@@ -20,6 +20,17 @@ struct Shared {
 ///
 /// Any thread may send and receive. All ranks must make one communicator's collective calls in one order, so threads
 /// that make them concurrently each need a duplicate. A clone is only another handle on the same communicator.
+///
+/// ```
+/// # let job = selvedge::init()?;
+/// let world = job.world();
+/// let (next, previous) = ((world.rank() + 1) % world.size(), (world.rank() + world.size() - 1) % world.size());
+/// let receive = world.irecv(vec![0], previous, 7)?;
+/// world.send(&[world.rank()], next, 7)?;
+/// let (data, status) = receive.wait()?;
+/// assert_eq!((data[0], status.source), (previous, previous));
+/// # Ok::<(), selvedge::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Comm(Arc<Shared>);
 
