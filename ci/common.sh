@@ -2,7 +2,7 @@
 # What the scripts in this folder share: installing packages, and running a command away from the machine's network.
 
 build_packages=(gcc libc6-dev pkg-config libhwloc-dev libudev-dev libfabric1)
-test_packages=(iproute2 hostname ibverbs-providers python3-pip wamerican-insane wbritish-insane)
+test_packages=(iproute2 hostname ibverbs-providers python3-pip wamerican-insane wbritish-insane mpich libmpich-dev)
 
 # Debian gives root's tools to users too, but leaves them off their PATH.
 PATH=$PATH:/usr/sbin:/sbin
