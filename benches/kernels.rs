@@ -32,7 +32,7 @@ fn kernel<T: Pod + PartialEq>(
 fn main() {
     let criterion = Criterion::default().warm_up_time(Duration::from_millis(300)).sample_size(20);
     let mut criterion = criterion.measurement_time(Duration::from_millis(1500)).configure_from_args();
-    for (size, len_bytes) in [("8K", 8 << 10), ("64M", 64 << 20)] {
+    for (size, len_bytes) in [("8K", 8 << 10), ("16M", 16 << 20), ("64M", 64 << 20)] {
         let mut group = criterion.benchmark_group(format!("kernels/{size}"));
         group.throughput(Throughput::Bytes(len_bytes as u64));
         let (from, mut into) = (vec![1_u8; len_bytes], vec![0; len_bytes]);
