@@ -24,7 +24,8 @@ impl Family for Barrier {
             name: "hierarchical",
             unfit: |_, _| None,
             cost: |cx, _| {
-                2.0 * cx.model.node(cx.model.widest - 1.0, 0.0) + best_radix(cx, cx.layout.node_count(), 1.0).1
+                2.0 * cx.model.node(cx.model.widest - 1.0, 0.0) * cx.model.mostly_idle(cx.model.widest / 2.0)
+                    + best_radix(cx, cx.layout.node_count(), 1.0).1
             },
             build: hierarchical,
         },

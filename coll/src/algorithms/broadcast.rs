@@ -33,7 +33,7 @@ impl Family for Broadcast {
 const BINOMIAL: Method<Broadcast> = Method {
     name: "binomial",
     unfit: |_, _| None,
-    cost: |_, Args { load, .. }| load.tree(false, |_| load.vector),
+    cost: |_, Args { load, .. }| load.tree(false, |_| load.vector) * load.tree_share(),
     build: |cx, args, builder| {
         let tree = Binomial::new(&Group::all(cx, false), args.root);
         down_tree(&mut Flow::new(cx, builder, BYTES), &tree, args.whole.range);

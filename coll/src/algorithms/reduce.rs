@@ -37,7 +37,7 @@ impl Family for Reduce {
 const BINOMIAL: Method<Reduce> = Method {
     name: "binomial",
     unfit: |_, _| None,
-    cost: |_, Args { load, .. }| tree_cost(load, load.traits.ordered),
+    cost: |_, Args { load, .. }| tree_cost(load, load.traits.ordered) * load.tree_share(),
     build: |cx, args, builder| {
         let flow = &mut Flow::new(cx, builder, args.load.traits);
         let tree = Binomial::new(&Group::all(cx, flow.traits.ordered), args.root);

@@ -29,6 +29,8 @@ const TCP: (Link, Nic) =
     (Link { latency: 5.0, per_message: 6.0, per_byte: 3.5e-4 }, Nic { per_message: 1.0, per_byte: 3.2e-4 });
 const RDMA: (Link, Nic) =
     (Link { latency: 1.5, per_message: 0.4, per_byte: 1e-4 }, Nic { per_message: 0.05, per_byte: 8e-5 });
+/// What a message within a node adds if its receiver must first be given the CPU.
+const PER_TURN: f64 = 0.7;
 const PER_STEP: f64 = 0.02;
 const COPY_PER_BYTE: f64 = 6e-5;
 const REDUCE_PER_BYTE: f64 = 4e-5;
@@ -45,6 +47,8 @@ pub(crate) struct Model {
     /// The fewest ranks on a node.
     pub narrowest: f64,
     nics: f64,
+    /// The ranks that take turns on a CPU. On several nodes it is taken as 1, since the network costs more.
+    crowding: f64,
     local: &'static Link,
     remote: &'static Link,
     nic: &'static Nic,
@@ -70,6 +74,11 @@ impl Model {
             widest: widest as f64,
             narrowest: narrowest as f64,
             nics: f64::from(nics.count_ones().max(1)),
+            crowding: if layout.node_count() == 1 && settings.node_lane {
+                settings.ranks_per_cpu.max(1) as f64
+            } else {
+                1.0
+            },
             local: if settings.node_lane { &SHARED_MEMORY } else { remote },
             remote,
             nic,
@@ -109,6 +118,17 @@ impl Model {
     /// What one more round adds to the same messages.
     pub fn latency(&self) -> f64 {
         if self.nodes > 1.0 { self.remote.latency } else { self.local.latency }
+    }
+
+    /// The part of its time that counts for an algorithm in which a rank is at work for one part in `parts`.
+    /// Where ranks outnumber CPUs, those that work have the CPUs of those that wait.
+    pub fn mostly_idle(&self, parts: f64) -> f64 {
+        parts.clamp(1.0, self.crowding).recip()
+    }
+
+    /// What it adds to wait for `messages` one by one, where ranks outnumber CPUs.
+    pub fn turns(&self, messages: f64) -> f64 {
+        if self.crowding > 1.0 { messages * PER_TURN } else { 0.0 }
     }
 
     /// One local copy.

@@ -1,7 +1,7 @@
 //! What selection chooses, and the traffic of that choice.
 
 use selvedge_coll::call::Call;
-use selvedge_coll::plan::{Survey, Traffic, survey};
+use selvedge_coll::plan::{Settings, Survey, Traffic, survey};
 use selvedge_coll::schedule::Step;
 use selvedge_topo::Layout;
 
@@ -20,6 +20,17 @@ fn a_few_ranks_on_one_node_exchange_directly_at_every_size() {
             "{ranks} ranks, {block_bytes} bytes"
         );
     }
+}
+
+#[test]
+fn a_tree_broadcasts_and_makes_a_barrier_where_ranks_outnumber_cpus() {
+    let chosen = |ranks_per_cpu| {
+        let mut settings = Settings::default();
+        settings.ranks_per_cpu = ranks_per_cpu;
+        [Call::Broadcast { bytes: 64 << 10, root: 0 }, Call::Barrier]
+            .map(|call| survey(&one_node(8), &settings, |_| call).unwrap().algorithm.name)
+    };
+    assert_eq!([chosen(1), chosen(4)], [["direct", "dissemination"], ["binomial", "hierarchical"]]);
 }
 
 #[test]

@@ -17,7 +17,9 @@ const FAN_OUT: usize = 4;
 pub(super) const DOUBLING: Method<Allreduce> = Method {
     name: "doubling",
     unfit: |_, _| None,
-    cost: |_, Args { load, .. }| cost(load, load.ranks, |distance, bytes| load.trade(distance, bytes)),
+    cost: |_, Args { load, .. }| {
+        cost(load, load.ranks, |distance, bytes| load.trade(distance, bytes)) + load.announcing()
+    },
     build: |cx, args, builder| {
         let flow = &mut Flow::new(cx, builder, args.load.traits);
         build(flow, &Group::all(cx, flow.traits.ordered), args.input, args.output)

@@ -15,6 +15,7 @@ pub(super) const PAIRWISE: Method<Scan> = Method {
     cost: |_, Args { load, .. }| {
         let passes = if load.traits.ordered { rounds(load.ranks, 2) / 2.0 } else { 1.0 };
         2.0 * load.model.all_pairs(load.share)
+            + load.model.turns(2.0 * (load.model.ranks - 1.0))
             + passes * load.model.ranks * load.model.reduce(load.share * load.widening)
     },
     build,

@@ -7,6 +7,8 @@ use crate::plan::{Context, Model};
 /// Messages of this size are taken to wait for their receive, and so to pay a latency each if taken in turn.
 /// Smaller ones pay in proportion, so that choices do not flip back and forth around a limit that varies by lane.
 const EAGER_BYTES: f64 = 16384.0;
+/// The longest message that a node sends without asking, unless the user says otherwise.
+const NODE_EAGER_BYTES: f64 = 8192.0;
 /// The part of a reduction's time that still shows when it takes the place of the receiver's copy.
 const FUSED_PART: f64 = 0.125;
 
@@ -58,6 +60,17 @@ impl Load {
     /// What it adds to take `messages` of `bytes` each one after another.
     pub fn in_turn(&self, messages: f64, bytes: f64) -> f64 {
         (messages - 1.0).max(0.0) * self.model.latency() * (bytes / EAGER_BYTES).min(1.0)
+    }
+
+    /// What it adds on one node to send the whole vector, where that must be announced and a share need not be.
+    pub fn announcing(&self) -> f64 {
+        let only_whole = self.model.nodes == 1.0 && (self.share..self.vector).contains(&NODE_EAGER_BYTES);
+        if only_whole { 2.0 * self.model.latency() } else { 0.0 }
+    }
+
+    /// The part of its time that counts for a whole vector's way up or down the binomial tree.
+    pub fn tree_share(&self) -> f64 {
+        self.model.mostly_idle(distances(self.ranks).count() as f64)
     }
 
     /// A round in which at most one rank of a node sends.
