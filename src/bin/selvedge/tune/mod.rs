@@ -51,7 +51,7 @@ pub struct Args {
     #[arg(long, value_enum, ignore_case = true, default_value_t = Buffers::Private)]
     buffers: Buffers,
     /// How long to time each collective at each size for
-    #[arg(long, value_name = "MS", default_value_t = 200)]
+    #[arg(long, value_name = "MS", default_value_t = 150)]
     budget_ms: u64,
     /// Print JSON, with every algorithm's time
     #[arg(long)]

@@ -66,8 +66,10 @@ pub fn race(world: &Comm, workload: &mut Workload, entrants: &[&Entrant], budget
         for &entrant in &running {
             let usec = time(entrants[entrant], steps)?;
             times[entrant].push(usec);
-            (spent, best) = (spent + usec * f64::from(steps), best.min(usec));
+            best = best.min(usec);
         }
+        // A disturbed batch does not use up the budget.
+        spent += best * f64::from(steps) * running.len() as f64;
         bests.push(best);
         if bests.len() == 3 {
             running.retain(|&entrant| {
@@ -76,6 +78,19 @@ pub fn race(world: &Comm, workload: &mut Workload, entrants: &[&Entrant], budget
         }
     }
     let first = median(times[0].clone());
-    let relative = |own: &Vec<f64>| median(own.iter().zip(&times[0]).map(|(own, first)| own / first).collect());
-    Ok(times.iter().map(|own| first * relative(own)).collect())
+    Ok(times.iter().map(|own| first * relative(own, &times[0])).collect())
+}
+
+/// How many times as long `own` takes as `first`, by the quicker half of their rounds: the others were disturbed.
+fn relative(own: &[f64], first: &[f64]) -> f64 {
+    let mut rounds: Vec<(f64, f64)> = own.iter().zip(first).map(|(own, first)| (own * first, own / first)).collect();
+    rounds.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let quicker = rounds.len().div_ceil(2) | 1;
+    median(rounds.into_iter().take(if own.len() > 3 { quicker } else { 1 }).map(|(_, ratio)| ratio).collect())
+}
+
+#[test]
+fn neither_a_disturbed_batch_nor_a_slow_spell_changes_a_comparison() {
+    assert_eq!(relative(&[2.0, 90.0, 6.0, 70.0, 2.0, 80.0, 6.0], &[1.0, 1.0, 3.0, 1.0, 1.0, 3.0, 50.0]), 2.0);
+    assert_eq!(relative(&[60.0, 2.0, 70.0], &[1.0; 9]), 2.0);
 }
