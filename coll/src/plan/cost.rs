@@ -48,7 +48,7 @@ pub(crate) struct Model {
     pub narrowest: f64,
     nics: f64,
     /// The ranks that take turns on a CPU. On several nodes it is taken as 1, since the network costs more.
-    crowding: f64,
+    pub crowding: f64,
     local: &'static Link,
     remote: &'static Link,
     nic: &'static Nic,

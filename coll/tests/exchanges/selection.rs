@@ -1,6 +1,6 @@
 //! What selection chooses, and the traffic of that choice.
 
-use selvedge_coll::call::Call;
+use selvedge_coll::call::{Call, ReductionTraits};
 use selvedge_coll::plan::{Settings, Survey, Traffic, survey};
 use selvedge_coll::schedule::Step;
 use selvedge_topo::Layout;
@@ -56,4 +56,19 @@ fn the_hierarchical_alltoall_shares_its_network_messages_among_a_nodes_ranks() {
         schedule.steps().iter().filter(remote).count()
     };
     assert_eq!((0..8).map(remote_sends).collect::<Vec<_>>(), [1, 0, 1, 0, 1, 0, 1, 0]);
+}
+
+#[test]
+fn an_allreduce_is_cut_up_once_its_vector_would_be_announced() {
+    let reduction = ReductionTraits { element_bytes: 4, partial_bytes: 4, ordered: false, fused: true, average: false };
+    let chosen = |ranks, ranks_per_cpu| {
+        let mut settings = Settings::default();
+        settings.ranks_per_cpu = ranks_per_cpu;
+        [4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20].map(|bytes: usize| {
+            let call = Call::Allreduce { count: bytes / 4, reduction, in_place: false };
+            survey(&one_node(ranks), &settings, |_| call).unwrap().algorithm.name
+        })
+    };
+    assert_eq!(chosen(2, 1), ["doubling", "pairwise", "doubling", "pairwise", "pairwise"]);
+    assert_eq!([chosen(4, 2), chosen(8, 4)], [["doubling", "halving", "halving", "halving", "halving"]; 2]);
 }

@@ -11,7 +11,9 @@ use crate::plan::Method;
 pub(super) const HALVING: Method<Allreduce> = Method {
     name: "halving",
     unfit: |_, _| None,
-    cost: |_, Args { load, .. }| reduce_cost(load) + message_cost(load, 1.0) + load.scratch(load.vector / 2.0),
+    cost: |_, Args { load, .. }| {
+        (reduce_cost(load) + message_cost(load, 1.0) + load.scratch(load.vector / 2.0)) * load.neighbourly_share()
+    },
     build: |cx, &Args { ref cuts, ref load, input, output }, builder| {
         let flow = &mut Flow::new(cx, builder, load.traits);
         if cx.ranks == 1 {

@@ -9,6 +9,8 @@ use crate::plan::{Context, Model};
 const EAGER_BYTES: f64 = 16384.0;
 /// The longest message that a node sends without asking, unless the user says otherwise.
 const NODE_EAGER_BYTES: f64 = 8192.0;
+/// The part of its time that is left of a trade between ranks on one CPU, whose cache the data never leaves.
+const SAME_CPU_PART: f64 = 0.8;
 /// The part of a reduction's time that still shows when it takes the place of the receiver's copy.
 const FUSED_PART: f64 = 0.125;
 
@@ -71,6 +73,12 @@ impl Load {
     /// The part of its time that counts for a whole vector's way up or down the binomial tree.
     pub fn tree_share(&self) -> f64 {
         self.model.mostly_idle(distances(self.ranks).count() as f64)
+    }
+
+    /// The part of its time that counts for an algorithm whose longest messages go between neighbouring ranks.
+    pub fn neighbourly_share(&self) -> f64 {
+        let share_cpus = self.model.crowding > 1.0 && self.ranks.is_power_of_two();
+        if share_cpus && self.vector > NODE_EAGER_BYTES { SAME_CPU_PART } else { 1.0 }
     }
 
     /// A round in which at most one rank of a node sends.
