@@ -23,10 +23,6 @@ pub(crate) mod sealed {
         #[inline]
         fn begin(&mut self, _: Token, _: &Fabric, _: OpId) {}
 
-        /// That operation is done.
-        #[inline]
-        fn end(&mut self, _: Token) {}
-
         /// What keeps the memory alive after its request has been dropped.
         fn keep(self, _: Token) -> Box<dyn Send>;
     }
@@ -41,11 +37,11 @@ use sealed::{Elements, Held, Token, Writable};
 /// Memory that a nonblocking call can send: a [`Buf`], a `Vec`, an `Arc<[T]>`, or a slice lent by a
 /// [`Scope`](crate::Scope).
 ///
-/// Only the library can tell a scope that its slice is no longer in flight:
+/// Only the library can reach the elements while they may be in flight:
 ///
 /// ```compile_fail,E0061
 /// fn pry(mut lent: impl selvedge::Memory<u8>) {
-///     lent.end();
+///     lent.elements();
 /// }
 /// ```
 pub trait Memory<T: Pod>: Elements<T> {}
@@ -112,12 +108,6 @@ impl<A: Held, B: Held> Held for (A, B) {
     fn begin(&mut self, _: Token, fabric: &Fabric, id: OpId) {
         self.0.begin(Token, fabric, id);
         self.1.begin(Token, fabric, id);
-    }
-
-    #[inline]
-    fn end(&mut self, _: Token) {
-        self.0.end(Token);
-        self.1.end(Token);
     }
 
     fn keep(self, _: Token) -> Box<dyn Send> {

@@ -43,7 +43,7 @@ pub struct Request<B: Held> {
 
 impl<B: Held> Request<B> {
     /// `id` uses no memory but that of `held` and `schedule`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(comm: &Comm, call: &'static str, id: Option<OpId>, schedule: Schedule, mut held: B) -> Self {
         if let Some(id) = id {
             held.begin(Token, comm.fabric(), id);
@@ -52,42 +52,43 @@ impl<B: Held> Request<B> {
     }
 
     /// Whether [`wait`](Self::wait) would return at once. If not, it first moves everything in flight on a little.
-    #[inline]
+    #[inline(always)]
     pub fn test(&self) -> bool {
         self.id.is_none_or(|id| self.comm.fabric().lock().test(id))
     }
 
     /// Waits until the call is done, and gives the memory back, with the error if there was one.
-    #[inline]
+    #[inline(always)]
     pub fn wait(mut self) -> Result<B, Failed<B>> {
         let outcome = self.block();
         self.conclude(outcome)
     }
 
-    #[inline]
+    #[inline(always)]
     fn conclude(&mut self, outcome: Outcome) -> Result<B, Failed<B>> {
         let result = outcome.map_err(|error| self.comm.error(self.call, error));
         self.give_back(result).map(|(buffers, _)| buffers)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn comm(&self) -> &Comm {
         &self.comm
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn id(&self) -> Option<OpId> {
         self.id
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_schedule(&mut self) -> Schedule {
         std::mem::replace(&mut self.schedule, Schedule::None)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn block(&mut self) -> Outcome {
-        self.id.take().map(|id| self.comm.fabric().lock().wait(id)).transpose()
+        let Some(id) = self.id.take() else { return Ok(None) };
+        Ok(Some(self.comm.fabric().lock().wait(id)?))
     }
 
     pub(crate) fn poll_outcome(&mut self, context: &mut Context<'_>) -> Poll<Outcome> {
@@ -103,11 +104,10 @@ impl<B: Held> Request<B> {
     }
 
     /// Gives the memory of an operation that is done back, with its result.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn give_back<R>(&mut self, result: Result<R>) -> Result<(B, R), Failed<B>> {
         debug_assert!(self.id.is_none());
-        let mut buffers = self.held.take().expect("a request is not polled again once it is ready");
-        buffers.end(Token);
+        let buffers = self.held.take().expect("a request is not polled again once it is ready");
         if let Schedule::Once(prepared) = self.take_schedule() {
             self.comm.group().recycle(prepared);
         }
@@ -119,21 +119,16 @@ impl<B: Held> Request<B> {
 
     #[cold]
     fn abandon(&mut self, id: OpId) {
-        let (schedule, mut held) = (self.take_schedule(), self.held.take());
+        let (schedule, held) = (self.take_schedule(), self.held.take());
         if self.comm.fabric().is_forked() {
             return;
         }
-        let mut engine = self.comm.fabric().lock();
-        let cancelled = engine.cancel(id);
-        if let Some(held) = held.as_mut().filter(|_| cancelled || engine.is_done(id)) {
-            held.end(Token);
-        }
-        engine.abandon(id, Box::new((held.map(|held| held.keep(Token)), schedule)));
+        self.comm.fabric().lock().abandon(id, Box::new((held.map(|held| held.keep(Token)), schedule)));
     }
 }
 
 impl<B: Held> Drop for Request<B> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if let Some(id) = self.id {
             self.abandon(id);

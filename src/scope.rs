@@ -7,26 +7,68 @@ use std::ptr::NonNull;
 use bytemuck::Pod;
 use parking_lot::Mutex;
 use selvedge_fabric::{Fabric, OpId};
-use slab::Slab;
+use smallvec::SmallVec;
 
 use crate::memory::sealed::{Elements, Held, Token, Writable};
 use crate::{Memory, MemoryMut};
 
-/// The operations that use a scope's slices and have not been waited for.
-struct Ledger(Mutex<Slab<(Fabric, OpId)>>);
+/// The operations of one engine that have been started on a scope's slices. Those that have ended name nothing, and
+/// are only cleared out when room runs short, so that ending one costs the scope nothing.
+struct Account {
+    fabric: Fabric,
+    operations: SmallVec<[OpId; 64]>,
+}
 
-impl Drop for Ledger {
-    fn drop(&mut self) {
-        let operations = self.0.get_mut();
-        operations.retain(|_, (fabric, id)| !fabric.is_forked() && !fabric.lock().cancel(*id));
-        for (fabric, id) in operations.drain() {
-            let mut engine = fabric.lock();
-            if std::thread::panicking() && !engine.is_done(id) {
+impl Account {
+    #[cold]
+    fn make_room(&mut self) {
+        let mut engine = self.fabric.lock();
+        self.operations.retain(|id| !engine.has_ended(*id));
+        self.operations.reserve(self.operations.len());
+    }
+
+    #[inline]
+    fn settle(&self) {
+        let mut engine = self.fabric.lock();
+        for &id in &self.operations {
+            engine.cancel(id);
+        }
+        for &id in &self.operations {
+            if engine.is_done(id) {
+                continue;
+            }
+            if std::thread::panicking() {
                 // Its peer may be waiting for something that this rank will now never do.
                 engine.fail_for_panic();
             }
-            engine.wait_until(|engine| engine.is_done(id));
+            engine.wait_for(id);
         }
+    }
+}
+
+/// There is one account, unless the process has joined several jobs.
+struct Ledger(Mutex<SmallVec<[Account; 1]>>);
+
+impl Ledger {
+    #[inline(always)]
+    fn enter(&self, fabric: &Fabric, id: OpId) {
+        let mut accounts = self.0.lock();
+        let at = accounts.iter().position(|account| account.fabric.is(fabric)).unwrap_or_else(|| {
+            accounts.push(Account { fabric: fabric.clone(), operations: SmallVec::new() });
+            accounts.len() - 1
+        });
+        let account = &mut accounts[at];
+        account.operations.push(id);
+        if account.operations.len() == account.operations.capacity() {
+            account.make_room();
+        }
+    }
+}
+
+impl Drop for Ledger {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.get_mut().iter().filter(|account| !account.fabric.is_forked()).for_each(Account::settle);
     }
 }
 
@@ -40,7 +82,8 @@ pub struct Scope<'env> {
 /// Runs `body`, in which borrowed slices can be lent to nonblocking calls.
 ///
 /// Before it returns or unwinds, receives that nobody waited for are cancelled, and whatever else is in flight is
-/// waited for. A panic that would have to wait fails the job instead.
+/// waited for. A panic that would have to wait fails the job instead. A scope allocates nothing until 32 calls are in
+/// flight at once.
 ///
 /// ```
 /// # let job = selvedge::init()?;
@@ -85,20 +128,20 @@ pub struct Scope<'env> {
 /// let escaped = selvedge::scope(|scope| job.world().irecv(scope.lend_mut(&mut data), 0, 0));
 /// ```
 pub fn scope<'env, R>(body: impl FnOnce(&Scope<'env>) -> R) -> R {
-    body(&Scope { ledger: Ledger(Mutex::new(Slab::with_capacity(128))), env: PhantomData })
+    body(&Scope { ledger: Ledger(Mutex::default()), env: PhantomData })
 }
 
 impl<'env> Scope<'env> {
     /// Lends a slice to send.
-    #[inline]
+    #[inline(always)]
     pub fn lend<T>(&self, slice: &'env [T]) -> Lent<'_, T> {
-        Lent { elements: NonNull::from(slice), ledger: &self.ledger, entry: None }
+        Lent { elements: NonNull::from(slice), ledger: &self.ledger }
     }
 
     /// Lends a slice to receive into, or to send.
-    #[inline]
+    #[inline(always)]
     pub fn lend_mut<T>(&self, slice: &'env mut [T]) -> LentMut<'_, T> {
-        LentMut(Lent { elements: NonNull::from(slice), ledger: &self.ledger, entry: None }, PhantomData)
+        LentMut(Lent { elements: NonNull::from(slice), ledger: &self.ledger }, PhantomData)
     }
 }
 
@@ -106,7 +149,6 @@ impl<'env> Scope<'env> {
 pub struct Lent<'scope, T> {
     elements: NonNull<[T]>,
     ledger: &'scope Ledger,
-    entry: Option<u32>,
 }
 
 /// A slice that a [`Scope`] has lent for sending or receiving.
@@ -120,7 +162,7 @@ unsafe impl<T: Sync> Sync for Lent<'_, T> {}
 impl<T> Deref for Lent<'_, T> {
     type Target = [T];
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &[T] {
         // SAFETY: the slice outlives the scope, and whoever has this value has it back from any request.
         unsafe { self.elements.as_ref() }
@@ -130,14 +172,14 @@ impl<T> Deref for Lent<'_, T> {
 impl<T> Deref for LentMut<'_, T> {
     type Target = [T];
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &[T] {
         &self.0
     }
 }
 
 impl<T> DerefMut for LentMut<'_, T> {
-    #[inline]
+    #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as above, and it was borrowed mutably.
         unsafe { self.0.elements.as_mut() }
@@ -145,16 +187,9 @@ impl<T> DerefMut for LentMut<'_, T> {
 }
 
 impl<T: Sync> Held for Lent<'_, T> {
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, _: Token, fabric: &Fabric, id: OpId) {
-        self.entry = Some(self.ledger.0.lock().insert((fabric.clone(), id)) as u32);
-    }
-
-    #[inline]
-    fn end(&mut self, _: Token) {
-        if let Some(entry) = self.entry.take() {
-            self.ledger.0.lock().remove(entry as usize);
-        }
+        self.ledger.enter(fabric, id);
     }
 
     /// The entry stays in the ledger, so the scope waits.
@@ -164,14 +199,9 @@ impl<T: Sync> Held for Lent<'_, T> {
 }
 
 impl<T: Send + Sync> Held for LentMut<'_, T> {
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, _: Token, fabric: &Fabric, id: OpId) {
         self.0.begin(Token, fabric, id);
-    }
-
-    #[inline]
-    fn end(&mut self, _: Token) {
-        self.0.end(Token);
     }
 
     fn keep(self, _: Token) -> Box<dyn Send> {
@@ -180,14 +210,14 @@ impl<T: Send + Sync> Held for LentMut<'_, T> {
 }
 
 impl<T: Sync> Elements<T> for Lent<'_, T> {
-    #[inline]
+    #[inline(always)]
     fn elements(&mut self, _: Token) -> *mut [T] {
         self.elements.as_ptr()
     }
 }
 
 impl<T: Send + Sync> Elements<T> for LentMut<'_, T> {
-    #[inline]
+    #[inline(always)]
     fn elements(&mut self, _: Token) -> *mut [T] {
         self.0.elements(Token)
     }

@@ -133,7 +133,7 @@ pub fn wait_some<P: Pending>(requests: &[P]) -> Vec<usize> {
 pub fn wait_all<P: Pending>(requests: &[P]) {
     for (fabric, id) in requests.iter().filter_map(|request| request.operation(Token)) {
         if let Some(id) = id {
-            fabric.lock().wait_until(|engine| engine.is_done(id));
+            fabric.lock().wait_for(id);
         }
     }
 }

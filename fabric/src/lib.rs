@@ -10,6 +10,7 @@ mod doubling;
 pub mod endpoint;
 mod engine;
 mod error;
+mod fork;
 pub mod in_memory;
 pub mod libfabric;
 mod lock;
@@ -28,7 +29,7 @@ mod wire;
 
 pub use combine::Combine;
 pub use doubling::{doubling_distances, ranks_at};
-pub use engine::{Advance, Call, Checks, Claimed, Config, Counters, Engine, Lane, OpId, Port, Status, Task, Traffic};
+pub use engine::{Advance, Call, Checks, Claimed, Config, Counters, Engine, Lane, Miss, OpId, Port, Status, Task, Traffic};
 pub use error::{Error, Failure, FailureKind, ResourceError};
 pub use lock::{Fabric, Locked, Standing};
 pub use matching::Key;

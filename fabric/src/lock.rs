@@ -14,11 +14,13 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::bell::Bell;
 use crate::engine::{Bed, contain_panic};
-use crate::{Engine, Error, OpId, Status, Threads};
+use crate::{Engine, Error, Miss, OpId, Status, Threads, fork};
 
 /// Another thread is let in once in this many turns of a wait, and the clock is read once in this many.
 const SHARE_EVERY: u32 = 64;
 const CLOCK_EVERY: u32 = 4096;
+/// How often a rank that shares its core gives way while it still hopes to finish a collective without requests.
+const HURRIED_YIELDS: u32 = 32;
 
 /// Nobody holds the engine this long, unless a signal's handler has interrupted the very thread that has it.
 const LONGEST_HOLD: Duration = Duration::from_secs(2);
@@ -37,7 +39,6 @@ pub(crate) struct Patience {
 
 pub(crate) struct Guarded {
     engine: Engine,
-    crowded: bool,
     /// One thread at a time sleeps on the descriptors. The rest are parked until it wakes.
     has_sleeper: bool,
     /// The engine's activity when they last looked.
@@ -58,14 +59,14 @@ pub(crate) struct Shared {
     /// The watcher drives whatever is in flight while the caller computes.
     continuous: bool,
     epoch: Instant,
-    process: u32,
+    forks: u32,
     /// How many requests the persistent ones among them could have in flight at once.
     standing: AtomicUsize,
 }
 
 impl Shared {
     /// Whether the watcher should drive the engine without a break.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn needs_driver(&self, engine: &Engine) -> bool {
         engine.has_wakers() || (self.continuous && engine.has_pending())
     }
@@ -79,14 +80,13 @@ impl Fabric {
     pub(crate) fn new(engine: Engine, bell: Arc<Bell>, continuous: bool) -> Self {
         let guarded = Mutex::new(Guarded {
             engine,
-            crowded: false,
             has_sleeper: false,
             seen: 0,
             watcher_dozes: false,
             serial_caller: false,
             own_threads: Threads::default(),
         });
-        let (parked, watcher, epoch, process) = (Condvar::new(), OnceLock::new(), Instant::now(), std::process::id());
+        let (parked, watcher, epoch, forks) = (Condvar::new(), OnceLock::new(), Instant::now(), fork::watch());
         // parking_lot allocates its table of sleepers for the first of them, which must not be a persistent request.
         parked.wait_for(&mut guarded.lock(), Duration::ZERO);
         Self(Arc::new(Shared {
@@ -96,13 +96,13 @@ impl Fabric {
             watcher,
             continuous,
             epoch,
-            process,
+            forks,
             standing: AtomicUsize::new(0),
         }))
     }
 
     /// Takes the engine. Hold it for one call: nothing else moves meanwhile.
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self) -> Locked<'_> {
         Locked { guard: self.0.guarded.lock(), shared: &self.0 }
     }
@@ -135,8 +135,9 @@ impl Fabric {
     }
 
     /// Whether this process is a forked child of the rank. It must then leave the engine alone.
+    #[inline]
     pub fn is_forked(&self) -> bool {
-        self.0.process != std::process::id()
+        self.0.forks != fork::generation()
     }
 }
 
@@ -179,11 +180,6 @@ impl Locked<'_> {
         self.shared.epoch.elapsed()
     }
 
-    /// Says whether ranks outnumber cores, in which case a waiting one gives way at once.
-    pub fn set_crowded(&mut self, crowded: bool) {
-        self.guard.crowded = crowded;
-    }
-
     /// Says that the caller makes one call at a time. Its own operations then run only inside those calls.
     pub fn set_serial_caller(&mut self) {
         self.guard.serial_caller = true;
@@ -194,12 +190,6 @@ impl Locked<'_> {
         self.guard.own_threads = threads;
     }
 
-    /// How many times to poll for one message alone, before waiting in the ordinary way.
-    #[inline]
-    pub fn at_once_polls(&self) -> u32 {
-        if self.guard.crowded { 0 } else { 256 }
-    }
-
     /// One turn of the engine, and then whatever that left to do outside the lock.
     #[inline]
     pub fn progress(&mut self) -> bool {
@@ -208,7 +198,7 @@ impl Locked<'_> {
     }
 
     /// Whether an operation is done, after one turn if it was not.
-    #[inline]
+    #[inline(always)]
     pub fn test(&mut self, id: OpId) -> bool {
         self.is_done(id) || {
             self.progress();
@@ -217,20 +207,32 @@ impl Locked<'_> {
     }
 
     /// Waits until an operation is done, and takes its outcome.
-    #[inline]
+    #[inline(always)]
     pub fn wait(&mut self, id: OpId) -> Result<Status, Error> {
-        self.wait_until(|engine| engine.is_done(id));
+        if !self.is_done(id) {
+            self.wait_for(id);
+        }
         self.take(id)
+    }
+
+    /// Waits until an operation is done.
+    #[inline(never)]
+    pub fn wait_for(&mut self, id: OpId) {
+        let mut yields = if self.crowded { HURRIED_YIELDS } else { 0 };
+        while !self.is_done(id) && self.hurry_task() == Err(Miss::NotYet) && yields > 0 {
+            yields -= 1;
+            MutexGuard::unlocked(&mut self.guard, std::thread::yield_now);
+        }
+        if !self.is_done(id) {
+            self.wait_until(|engine| engine.is_done(id));
+        }
     }
 
     /// Drives the engine until `done`, which must hold at the latest once the engine is closed.
     #[inline]
     pub fn wait_until(&mut self, done: impl FnMut(&mut Engine) -> bool) {
-        let patience = if self.guard.crowded {
-            Patience { spins: 0, yields: 256 }
-        } else {
-            Patience { spins: 2048, yields: 4096 }
-        };
+        let patience =
+            if self.crowded { Patience { spins: 0, yields: 256 } } else { Patience { spins: 2048, yields: 4096 } };
         if let Some(began) = self.drive(patience, self.checks.timeout, done) {
             let waited = self.elapsed() - began;
             self.counters.waited += waited;
@@ -356,9 +358,20 @@ impl Locked<'_> {
 }
 
 impl Drop for Locked<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.wake_peers();
+        let dozes_wrongly = self.guard.watcher_dozes && (self.is_holding_back() || self.shared.needs_driver(self));
+        if self.has_deferred() || self.guard.has_sleeper || dozes_wrongly {
+            self.hand_on();
+        }
+    }
+}
+
+impl Locked<'_> {
+    /// Does what this thread's turn with the engine has left to do, or wakes the thread that will.
+    #[inline(never)]
+    fn hand_on(&mut self) {
         if self.has_deferred() {
             self.run_deferred_unlocked();
         }

@@ -93,7 +93,7 @@ impl Worklist {
         self.peers.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add(&mut self, peer: Rank) {
         if !std::mem::replace(&mut self.listed[peer as usize], true) {
             self.peers.push(peer);

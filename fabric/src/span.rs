@@ -50,6 +50,14 @@ impl Span {
         read(Self { start: bytes.as_ptr().cast_mut(), len: bytes.len(), shape: ptr::null() })
     }
 
+    /// A copy made field by field. One made whole waits for the stores that have just built the original.
+    #[inline(always)]
+    pub(crate) fn rebuilt(&self) -> Self {
+        let mut copy = Self::EMPTY;
+        (copy.start, copy.len, copy.shape) = (self.start, self.len, self.shape);
+        copy
+    }
+
     /// Bytes covered.
     #[inline]
     pub fn len(&self) -> usize {
@@ -69,7 +77,7 @@ impl Span {
     }
 
     /// Part of a contiguous span.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn part(&self, offset: usize, len: usize) -> Self {
         assert!(self.shape.is_null() && self.holds(offset, len));
         Self { start: self.start.wrapping_add(offset), len, shape: ptr::null() }
@@ -108,12 +116,10 @@ impl Span {
     pub fn copy_to(&self, from_offset: usize, into: Span, into_offset: usize, len: usize) {
         if self.shape.is_null() && into.shape.is_null() {
             assert!(self.holds(from_offset, len) && into.holds(into_offset, len));
-            if len != 0 {
-                // SAFETY: both ranges lie inside spans that their makers vouched for.
-                unsafe { ptr::copy(self.start.add(from_offset), into.start.add(into_offset), len) }
-            }
+            // SAFETY: both ranges lie inside spans that their makers vouched for.
+            unsafe { crate::copy::copy(self.start.add(from_offset), into.start.add(into_offset), len) }
         } else {
-            self.copy_runs_to(from_offset, into, into_offset, len);
+            self.rebuilt().copy_runs_to(from_offset, into.rebuilt(), into_offset, len);
         }
     }
 
@@ -149,14 +155,14 @@ impl Span {
     }
 
     /// The value at `offset` of a contiguous span.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get<T: Pod>(&self, offset: usize) -> T {
         // SAFETY: `part` checked the bounds, and any initialised bytes are a `T`.
         unsafe { self.part(offset, size_of::<T>()).start.cast::<T>().read_unaligned() }
     }
 
     /// Writes `value` at `offset` of a contiguous span.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set<T: Pod>(&self, offset: usize, value: T) {
         // SAFETY: `part` checked the bounds.
         unsafe { self.part(offset, size_of::<T>()).start.cast::<T>().write_unaligned(value) }

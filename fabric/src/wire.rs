@@ -45,6 +45,16 @@ pub(crate) struct Envelope {
     pub signature: u64,
 }
 
+impl Envelope {
+    /// A copy made field by field, for the reason that a span's is.
+    #[inline(always)]
+    pub(crate) fn rebuilt(&self) -> Self {
+        let mut copy = Self { context: 0, tag: 0, len: 0, signature: 0 };
+        (copy.context, copy.tag, copy.len, copy.signature) = (self.context, self.tag, self.len, self.signature);
+        copy
+    }
+}
+
 /// How the sender of an announced message can hand it over. It is the payload of the announcement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
@@ -161,6 +171,26 @@ impl Header {
             Record::Reported => (16, false, [0; 4]),
         };
         Self { kind, flags: flag.into(), payload_bytes: payload.len() as u32, words }
+    }
+
+    /// Writes it at `offset` of a contiguous span, a word at a time, so that it need never be whole in other memory.
+    #[inline(always)]
+    pub(crate) fn write(self, into: Span, offset: usize) {
+        let into = into.part(offset, Self::BYTES);
+        into.set(0, self.kind);
+        into.set(2, self.flags);
+        into.set(4, self.payload_bytes);
+        (0..4).for_each(|word| into.set(8 + 8 * word, self.words[word]));
+    }
+
+    /// What an eager record is addressed with, or `None` for anything else.
+    #[inline(always)]
+    pub(crate) fn eager(&self) -> Option<Envelope> {
+        if let Some(Record::Eager(envelope)) = (self.kind == 1).then(|| self.record()).flatten() {
+            Some(envelope)
+        } else {
+            None
+        }
     }
 
     /// `None` if this is no record, or its payload has the wrong length.

@@ -31,13 +31,13 @@ impl Planned {
         Self { comm: comm.clone(), name, prepared: Arc::new(prepared), starts: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn idle(prepared: &mut Arc<Prepared>) -> Result<&mut Prepared, Cause> {
         Arc::get_mut(prepared).ok_or_else(|| ExecError::StillRunning.into())
     }
 
     /// Counts a start, even one that is refused, or this rank's next would meet its peers' present one.
-    #[inline]
+    #[inline(always)]
     fn next_start<'a>(prepared: &'a mut Arc<Prepared>, starts: &mut u64) -> Result<&'a mut Prepared, Cause> {
         *starts += 1;
         let prepared = Self::idle(prepared)?;
@@ -47,7 +47,7 @@ impl Planned {
 
     /// # Safety
     /// The buffers are borrowed until this returns.
-    #[inline]
+    #[inline(always)]
     unsafe fn run(&mut self, buffers: Buffers) -> Result<()> {
         let outcome = Self::next_start(&mut self.prepared, &mut self.starts).and_then(|prepared| {
             // SAFETY: the caller's promise.
@@ -56,7 +56,7 @@ impl Planned {
         outcome.map_err(|cause| self.comm.error(self.name, cause))
     }
 
-    #[inline]
+    #[inline(always)]
     fn start<B: Held>(&mut self, Holding { held, buffers }: Holding<B>) -> Result<Request<B>, Failed<B>> {
         // SAFETY: the request holds the memory until the operation is done, and a handle that keeps the plan from use.
         let start = |prepared: &mut Prepared| Ok(unsafe { prepared.start(&mut self.comm.fabric().lock(), buffers) }?);
@@ -83,7 +83,7 @@ pub struct Plan<T>(Planned, PhantomData<fn(T) -> T>);
 
 impl<T: Pod> Plan<T> {
     /// Starts it. An error if the last start has not been waited for, or a buffer is too short.
-    #[inline]
+    #[inline(always)]
     pub fn start<S: Memory<T>, R: MemoryMut<T>>(
         &mut self,
         send: S,
@@ -93,7 +93,7 @@ impl<T: Pod> Plan<T> {
     }
 
     /// Starts it and waits.
-    #[inline]
+    #[inline(always)]
     pub fn run(&mut self, send: &[T], recv: &mut [T]) -> Result<()> {
         // SAFETY: both slices are borrowed until the call returns.
         unsafe { self.0.run(borrowed(send, recv)) }
@@ -136,13 +136,13 @@ impl<T: Pod> InPlacePlan<T> {
     }
 
     /// Starts it. An error if the last start has not been waited for, or the buffer is too short.
-    #[inline]
+    #[inline(always)]
     pub fn start<B: MemoryMut<T>>(&mut self, data: B) -> Result<Request<B>, Failed<B>> {
         self.planned.start(Holding::in_place(data).read_if(self.read))
     }
 
     /// Starts it and waits.
-    #[inline]
+    #[inline(always)]
     pub fn run(&mut self, data: &mut [T]) -> Result<()> {
         // SAFETY: the slice is borrowed until the call returns.
         unsafe { self.planned.run(borrowed(&[], data).swapped_if(self.read)) }

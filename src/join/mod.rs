@@ -169,7 +169,7 @@ fn start(bootstrap: &mut Bootstrap<'_>, options: Options) -> Result<Started, Cau
         ..Config::new(rank as Rank, size, terms.key as u64)
     };
     let member = Member::start(config, options.progress_thread)?;
-    member.fabric().lock().set_crowded(settled.oversubscribed);
+    note_crowding(&member, &settled);
     processes.into_iter().for_each(|(peer, process)| member.fabric().lock().note_process(peer, process));
     let reached = if needed { cards::look_up_partners(member.fabric(), bootstrap) } else { Ok(()) };
     if let Err(cause) = reached.and_then(|()| Ok(bootstrap.fence()?)) {
@@ -192,7 +192,7 @@ impl Started {
             cards::gather(&group(cards::CONTEXT, Layout::of_nodes(0..size as u32), &self.settings), &self.card)?;
         let placement = &mut self.settled.placement;
         if let Some(again) = settle_across_hosts(rank, &cards, self.met, &self.options)? {
-            fabric.lock().set_crowded(again.oversubscribed);
+            note_crowding(&self.member, &again);
             // If this did not bind it, the rank is still where it was first placed.
             if again.placement.cpus == CpuSet::inherited() {
                 // The endpoint is open on the first choice of device.
@@ -263,4 +263,10 @@ fn settle_across_hosts(rank: usize, cards: &[Card], met: usize, options: &Option
     let sets: Vec<CpuSet> = sharing().map(|(_, card)| card.inherited.clone()).collect();
     let position = sharing().take_while(|&(other, _)| other < rank).count();
     (sets.len() > met).then(|| settle(position, &sets, &options.policy)).transpose().map_err(Cause::setup)
+}
+
+fn note_crowding(member: &Member, settled: &selvedge_topo::Settled) {
+    let cpus = &settled.placement.cpus;
+    let only = cpus.iter().next().filter(|_| cpus.len() == 1);
+    member.fabric().lock().set_crowded(settled.oversubscribed, only.map(|cpu| cpu as u32));
 }

@@ -9,12 +9,12 @@ use crate::memory::span;
 use crate::{Comm, ErrorKind, Result};
 
 impl Comm {
-    #[inline]
+    #[inline(always)]
     fn named<R>(&self, call: &'static str, body: impl FnOnce() -> Result<R, Cause>) -> Result<R> {
         body().map_err(|cause| self.error(call, cause))
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_and_wait<T: Pod>(&self, data: &[T], key: Key, synchronous: bool) -> Result<(), Cause> {
         let mut engine = self.fabric().lock();
         // SAFETY: `data` is borrowed until the operation is done, below.
@@ -27,7 +27,7 @@ impl Comm {
     ///
     /// A small message is usually on its way at once, but any send may have to wait for its receive. So two ranks
     /// that send to each other need [`sendrecv`](Self::sendrecv) or a nonblocking call.
-    #[inline]
+    #[inline(always)]
     pub fn send<T: Pod>(&self, data: &[T], to: usize, tag: u32) -> Result<()> {
         self.named("send", || self.send_and_wait(data, self.key(to, tag)?, false))
     }
@@ -38,15 +38,15 @@ impl Comm {
     }
 
     /// Receives a message into the front of `into`. A longer one is an error, and the next message is unharmed.
-    #[inline]
+    #[inline(always)]
     pub fn recv<T: Pod>(&self, into: &mut [T], from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Status> {
         self.named("recv", || {
             let key = self.key(from, tag)?;
             let mut engine = self.fabric().lock();
             // SAFETY: `into` is borrowed until the operation is done, below.
-            let (into, polls) = (unsafe { span(&raw mut *into) }, engine.at_once_polls());
+            let into = unsafe { span(&raw mut *into) };
             if engine.is_at_leisure()
-                && let Some(len) = engine.recv_at_once(key, None, (into, None), polls)
+                && let Ok(len) = engine.recv_at_once(key, None, (into, None), true)
             {
                 return self.status(selvedge_fabric::Status { peer: key.peer, tag: key.tag, len }, size_of::<T>());
             }

@@ -28,7 +28,7 @@ pub enum Source {
 }
 
 impl From<usize> for Source {
-    #[inline]
+    #[inline(always)]
     fn from(rank: usize) -> Self {
         Self::Rank(rank)
     }
@@ -45,7 +45,7 @@ pub enum Tag {
 }
 
 impl From<u32> for Tag {
-    #[inline]
+    #[inline(always)]
     fn from(tag: u32) -> Self {
         Self::Is(tag)
     }
@@ -71,7 +71,7 @@ impl Status {
 }
 
 impl Comm {
-    #[inline]
+    #[inline(always)]
     fn key(&self, source: impl Into<Source>, tag: impl Into<Tag>) -> Result<Key, Cause> {
         let peer = match source.into() {
             Source::Rank(rank) => self.member(rank)?,
@@ -86,7 +86,7 @@ impl Comm {
     }
 
     /// The status of a message that is to be elements of `element_bytes`.
-    #[inline]
+    #[inline(always)]
     fn status(&self, found: selvedge_fabric::Status, element_bytes: usize) -> Result<Status, Cause> {
         let selvedge_fabric::Status { peer, tag, len } = found;
         if !len.is_multiple_of(element_bytes) {

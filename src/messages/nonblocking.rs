@@ -26,7 +26,7 @@ pub(super) enum Action {
 }
 
 impl Action {
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(self, engine: &mut selvedge_fabric::Engine, key: Key, span: Span) -> Option<OpId> {
         match self {
             Self::Receive => Some(engine.recv(key, span)),
@@ -36,7 +36,7 @@ impl Action {
 }
 
 impl Comm {
-    #[inline]
+    #[inline(always)]
     pub(super) fn start_message<T: Pod, B: Memory<T>>(
         &self,
         call: &'static str,
@@ -58,7 +58,7 @@ impl Comm {
     ///
     /// Small messages started in a row share packets on a network. None waits for that longer than until the next
     /// wait that has to, or about a millisecond.
-    #[inline]
+    #[inline(always)]
     pub fn isend<T: Pod, B: Memory<T>>(&self, data: B, to: usize, tag: u32) -> Result<Request<B>, Failed<B>> {
         self.start_message("isend", Action::Send, self.key(to, tag), data)
     }
@@ -74,7 +74,7 @@ impl Comm {
     }
 
     /// Starts to receive a message into the front of `into`.
-    #[inline]
+    #[inline(always)]
     pub fn irecv<T: Pod, B: MemoryMut<T>>(
         &self,
         into: B,
@@ -97,13 +97,13 @@ pub struct Receive<B: Held> {
 
 impl<B: Held> Receive<B> {
     /// Whether [`wait`](Self::wait) would return at once. If not, it first moves everything in flight on a little.
-    #[inline]
+    #[inline(always)]
     pub fn test(&self) -> bool {
         self.request.test()
     }
 
     /// Waits for the message, and gives the memory back, with the error if there was one.
-    #[inline]
+    #[inline(always)]
     pub fn wait(mut self) -> Result<(B, Status), Failed<B>> {
         let outcome = self.request.block();
         self.conclude(outcome)
@@ -121,7 +121,7 @@ impl<B: Held> Receive<B> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn conclude(&mut self, outcome: Outcome) -> Result<(B, Status), Failed<B>> {
         let comm = self.request.comm();
         let found = outcome.and_then(|found| found.ok_or(selvedge_fabric::Error::Closed)).map_err(Cause::from);
@@ -140,7 +140,7 @@ impl<B: Held> Future for Receive<B> {
 }
 
 impl<B: Held> Tracked for Receive<B> {
-    #[inline]
+    #[inline(always)]
     fn operation(&self, _: Token) -> Option<(&Fabric, Option<OpId>)> {
         self.request.operation(Token)
     }

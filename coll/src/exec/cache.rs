@@ -11,25 +11,28 @@ const CAPACITY: usize = 16;
 
 /// Everything that a schedule and its signature depend on, written out in full: a digest could collide.
 #[derive(Default)]
-pub(super) struct CallKey(Vec<u8>);
+pub(super) struct CallKey(Vec<u64>);
 
-impl Hasher for CallKey {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(bytes);
-    }
+/// Hands each number of a value that is hashed to a function, as a word.
+struct Words<F>(F);
 
-    fn finish(&self) -> u64 {
-        0
-    }
+macro_rules! one_word_each {
+    ($($write:ident: $number:ty),+) => {$(
+        #[inline(always)]
+        fn $write(&mut self, number: $number) {
+            self.0(number as u64);
+        }
+    )+};
 }
 
-/// Compares a call with a key as it is written out, so that a hit copies nothing.
-struct Comparison<'a>(Option<&'a [u8]>);
+impl<F: FnMut(u64)> Hasher for Words<F> {
+    one_word_each!(write_u8: u8, write_u16: u16, write_usize: usize, write_isize: isize);
 
-impl Hasher for Comparison<'_> {
     #[inline(always)]
     fn write(&mut self, bytes: &[u8]) {
-        self.0 = self.0.and_then(|rest| rest.strip_prefix(bytes));
+        let (words, rest) = bytes.as_chunks();
+        words.iter().for_each(|&word| self.0(u64::from_ne_bytes(word)));
+        rest.iter().for_each(|&byte| self.0(byte.into()));
     }
 
     fn finish(&self) -> u64 {
@@ -40,14 +43,14 @@ impl Hasher for Comparison<'_> {
 impl CallKey {
     pub(super) fn set(&mut self, call: &Call, reduction: Option<&Reduction>) {
         self.0.clear();
-        (call, reduction.map(Reduction::code)).hash(self);
+        (call, reduction.map(Reduction::code)).hash(&mut Words(|word| self.0.push(word)));
     }
 
     #[inline(always)]
     fn is(&self, call: &Call, reduction: Option<&Reduction>) -> bool {
-        let mut comparison = Comparison(Some(&self.0));
-        (call, reduction.map(Reduction::code)).hash(&mut comparison);
-        comparison.0.is_some_and(<[u8]>::is_empty)
+        let (mut words, mut same) = (self.0.iter(), true);
+        (call, reduction.map(Reduction::code)).hash(&mut Words(|word| same &= words.next() == Some(&word)));
+        same && words.next().is_none()
     }
 }
 
@@ -56,11 +59,19 @@ impl CallKey {
 pub(super) struct Cache(Vec<Prepared>);
 
 impl Cache {
-    /// The entry for this call and true, or else false and one to rebuild: a new one, or the stalest with its arrays.
     #[inline(always)]
+    pub(super) fn is_latest(&self, call: &Call, reduction: Option<&Reduction>) -> bool {
+        self.0.last().is_some_and(|entry| entry.key().is(call, reduction))
+    }
+
+    #[inline(always)]
+    pub(super) fn latest(&mut self) -> &mut Prepared {
+        self.0.last_mut().expect("an entry has been put")
+    }
+
+    /// The entry for this call and true, or else false and one to rebuild: a new one, or the stalest with its arrays.
     pub(super) fn take(&mut self, call: &Call, reduction: Option<&Reduction>) -> (Option<Prepared>, bool) {
         match self.0.iter().rposition(|entry| entry.key().is(call, reduction)) {
-            Some(at) if at + 1 == self.0.len() => (self.0.pop(), true),
             Some(at) => (Some(self.0.remove(at)), true),
             None => ((self.0.len() >= CAPACITY).then(|| self.0.remove(0)), false),
         }

@@ -172,12 +172,13 @@ impl Group {
         let (send, recv) = needed_bytes(call, self.rank, self.members.len());
         parts.needed = (send.max(schedule.extent(Buffer::Send)), recv.max(schedule.extent(Buffer::Recv)));
         let steps = schedule.room();
-        parts.sprint.reserve(steps);
+        parts.run.sprint.reserve(steps);
         parts.lengths.set(call, algorithm, &self.members);
         if reduction.is_none_or(|reduction| reduction.traits().fused) && !parts.lengths.are_carried() {
-            parts.sprint.plan(schedule, &self.members, &self.fabric.lock());
+            parts.run.sprint.plan(schedule, &self.members, &self.fabric.lock());
         }
         parts.run.reserve(steps);
+        parts.run.reduction = None;
         parts.run.signature = sign(call, algorithm, reduction, self.salt);
         tracing::debug!(
             rank = self.members[self.rank],
@@ -188,7 +189,6 @@ impl Group {
     }
 
     /// Gives `parts` the scratch that its schedule needs, from `spare` if that will do.
-    #[inline]
     fn supply(&self, parts: &mut Parts, spare: &mut Option<Region>) -> Result<(), ExecError> {
         let needed = parts.run.schedule.scratch_bytes();
         if needed > parts.scratch.as_ref().map_or(0, Region::len_bytes) {
@@ -201,37 +201,53 @@ impl Group {
         Ok(())
     }
 
-    #[inline(always)]
-    fn check_out(&self, calls: &mut Calls, call: &Call, reduction: Option<&Reduction>) -> Result<Prepared, ExecError> {
-        calls.count += 1;
+    /// Finds or builds the cache's entry for a call, and puts it last.
+    #[inline(never)]
+    fn make_latest(&self, calls: &mut Calls, call: &Call, reduction: Option<&Reduction>) -> Result<(), ExecError> {
+        let prepared = self.find(calls, call, reduction)?;
+        calls.cache.put(prepared);
+        Ok(())
+    }
+
+    fn find(&self, calls: &mut Calls, call: &Call, reduction: Option<&Reduction>) -> Result<Prepared, ExecError> {
         let (entry, hit) = calls.cache.take(call, reduction);
         let mut prepared = entry.unwrap_or_else(|| Prepared::new(self.members.clone()));
-        let parts = prepared.parts();
         if !hit {
-            self.build(&mut calls.builder, parts, call, reduction)?;
-            parts.key.set(call, reduction);
+            self.build(&mut calls.builder, prepared.parts(), call, reduction)?;
+            prepared.parts().key.set(call, reduction);
         }
-        self.supply(parts, &mut calls.scratch)?;
-        (parts.context, parts.number, parts.run.reduction) = (self.context | 1, calls.count - 1, reduction.cloned());
         Ok(prepared)
     }
 
+    /// Makes an entry of the cache the group's `count`th call, with all that it needs to run.
     #[inline(always)]
-    fn keep_scratch(calls: &mut Calls, parts: &mut Parts) {
-        if let Some(scratch) = parts.scratch.take() {
-            let kept = calls.scratch.as_ref().map_or(0, Region::len_bytes);
-            if (kept..=KEPT_SCRATCH_BYTES).contains(&scratch.len_bytes()) {
-                calls.scratch = Some(scratch);
-            }
+    fn number(
+        &self,
+        parts: &mut Parts,
+        (count, spare): (u64, &mut Option<Region>),
+        reduction: Option<&Reduction>,
+    ) -> Result<(), ExecError> {
+        if parts.run.schedule.scratch_bytes() > 0 {
+            self.supply(parts, spare)?;
         }
+        (parts.context, parts.number) = (self.context | 1, count - 1);
+        // A built-in one is part of the entry's key, and stays with it.
+        if let Some(reduction) = reduction.filter(|_| parts.run.reduction.is_none()) {
+            parts.run.reduction = Some(reduction.clone());
+        }
+        Ok(())
     }
 
+    /// Takes from an entry that has run what the cache must not keep: its scratch, and the caller's own operation.
     #[inline(always)]
-    fn check_in(calls: &mut Calls, mut prepared: Prepared) {
-        let parts = prepared.parts();
-        parts.run.reduction = None;
-        Self::keep_scratch(calls, parts);
-        calls.cache.put(prepared);
+    fn strip(parts: &mut Parts, spare: &mut Option<Region>) {
+        parts.run.reduction.take_if(|reduction| !reduction.traits().fused);
+        if parts.scratch.is_some() {
+            let worth_keeping = spare.as_ref().map_or(0, Region::len_bytes)..=KEPT_SCRATCH_BYTES;
+            if let Some(scratch) = parts.scratch.take().filter(|scratch| worth_keeping.contains(&scratch.len_bytes())) {
+                *spare = Some(scratch);
+            }
+        }
     }
 
     /// Makes a blocking call.
@@ -239,17 +255,26 @@ impl Group {
     /// # Safety
     /// The buffers are as [`Prepared::start`] requires, until this returns.
     pub unsafe fn run(&self, call: &Call, reduction: Option<&Reduction>, buffers: Buffers) -> Result<(), ExecError> {
-        let mut calls = self.calls.lock();
-        let mut prepared = self.check_out(&mut calls, call, reduction)?;
+        let calls = &mut *self.calls.lock();
+        calls.count += 1;
+        if !calls.cache.is_latest(call, reduction) {
+            self.make_latest(calls, call, reduction)?;
+        }
+        let prepared = calls.cache.latest();
+        self.number(prepared.parts(), (calls.count, &mut calls.scratch), reduction)?;
         // SAFETY: the caller's promise.
         let outcome = unsafe { prepared.run(&mut self.fabric.lock(), buffers) };
-        Self::check_in(&mut calls, prepared);
+        Self::strip(prepared.parts(), &mut calls.scratch);
         outcome
     }
 
     /// Numbers a call, to be started once.
     pub fn prepare(&self, call: &Call, reduction: Option<&Reduction>) -> Result<Prepared, ExecError> {
-        self.check_out(&mut self.calls.lock(), call, reduction)
+        let calls = &mut *self.calls.lock();
+        calls.count += 1;
+        let mut prepared = self.find(calls, call, reduction)?;
+        self.number(prepared.parts(), (calls.count, &mut calls.scratch), reduction)?;
+        Ok(prepared)
     }
 
     /// The same, with the steps that `extend` adds to the call's own. It must not be cached.
@@ -264,7 +289,7 @@ impl Group {
         self.build(&mut calls.builder, parts, call, None)?;
         let extension = extend(&mut calls.builder)?;
         calls.builder.finish(&mut parts.run.schedule)?;
-        parts.sprint.strides.clear();
+        parts.run.sprint.strides.clear();
         self.supply(parts, &mut calls.scratch)?;
         (parts.context, parts.number) = (self.context | 1, calls.count - 1);
         Ok((prepared, extension))
@@ -273,15 +298,16 @@ impl Group {
     /// Keeps the scratch of `prepared`, which is not running, for the next call.
     pub(super) fn recycle_scratch(&self, prepared: &mut Prepared) {
         if let Some(mut calls) = self.calls.try_lock() {
-            Self::keep_scratch(&mut calls, prepared.parts());
+            Self::strip(prepared.parts(), &mut calls.scratch);
         }
     }
 
     /// Keeps what [`prepare`](Self::prepare) gave, which is not running, for the next call of its shape.
-    pub fn recycle(&self, prepared: Prepared) {
+    pub fn recycle(&self, mut prepared: Prepared) {
         // Another thread may be in a blocking call that waits for this one.
         if let Some(mut calls) = self.calls.try_lock() {
-            Self::check_in(&mut calls, prepared);
+            Self::strip(prepared.parts(), &mut calls.scratch);
+            calls.cache.put(prepared);
         }
     }
 

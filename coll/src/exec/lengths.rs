@@ -60,7 +60,7 @@ impl Lengths {
     /// Writes the lengths to send, and gives the task that runs `run` and then checks those received.
     ///
     /// # Safety
-    /// `run` has the schedule of the call that was `set`, and is rewound onto `scratch`. Both are the task's until it
+    /// `run` has the schedule of the call that was `set`, and is aimed at `scratch`. Both are the task's until it
     /// is done.
     #[cold]
     pub(super) unsafe fn wrap(&mut self, run: &mut Run, scratch: *mut u8) -> &mut (dyn Task + 'static) {

@@ -3,14 +3,13 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use selvedge_fabric::{Call, Engine, Locked, OpId, Rank, Region, Standing, Task};
+use selvedge_fabric::{Call, Engine, Locked, Miss, OpId, Rank, Region, Standing, Task};
 
 use super::ExecError;
 use super::cache::CallKey;
 use super::lengths::Lengths;
 use super::local::Bases;
 use super::run::Run;
-use super::sprint::Sprint;
 use crate::schedule::Builder;
 
 /// The caller's memory for one call. A call in place has only `recv`.
@@ -46,7 +45,6 @@ fn too_short((send, recv): (usize, usize), needed: (usize, usize)) -> ExecError 
 pub(super) struct Parts {
     pub run: Run,
     pub lengths: Lengths,
-    pub sprint: Sprint,
     pub key: CallKey,
     pub scratch: Option<Region>,
     /// A plan's room in the engine.
@@ -73,7 +71,6 @@ impl Prepared {
         let parts = Parts {
             run: Run::new(members),
             lengths: Lengths::new(),
-            sprint: Sprint::default(),
             key: CallKey::default(),
             scratch: None,
             room: None,
@@ -126,8 +123,13 @@ impl Prepared {
     /// else writes either; and nothing else reads `recv`.
     #[inline]
     pub unsafe fn start(&mut self, engine: &mut Engine, buffers: Buffers) -> Result<OpId, ExecError> {
-        // SAFETY: the caller's promise, which also leaves the parts, on the heap, to the engine.
-        unsafe { Ok(self.aim(engine, buffers)?.go_on(engine, 0)) }
+        // SAFETY: the caller's promise.
+        let parts = unsafe { self.aim(engine, buffers) }?;
+        Ok(match parts.sprint(engine, false) {
+            Ok(()) => engine.done_task(),
+            // SAFETY: the caller's promise, which also leaves the parts, on the heap, to the engine.
+            Err(miss) => unsafe { parts.go_on(engine, miss) },
+        })
     }
 
     /// Starts it and waits.
@@ -138,21 +140,28 @@ impl Prepared {
     pub unsafe fn run(&mut self, engine: &mut Locked<'_>, buffers: Buffers) -> Result<(), ExecError> {
         // SAFETY: the caller's promise.
         let parts = unsafe { self.aim(engine, buffers) }?;
-        let (strides, polls) = (&parts.sprint.strides, engine.at_once_polls());
-        let done = if engine.is_at_leisure() { parts.run.sprint(strides, engine, polls) } else { 0 };
         // SAFETY: the caller's promise.
-        if done == strides.len() && done > 0 { Ok(()) } else { unsafe { parts.run_on(engine, done) } }
+        parts.sprint(engine, true).or_else(|miss| unsafe { parts.run_on(engine, miss) })
     }
 }
 
 impl Parts {
-    /// Hands the engine what is left after `done` strides. The parts are then left alone until it is done.
-    #[inline]
-    unsafe fn go_on(&mut self, engine: &mut Engine, done: usize) -> OpId {
-        let Self { run, sprint, lengths, scratch, .. } = self;
-        run.rewind(&sprint.strides[..done]);
+    #[inline(always)]
+    fn sprint(&mut self, engine: &mut Engine, polling: bool) -> Result<(), Miss> {
+        let fit = !self.run.sprint.strides.is_empty() && engine.is_at_leisure();
+        if fit { self.run.sprint(engine, polling) } else { Err(Miss::Unfit) }
+    }
+
+    /// Hands the engine what is left after a sprint. The parts are then left alone until it is done.
+    #[inline(always)]
+    unsafe fn go_on(&mut self, engine: &mut Engine, miss: Miss) -> OpId {
+        let Self { run, lengths, scratch, .. } = self;
+        if miss == Miss::NotYet && engine.is_at_leisure() {
+            // SAFETY: the caller's promise.
+            return unsafe { engine.rest_task(NonNull::from(run)) };
+        }
         let scratch = scratch.as_ref().map_or(std::ptr::null_mut(), Region::start);
-        // SAFETY: the lengths are those of this schedule, which has just been rewound and, having them, never sprints.
+        // SAFETY: the lengths are those of this schedule, which has just been aimed and, having them, never sprints.
         let task: &mut dyn Task = if lengths.are_carried() { unsafe { lengths.wrap(run, scratch) } } else { run };
         // SAFETY: the caller's promise.
         unsafe { engine.start_task(NonNull::from(task)) }
@@ -160,9 +169,9 @@ impl Parts {
 
     /// The same, and waits. The run is aimed at buffers that outlive this call.
     #[inline(never)]
-    unsafe fn run_on(&mut self, engine: &mut Locked<'_>, done: usize) -> Result<(), ExecError> {
+    unsafe fn run_on(&mut self, engine: &mut Locked<'_>, miss: Miss) -> Result<(), ExecError> {
         // SAFETY: the operation is waited for here.
-        let id = unsafe { self.go_on(engine, done) };
+        let id = unsafe { self.go_on(engine, miss) };
         Ok(engine.wait(id).map(drop)?)
     }
 }

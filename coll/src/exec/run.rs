@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use selvedge_fabric::{Advance, Call, Fold, Key, Port, Rank, Span, Task};
+use selvedge_fabric::{Advance, Call, Engine, Fold, Key, Miss, Port, Rank, Span, Task};
 
 use super::local::{self, Bases};
-use super::sprint::Stride;
+use super::sprint::{Sprint, Stride};
 use crate::reduction::Reduction;
 use crate::schedule::{Range, Schedule, Step};
 
@@ -42,6 +42,10 @@ pub(super) struct Run {
     pub schedule: Schedule,
     pub signature: u64,
     pub reduction: Option<Reduction>,
+    pub sprint: Sprint,
+    pub strides_done: usize,
+    /// The graph is not walked until a sprint has got as far as it can.
+    walking: bool,
     /// The job's rank for each of the communicator's.
     members: Arc<[Rank]>,
     context: u64,
@@ -61,6 +65,9 @@ impl Run {
             schedule: Schedule::default(),
             signature: 0,
             reduction: None,
+            sprint: Sprint::default(),
+            strides_done: 0,
+            walking: false,
             members,
             context: 0,
             tag: 0,
@@ -85,21 +92,20 @@ impl Run {
     #[inline(always)]
     pub(super) fn aim(&mut self, context: u64, number: u64, bases: Bases) {
         (self.context, self.tag, self.bases) = (context, Call::first_tag(number), bases);
+        (self.strides_done, self.walking) = (0, false);
     }
 
-    /// Goes back to the start of the schedule, less what a sprint has `done`.
-    #[inline]
-    pub(super) fn rewind(&mut self, done: &[Stride]) {
+    /// Goes back to the start of the schedule, less what a sprint has done.
+    fn rewind(&mut self) {
         self.schedule.waits_for().clone_into(&mut self.waits_for);
         (self.local_done, self.left) = (0, self.waits_for.len());
-        for &stride in done {
-            match stride {
-                Stride::SendSwap(step) => self.waits_for[step as usize] = HALF_SWAPPED,
-                Stride::Send(step) | Stride::Local(step) | Stride::Receive(step) => {
-                    self.left -= 1;
-                    self.waits_for[step as usize] = DONE;
-                    self.schedule.successors(step as usize).iter().for_each(|&next| self.waits_for[next as usize] -= 1);
-                }
+        for &stride in &self.sprint.strides[..self.strides_done] {
+            if let Stride::SendSwap(step) = stride {
+                self.waits_for[step as usize] = HALF_SWAPPED;
+            } else {
+                self.left -= 1;
+                self.waits_for[stride.step()] = DONE;
+                self.schedule.successors(stride.step()).iter().for_each(|&next| self.waits_for[next as usize] -= 1);
             }
         }
         self.ready.clear();
@@ -191,6 +197,9 @@ impl Run {
 
 impl Task for Run {
     fn advance(&mut self, port: &mut Port<'_>) -> Advance {
+        if !std::mem::replace(&mut self.walking, true) {
+            self.rewind();
+        }
         let mut allowance = TURN_BYTES;
         loop {
             while let Some(step) = self.ready.front() {
@@ -216,6 +225,10 @@ impl Task for Run {
             }
             allowance = allowance.saturating_sub(self.work(step, allowance));
         }
+    }
+
+    fn hurry(&mut self, engine: &mut Engine) -> Result<(), Miss> {
+        self.sprint(engine, true)
     }
 
     fn call_out(&mut self) -> Result<(), String> {

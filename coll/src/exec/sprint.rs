@@ -1,4 +1,4 @@
-//! The head start of a blocking call whose messages are all small and on the node.
+//! The head start of a call whose messages are all small and on the node.
 //!
 //! Such a call is over in a few cache misses, beside which requests and a walk of the graph would cost as much
 //! again. So its steps are first tried one after another, with no request. At the first that cannot be done almost
@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use selvedge_fabric::{Engine, Rank};
+use selvedge_fabric::{Engine, Miss, Rank};
 
 use super::local;
 use super::run::Run;
@@ -24,7 +24,21 @@ pub(super) enum Stride {
     Send(u32),
     SendSwap(u32),
     Local(u32),
+    /// From a rank that may need this one's core. Only when those have been served is spinning for others any use.
+    ReceiveFromRival(u32),
     Receive(u32),
+}
+
+impl Stride {
+    #[inline(always)]
+    pub(super) fn step(self) -> usize {
+        let (Self::Send(step)
+        | Self::SendSwap(step)
+        | Self::Local(step)
+        | Self::ReceiveFromRival(step)
+        | Self::Receive(step)) = self;
+        step as usize
+    }
 }
 
 /// One order in which a schedule's steps may be done.
@@ -50,10 +64,13 @@ impl Sprint {
         if schedule.steps().len() > MOST_STEPS || !schedule.steps().iter().all(fit) {
             return;
         }
+        let receive = |step: u32, peer: usize| {
+            if engine.is_in_the_way_of(members[peer]) { Stride::ReceiveFromRival(step) } else { Stride::Receive(step) }
+        };
         let first = |step: u32| match schedule.steps()[step as usize] {
             Step::Send { .. } => Stride::Send(step),
             Step::Swap { .. } => Stride::SendSwap(step),
-            Step::Recv { .. } | Step::RecvReduce { .. } => Stride::Receive(step),
+            Step::Recv { peer, .. } | Step::RecvReduce { peer, .. } => receive(step, peer),
             _ => Stride::Local(step),
         };
         schedule.waits_for().clone_into(&mut self.waits_for);
@@ -61,14 +78,11 @@ impl Sprint {
             .extend((0..).zip(&self.waits_for).filter(|(_, count)| **count == 0).map(|(step, _)| Reverse(first(step))));
         while let Some(Reverse(stride)) = self.ready.pop() {
             self.strides.push(stride);
-            let step = match stride {
-                Stride::SendSwap(step) => {
-                    self.ready.push(Reverse(Stride::Receive(step)));
-                    continue;
-                }
-                Stride::Send(step) | Stride::Local(step) | Stride::Receive(step) => step,
-            };
-            for &next in schedule.successors(step as usize) {
+            if let (Stride::SendSwap(step), Step::Swap { peer, .. }) = (stride, &schedule.steps()[stride.step()]) {
+                self.ready.push(Reverse(receive(step, *peer)));
+                continue;
+            }
+            for &next in schedule.successors(stride.step()) {
                 self.waits_for[next as usize] -= 1;
                 if self.waits_for[next as usize] == 0 {
                     self.ready.push(Reverse(first(next)));
@@ -88,16 +102,17 @@ impl Sprint {
 }
 
 impl Run {
-    /// Does strides until one cannot be done at once, polling `polls` times for each message. Says how many it did.
+    /// Goes on with the strides until one cannot be done at once. Only if `polling` does it wait at all for a message.
     #[inline(always)]
-    pub(super) fn sprint(&self, strides: &[Stride], engine: &mut Engine, polls: u32) -> usize {
-        for (done, &stride) in strides.iter().enumerate() {
-            let (Stride::Send(step) | Stride::SendSwap(step) | Stride::Local(step) | Stride::Receive(step)) = stride;
-            let step = &self.schedule.steps()[step as usize];
-            let went = match (stride, step) {
+    pub(super) fn sprint(&mut self, engine: &mut Engine, polling: bool) -> Result<(), Miss> {
+        while let Some(&stride) = self.sprint.strides.get(self.strides_done) {
+            let step = &self.schedule.steps()[stride.step()];
+            match (stride, step) {
                 (Stride::Send(_), Step::Send { peer, tag, from: range })
                 | (Stride::SendSwap(_), Step::Swap { peer, tag, range }) => {
-                    engine.send_at_once(self.key(*peer, *tag), self.signature, self.span(range))
+                    if !engine.send_at_once(self.key(*peer, *tag), self.signature, self.span(range)) {
+                        return Err(Miss::Unfit);
+                    }
                 }
                 (
                     _,
@@ -107,18 +122,13 @@ impl Run {
                 ) => {
                     let fold = self.fold(step);
                     let target = (self.span(into), fold.as_ref());
-                    engine.recv_at_once(self.key(*peer, *tag), Some(self.signature), target, polls).is_some()
+                    engine.recv_at_once(self.key(*peer, *tag), Some(self.signature), target, polling)?;
                 }
-                (_, Step::Join) => true,
-                _ => {
-                    self.do_locally(step, 0, usize::MAX);
-                    true
-                }
-            };
-            if !went {
-                return done;
+                (_, Step::Join) => {}
+                _ => _ = self.do_locally(step, 0, usize::MAX),
             }
+            self.strides_done += 1;
         }
-        strides.len()
+        Ok(())
     }
 }

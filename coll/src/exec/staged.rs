@@ -132,7 +132,6 @@ impl Stages {
             }
             self.run.reserve(self.run.schedule.steps().len());
             self.run.aim(self.identity.0, self.identity.1, self.bases);
-            self.run.rewind(&[]);
         }
     }
 }

@@ -7,9 +7,9 @@ mod portable;
 mod x86;
 
 #[cfg(not(target_arch = "x86_64"))]
-pub(crate) use portable::{claim_line, hand_over, load_ticks, memory_ticks, swap};
+pub(crate) use portable::{claim_line, copy, fetch_line, hand_over, load_ticks, memory_ticks, swap};
 #[cfg(target_arch = "x86_64")]
-pub(crate) use x86::{claim_line, hand_over, load_ticks, memory_ticks, swap};
+pub(crate) use x86::{claim_line, copy, fetch_line, hand_over, load_ticks, memory_ticks, swap};
 
 #[cfg(test)]
 mod tests {
@@ -34,6 +34,22 @@ mod tests {
                 // SAFETY: both have `len` bytes from there.
                 unsafe { copy(from.as_ptr().add(3), into.as_mut_ptr().add(skip), len, far) };
                 assert_eq!(into, expected);
+            }
+        }
+    }
+
+    #[test]
+    fn every_way_to_copy_moves_just_its_bytes_however_they_overlap() {
+        for copy in [copy, portable::copy] {
+            for len in (0..=18).chain([2047, 2048, 2049, 5003, 8192]) {
+                for (from, into) in [(0, 1), (3, 0), (1, len), (1, len + 1), (len + 5, 2)] {
+                    let mut all = bytes(1, 2 * len + 8);
+                    let (mut expected, start) = (all.clone(), all.as_mut_ptr());
+                    expected.copy_within(from..from + len, into);
+                    // SAFETY: both ranges lie within `all`.
+                    unsafe { copy(start.add(from), start.add(into), len) };
+                    assert_eq!(all, expected);
+                }
             }
         }
     }

@@ -1,5 +1,35 @@
 //! The moves on any processor.
 
+/// Copies `len` bytes. Up to 16 need no call.
+///
+/// # Safety
+/// `from` is valid to read and `into` to write. They may overlap.
+#[inline(always)]
+pub(crate) unsafe fn copy(from: *const u8, into: *mut u8, len: usize) {
+    /// For a `len` of one to two `T`s.
+    #[inline(always)]
+    unsafe fn ends<T>(from: *const u8, into: *mut u8, len: usize) {
+        let last = len - size_of::<T>();
+        // SAFETY: both ends lie within `len`, and are read before either is written.
+        unsafe {
+            let (head, tail) = (from.cast::<T>().read_unaligned(), from.add(last).cast::<T>().read_unaligned());
+            into.cast::<T>().write_unaligned(head);
+            into.add(last).cast::<T>().write_unaligned(tail);
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        match len {
+            17.. => std::ptr::copy(from, into, len),
+            8.. => ends::<u64>(from, into, len),
+            4.. => ends::<u32>(from, into, len),
+            2.. => ends::<u16>(from, into, len),
+            1 => *into = *from,
+            0 => {}
+        }
+    }
+}
+
 /// Copies `len` bytes to where another core will read them. `far` says that memory is nearer to it than this core.
 ///
 /// # Safety
@@ -31,6 +61,10 @@ pub(crate) unsafe fn swap(a: *mut u8, b: *mut u8, len: usize) {
 /// Hints that this core will soon write the cache line at `line`.
 #[cfg(not(target_arch = "x86_64"))]
 pub(crate) fn claim_line(_line: *const u8) {}
+
+/// Hints that it will soon read it.
+#[cfg(not(target_arch = "x86_64"))]
+pub(crate) fn fetch_line(_line: *const u8) {}
 
 /// How long a load of `word` takes, in any unit.
 #[cfg(not(target_arch = "x86_64"))]

@@ -2,8 +2,8 @@
 
 use std::arch::asm;
 use std::arch::x86_64::{
-    __m256i, _mm_clflush, _mm_lfence, _mm_mfence, _mm_sfence, _mm256_loadu_si256, _mm256_store_si256,
-    _mm256_stream_si256, _rdtsc,
+    __m256i, _MM_HINT_T0, _mm_clflush, _mm_lfence, _mm_mfence, _mm_prefetch, _mm_sfence, _mm256_loadu_si256,
+    _mm256_store_si256, _mm256_storeu_si256, _mm256_stream_si256, _rdtsc,
 };
 
 use super::portable;
@@ -12,11 +12,45 @@ use crate::sync::{AtomicU64, Ordering};
 const LINE: usize = 64;
 /// How far ahead of its stores a copy asks for lines that the reader's cache still holds.
 const CLAIM_AHEAD: usize = 1024;
+/// The C library copies these lengths with `rep movsb`, which is slow to start.
+const LOOPED_BYTES: std::ops::RangeInclusive<usize> = 2 << 10..=8 << 10;
 
 #[inline]
 pub(crate) fn claim_line(line: *const u8) {
     // SAFETY: a prefetch changes nothing and cannot fault, and processors without this one ignore it.
     unsafe { asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly)) }
+}
+
+#[inline]
+pub(crate) fn fetch_line(line: *const u8) {
+    // SAFETY: a prefetch changes nothing and cannot fault.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(line.cast()) }
+}
+
+#[inline(always)]
+pub(crate) unsafe fn copy(from: *const u8, into: *mut u8, len: usize) {
+    #[target_feature(enable = "avx2")]
+    unsafe fn wide(from: *const u8, into: *mut u8, len: usize) {
+        for at in (0..len - LINE).step_by(LINE).chain([len - LINE]) {
+            // SAFETY: the line lies within both. The last overlaps the one before, which is harmless if they are apart.
+            unsafe {
+                let (from, into) = (from.add(at).cast::<__m256i>(), into.add(at).cast::<__m256i>());
+                _mm256_storeu_si256(into, _mm256_loadu_si256(from));
+                _mm256_storeu_si256(into.add(1), _mm256_loadu_si256(from.add(1)));
+            }
+            // Or the compiler would call the C library after all.
+            std::sync::atomic::compiler_fence(Ordering::SeqCst);
+        }
+    }
+    let by_loop = LOOPED_BYTES.contains(&len) && from.addr().abs_diff(into.addr()) >= len;
+    // SAFETY: the caller's promise, and `wide` runs only with AVX2, on more than a line, and with no overlap.
+    unsafe {
+        if by_loop && is_x86_feature_detected!("avx2") {
+            wide(from, into, len)
+        } else {
+            portable::copy(from, into, len)
+        }
+    }
 }
 
 pub(crate) unsafe fn hand_over(from: *const u8, into: *mut u8, len: usize, far: bool) {
@@ -95,7 +129,7 @@ pub(crate) fn memory_ticks() -> u64 {
     const SAMPLES: usize = 31;
     // Far enough apart that no prefetcher guesses the next.
     let words: Vec<AtomicU64> = (0..SAMPLES as u64 * 136).map(AtomicU64::new).collect();
-    let mut samples: [u64; SAMPLES] = std::array::from_fn(|sample| {
+    let samples = (0..SAMPLES).map(|sample| {
         let word = &words[sample * 11 % SAMPLES * 136];
         // SAFETY: the word is this function's, and flushing changes no contents.
         unsafe {
@@ -104,5 +138,6 @@ pub(crate) fn memory_ticks() -> u64 {
         }
         load_ticks(word)
     });
-    *samples.select_nth_unstable(SAMPLES / 2).1
+    // Whatever else happens meanwhile only adds time.
+    samples.min().unwrap_or(u64::MAX)
 }

@@ -129,7 +129,7 @@ impl Engine {
                 }
             };
             // What it sent before it finished comes first.
-            while self.node().has_record(position) && self.take_record(position) {
+            while self.node().has_record(position) && self.take_other_record(position) {
                 self.activity += 1;
             }
             self.closing.someone_left |= self.node().status(position) == Status::Left;

@@ -26,6 +26,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+pub use at_once::Miss;
 pub use calls::Call;
 pub use eager_limit::Lane;
 use hashbrown::HashMap;
@@ -47,7 +48,7 @@ use crate::node::{Neighbours, NodeLane, SharedBlock};
 use crate::queue::{Queue, Queues, Worklist};
 use crate::{Failure, INITIAL_REQUESTS, Rank, ResourceError, Span};
 
-/// The longest eager messages, unless the caller says otherwise.
+/// The longest eager messages, unless the caller says otherwise. A lone one on a network may fill a packet.
 const NODE_EAGER_BYTES: usize = 8 << 10;
 const NETWORK_EAGER_BYTES: usize = 16 << 10;
 
@@ -217,6 +218,8 @@ pub struct Engine {
     /// The time of the last tick.
     now: Duration,
     turns: u32,
+    /// Ranks outnumber cores.
+    pub(crate) crowded: bool,
     /// Grows whenever something happens that a waiting thread may care about.
     activity: u64,
     pub(crate) counters: Counters,
@@ -236,7 +239,7 @@ impl Engine {
         let network = endpoint.map(|endpoint| NetLane::new(endpoint, rank, size, job_key)).transpose()?;
 
         let limit = |usual: usize, largest: usize| eager_bytes.unwrap_or(usual).min(largest);
-        let network_eager = network.as_ref().map_or(0, |lane| limit(NETWORK_EAGER_BYTES, lane.largest_payload()));
+        let network_eager = network.as_ref().map_or(0, |lane| limit(usize::MAX, lane.largest_payload()));
         let mut routes = vec![(Route::Network, network_eager); size];
         routes[rank as usize] = (Route::Own, limit(NETWORK_EAGER_BYTES, 64 << 10));
         if let Some(lane) = &node {
@@ -299,6 +302,7 @@ impl Engine {
             calls: calls::Log::new(),
             now: Duration::ZERO,
             turns: 0,
+            crowded: false,
             activity: 0,
             counters: Counters::default(),
         })
@@ -309,6 +313,15 @@ impl Engine {
         match &mut self.network {
             Some(lane) if self.peers[peer as usize].route == Route::Network => lane.add_peer(peer, address),
             _ => Ok(()),
+        }
+    }
+
+    /// Says whether ranks outnumber cores, in which case a waiting one gives way at once, and to which `cpu` this
+    /// one is bound, if to one alone.
+    pub fn set_crowded(&mut self, crowded: bool, cpu: Option<u32>) {
+        self.crowded = crowded;
+        if let Some(lane) = &self.node {
+            lane.set_cpu(cpu);
         }
     }
 
@@ -335,7 +348,7 @@ impl Engine {
     }
 
     /// The lane that a [`Route::Node`] was made from.
-    #[inline]
+    #[inline(always)]
     fn node(&mut self) -> &mut NodeLane {
         self.node.as_mut().expect("a node route has a node lane")
     }

@@ -62,7 +62,7 @@ pub(super) enum Receiving {
 }
 
 /// The fields that a small message needs come first, to share cache lines.
-#[repr(C, align(64))]
+#[repr(C, align(128))]
 pub(super) struct Op {
     pub serial: u64,
     /// Once a receive is matched, the message's.
@@ -107,17 +107,13 @@ pub(super) struct Op {
 }
 
 impl Op {
-    pub(super) fn vacant() -> Self {
-        Self { end: End::Vacant, ..Self::new(Key { context: 0, tag: 0, peer: 0 }, 0, Span::EMPTY, Owner::Caller) }
-    }
-
     #[inline(always)]
-    pub(super) fn new(key: Key, signature: u64, span: Span, owner: Owner) -> Self {
+    pub(super) fn vacant() -> Self {
         Self {
             serial: 0,
-            key,
-            owner,
-            end: End::Pending,
+            key: Key { context: 0, tag: 0, peer: 0 },
+            owner: Owner::Caller,
+            end: End::Vacant,
             sending: Sending::No,
             receiving: Receiving::No,
             swap: false,
@@ -126,9 +122,9 @@ impl Op {
             remote: false,
             staged: 0,
             segments_out: 0,
-            span,
+            span: Span::EMPTY,
             message_len: 0,
-            signature,
+            signature: 0,
             fold: None,
             place: Offer::PRIVATE,
             sent: 0,
@@ -184,26 +180,29 @@ impl Engine {
         self.phase == Phase::Running && (owner != Owner::Caller || !self.closing.draining)
     }
 
+    /// A new operation, which sends nothing unless the caller goes on to say so.
     #[inline(always)]
-    pub(super) fn insert(&mut self, mut op: Op) -> OpId {
+    pub(super) fn insert(&mut self, key: Key, signature: u64, span: Span, owner: Owner, receiving: Receiving) -> OpId {
         self.serial += 1;
         self.activity += 1;
-        op.serial = self.serial;
-        op.remote = self.network.is_some()
-            && op.receiving != Receiving::Task
-            && self.peers.get(op.key.peer as usize).is_none_or(|peer| peer.route == Route::Network);
+        let remote = self.network.is_some()
+            && receiving != Receiving::Task
+            && self.peers.get(key.peer as usize).is_none_or(|peer| peer.route == Route::Network);
         self.pending += 1;
-        self.remote += usize::from(op.remote);
-        self.receiving += usize::from(op.receiving != Receiving::No);
+        self.remote += usize::from(remote);
+        self.receiving += usize::from(receiving != Receiving::No);
         let index = self.ops.vacant();
-        self.ops[index as usize] = op;
+        let op = &mut self.ops[index as usize];
+        *op = Op::vacant();
+        (op.serial, op.key, op.signature, op.span) = (self.serial, key.rebuilt(), signature, span.rebuilt());
+        (op.owner, op.end, op.receiving, op.remote) = (owner, End::Pending, receiving, remote);
         OpId { index, generation: self.serial as u32 }
     }
 
     /// An operation that [`accepts`](Self::accepts) refused, which is over before it began.
     #[cold]
     pub(super) fn refuse(&mut self, key: Key, owner: Owner) -> OpId {
-        let id = self.insert(Op::new(key, 0, Span::EMPTY, owner));
+        let id = self.insert(key, 0, Span::EMPTY, owner, Receiving::No);
         self.end(id.index, End::Closed);
         id
     }
@@ -218,7 +217,7 @@ impl Engine {
     }
 
     /// The operation, unless it has ended.
-    #[inline]
+    #[inline(always)]
     pub(super) fn live(&mut self, id: OpId) -> Option<&mut Op> {
         self.ops.get_mut(id.index as usize).filter(|op| op.serial as u32 == id.generation && op.end == End::Pending)
     }
@@ -239,7 +238,7 @@ impl Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn end_receiving(&mut self, index: u32) {
         self.receiving -= 1;
         let op = self.op(index);
@@ -250,7 +249,7 @@ impl Engine {
     }
 
     /// Ends an operation whose memory no lane or peer will touch again.
-    #[inline]
+    #[inline(always)]
     pub(super) fn end(&mut self, index: u32, end: End) {
         let op = &mut self.ops[index as usize];
         op.end = end;
@@ -259,8 +258,14 @@ impl Engine {
         self.activity += 1;
         self.remote -= usize::from(op.remote);
         self.receiving -= usize::from(op.receiving != Receiving::No);
-        match op.owner {
-            Owner::Caller if self.wakers.is_empty() => {}
+        if op.owner != Owner::Caller || !self.wakers.is_empty() {
+            self.tell_owner(index, end);
+        }
+    }
+
+    #[inline(never)]
+    fn tell_owner(&mut self, index: u32, end: End) {
+        match self.ops[index as usize].owner {
             Owner::Caller => self.deferred.wakers.extend(self.wakers.remove(&index)),
             Owner::Orphan => self.end_orphan(index),
             Owner::Step { task, step } => {

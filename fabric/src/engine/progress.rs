@@ -13,7 +13,7 @@ use crate::{Rank, Span};
 
 /// A network with nothing outstanding is polled once in this many turns: one poll costs three small alltoalls.
 const IDLE_NETWORK_TURNS: u32 = 1024;
-const RUN_RECORDS: usize = 16;
+const RUN_RECORDS: usize = 64;
 /// How long to sleep where nothing would wake the sleeper, and where something will.
 const NAP: Duration = Duration::from_millis(1);
 const DEEP_SLEEP: Duration = Duration::from_millis(100);
@@ -36,7 +36,8 @@ impl Engine {
         if !self.is_running() {
             return self.wind_down();
         }
-        let mut worked = !self.backlogged.is_empty() && self.drain_outboxes();
+        let mut worked = self.rouse_task();
+        worked |= !self.backlogged.is_empty() && self.drain_outboxes();
         worked |= self.poll_node();
         worked |= self.network.is_some() && self.poll_network();
         worked |= !self.streaming.is_empty() && self.stream_all();
@@ -57,14 +58,14 @@ impl Engine {
     }
 
     /// Sends the small messages that were waiting for more to join them.
-    #[inline]
+    #[inline(always)]
     pub fn flush(&mut self) -> bool {
         let Some(lane) = self.network.as_mut().filter(|lane| lane.has_unflushed()) else { return false };
         let flushed = lane.flush_all();
         self.or_fail(flushed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wake_peers(&mut self) {
         if let Some(lane) = &mut self.node {
             lane.wake_peers();
@@ -74,28 +75,45 @@ impl Engine {
     /// Takes one record from each neighbour, since looking for a second would wait for a line that is being written.
     /// With many receives posted a stream is likely, and then a run of them is taken.
     #[inline]
-    fn poll_node(&mut self) -> bool {
+    pub(super) fn poll_node(&mut self) -> bool {
         let mut worked = false;
         let run = if self.receiving > self.peers.len() + 1 && self.streaming.is_empty() { RUN_RECORDS } else { 1 };
         for position in 0..self.node.as_ref().map_or(0, |lane| lane.peer_count()) {
-            worked |=
-                (0..run).take_while(|_| self.node().has_record(position) && self.take_record(position)).count() > 0;
+            if let Some(lane) = self.node.as_ref().filter(|_| self.posted.is_vast()) {
+                self.foresee(lane.rank_of(position), lane.upcoming(position).take(run));
+            }
+            for taken in 0..run {
+                if !self.node().has_record(position) || !self.take_record(position) {
+                    break;
+                }
+                if taken > 0 {
+                    self.node().read_ahead(position);
+                }
+                worked = true;
+            }
         }
         worked
     }
 
-    #[inline]
-    pub(super) fn take_record(&mut self, position: usize) -> bool {
+    #[inline(always)]
+    fn take_record(&mut self, position: usize) -> bool {
+        let lane = self.node();
+        let source = lane.rank_of(position);
+        let Some((envelope, data)) = lane.eager_record(position) else { return self.take_other_record(position) };
+        self.on_eager(source, envelope, data);
+        self.node().consume(position, Record::Eager(envelope), data);
+        true
+    }
+
+    #[inline(never)]
+    pub(super) fn take_other_record(&mut self, position: usize) -> bool {
         let lane = self.node();
         let source = lane.rank_of(position);
         let Some((record, payload)) = lane.record(position) else {
             self.garbled(source);
             return false;
         };
-        match record {
-            Record::Eager(envelope) => self.on_eager(source, envelope, payload),
-            other => self.handle(source, other, payload),
-        }
+        self.handle(source, record, payload);
         self.node().consume(position, record, payload);
         true
     }
@@ -136,6 +154,15 @@ impl Engine {
         let mut next = lane.admit(bytes, &mut self.stash, &mut self.counters.dropped_packets)?;
         while let Some(Packet { source, mut records, stashed }) = next {
             self.peer(source).liveness.heard = true;
+            if self.posted.is_vast() {
+                let all = std::iter::successors(split_record(records), |&(.., rest)| split_record(rest));
+                self.foresee(
+                    source,
+                    all.filter_map(
+                        |(record, ..)| if let Record::Eager(envelope) = record { Some(envelope) } else { None },
+                    ),
+                );
+            }
             while let Some((record, payload, rest)) = split_record(records) {
                 if self.is_running() || record == Record::Failure {
                     self.handle(source, record, payload);
@@ -213,7 +240,7 @@ impl Engine {
     }
 
     /// Whether small messages are waiting to leave this rank.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_holding_back(&self) -> bool {
         let waiting = !self.backlogged.is_empty() || self.network.as_ref().is_some_and(|lane| lane.has_unflushed());
         waiting && self.is_running() || self.phase == Phase::Failing
@@ -224,7 +251,7 @@ impl Engine {
         self.activity
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_deferred(&self) -> bool {
         let Deferred { wakers, orphans, callouts, reports } = &self.deferred;
         !(reports.is_empty() && wakers.is_empty() && orphans.is_empty() && callouts.is_empty())

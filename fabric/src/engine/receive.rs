@@ -50,19 +50,27 @@ impl Engine {
         owner: Owner,
     ) -> OpId {
         if !self.accepts(owner) {
-            return self.refuse(key, owner);
+            return self.refuse(key.rebuilt(), owner);
         }
-        let id = self.insert(Op { receiving: Receiving::Posted, fold, ..Op::new(key, signature, span, owner) });
-        self.post(id.index, key);
+        let id = self.insert(key, signature, span, owner, Receiving::Posted);
+        if fold.is_some() {
+            self.op(id.index).fold = fold;
+        }
+        self.post(id.index);
         id
     }
 
     #[inline(always)]
-    pub(super) fn post(&mut self, index: u32, key: Key) {
-        match if self.unexpected.is_empty() { None } else { self.unexpected.take(key) } {
-            Some(arrival) => self.take_arrival(index, arrival),
-            None => self.posted.push(key, index, |index| self.ops[index as usize].key),
+    pub(super) fn post(&mut self, index: u32) {
+        if self.unexpected.is_empty() || !self.take_unexpected(index) {
+            self.posted.push(index, |index| self.ops[index as usize].key.rebuilt());
         }
+    }
+
+    #[inline(never)]
+    fn take_unexpected(&mut self, index: u32) -> bool {
+        let arrival = self.unexpected.take(self.ops[index as usize].key.rebuilt());
+        arrival.map(|arrival| self.take_arrival(index, arrival)).is_some()
     }
 
     /// Prepares for receives with the wildcards of `key`, so that they allocate nothing.
@@ -102,7 +110,7 @@ impl Engine {
         if !self.accepts(Owner::Caller) {
             return self.refuse(arrival.key(), Owner::Caller);
         }
-        let id = self.insert(Op { receiving: Receiving::Matched, ..Op::new(arrival.key(), 0, span, Owner::Caller) });
+        let id = self.insert(arrival.key(), 0, span, Owner::Caller, Receiving::Matched);
         self.take_arrival(id.index, arrival);
         self.set_off_receive(id);
         id
@@ -121,12 +129,19 @@ impl Engine {
         }
     }
 
+    /// Fetches the receives of messages that are about to be matched, so that their cache misses overlap.
+    pub(super) fn foresee(&self, peer: Rank, envelopes: impl Iterator<Item = Envelope>) {
+        for Envelope { context, tag, .. } in envelopes {
+            self.posted.foresee(Key { context, tag, peer }).inspect(|&index| self.ops.prefetch(index));
+        }
+    }
+
     #[inline(always)]
     fn find_receive(&mut self, peer: Rank, envelope: Envelope) -> Option<u32> {
         let key = Key { context: envelope.context, tag: envelope.tag, peer };
         self.posted.take_match(key, |index| {
             let op = &self.ops[index as usize];
-            (op.key, op.serial)
+            (op.key.rebuilt(), op.serial)
         })
     }
 
@@ -134,10 +149,11 @@ impl Engine {
     pub(super) fn on_eager(&mut self, source: Rank, envelope: Envelope, data: Span) {
         match self.find_receive(source, envelope) {
             Some(index) => self.take_eager(index, source, envelope, data),
-            None => self.keep_eager(source, envelope, data),
+            None => self.keep_eager(source, envelope.rebuilt(), data.rebuilt()),
         }
     }
 
+    #[inline(never)]
     fn keep_eager(&mut self, source: Rank, envelope: Envelope, data: Span) {
         let body = if data.len() <= Body::INLINE_BYTES {
             Ok(Body::Inline(data.to_array()))
@@ -166,7 +182,7 @@ impl Engine {
         let agreed = !matches!(op.owner, Owner::Step { .. })
             || (op.signature == envelope.signature && op.capacity() == envelope.len);
         if !agreed {
-            self.refuse_message(index, source, envelope);
+            self.refuse_message(index, source, envelope.rebuilt());
         }
         agreed
     }
@@ -209,6 +225,12 @@ impl Engine {
             op.deliver(0, data);
             return self.end_receiving(index);
         }
+        self.hold_whole(index, data.rebuilt());
+    }
+
+    #[inline(never)]
+    fn hold_whole(&mut self, index: u32, data: Span) {
+        let op = &mut self.ops[index as usize];
         op.requested = data.len();
         match self.stash.put(data) {
             Ok(stashed) => op.held = Some(stashed),

@@ -5,7 +5,7 @@
 
 use super::op::{Op, Receiving, Sending};
 use super::send::Outgoing;
-use super::{Engine, OpId};
+use super::{Engine, NETWORK_EAGER_BYTES, OpId};
 use crate::net::{Direction, Transfer};
 use crate::queue::{Queue, Queues};
 use crate::wire::{Offer, Record};
@@ -92,7 +92,7 @@ impl Engine {
         let receiver = self.id_of(index);
         let op = self.op(index);
         let (peer, sender, len) = (op.key.peer, op.offer.sender, op.wanted());
-        if len <= self.peer(peer).eager_bytes {
+        if len <= self.peer(peer).eager_bytes.min(NETWORK_EAGER_BYTES) {
             return self.tell(peer, Record::Fetch { sender, receiver, len });
         }
         self.op_queues.push(&mut self.peers[peer as usize].rendezvous.receives, receiver);

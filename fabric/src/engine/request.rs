@@ -22,9 +22,15 @@ pub type Delivery = Box<dyn Fn(usize) + Send>;
 
 impl Engine {
     /// Whether the operation's memory is the caller's again. Asking tells the engine that somebody waits for it.
-    #[inline]
+    #[inline(always)]
     pub fn is_done(&mut self, id: OpId) -> bool {
         self.live(id).map(|op| op.awaited = true).is_none()
+    }
+
+    /// The same, for one that nobody waits for yet.
+    #[inline]
+    pub fn has_ended(&mut self, id: OpId) -> bool {
+        self.live(id).is_none()
     }
 
     /// The outcome of an operation that is done. Its id then names nothing.
@@ -35,20 +41,31 @@ impl Engine {
     pub fn take(&mut self, id: OpId) -> Result<Status, Error> {
         assert!(self.id_of(id.index) == id, "an outcome is taken once");
         let op = &self.ops[id.index as usize];
+        if op.end != End::Success || op.message_len > op.span.len() {
+            return Err(self.take_error(id));
+        }
+        let status = Status { peer: op.key.peer, tag: op.key.tag, len: op.message_len };
+        self.ops.remove(id.index as usize);
+        Ok(status)
+    }
+
+    #[cold]
+    fn take_error(&mut self, id: OpId) -> Error {
+        let op = &self.ops[id.index as usize];
         let (peer, len) = (op.key.peer, op.message_len);
-        let outcome = match op.end {
-            End::Success if len <= op.span.len() => Ok(Status { peer, tag: op.key.tag, len }),
-            End::Success => Err(Error::Truncated { sender: peer, message_bytes: len, buffer_bytes: op.span.len() }),
-            End::Cancelled => Err(Error::Cancelled),
-            End::PeerFinished => Err(Error::PeerFinished(peer)),
-            End::Closed => Err(self.closed_error()),
+        let error = match op.end {
+            End::Success => Error::Truncated { sender: peer, message_bytes: len, buffer_bytes: op.span.len() },
+            End::Cancelled => Error::Cancelled,
+            End::PeerFinished => Error::PeerFinished(peer),
+            End::Closed => self.closed_error(),
             End::Pending | End::Vacant => panic!("an outcome is taken once, when the operation is done"),
         };
         self.ops.remove(id.index as usize);
-        outcome
+        error
     }
 
     /// Withdraws a receive that no message has matched, and says whether it did. Anything else runs on.
+    #[inline]
     pub fn cancel(&mut self, id: OpId) -> bool {
         let unmatched = self.live(id).is_some_and(|op| op.receiving == Receiving::Posted);
         if unmatched {
@@ -59,9 +76,8 @@ impl Engine {
 
     /// Ends an operation that its peer has not taken up.
     pub(super) fn withdraw(&mut self, index: u32, end: End) {
-        let op = &self.ops[index as usize];
-        if op.receiving == Receiving::Posted {
-            self.posted.remove(op.key, index);
+        if self.op(index).receiving == Receiving::Posted {
+            self.posted.remove(index, |index| self.ops[index as usize].key);
         }
         self.end(index, end);
     }

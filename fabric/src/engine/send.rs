@@ -1,11 +1,14 @@
 //! Starts sends, and gets records into their lanes in order, now or when there is room.
 
 use super::op::{Op, Owner, Receiving, Sending};
-use super::{Engine, OpId, Presence, Route};
+use super::{Engine, NETWORK_EAGER_BYTES, OpId, Presence, Route};
 use crate::matching::Body;
 use crate::memory::Stash;
 use crate::wire::{Envelope, Offer, Record};
 use crate::{Key, Rank, Span};
+
+/// With more receives than this posted, a rank that sends also reads now and then.
+const FLOOD_RECEIVES: usize = 512;
 
 /// An entry of an outbox.
 #[derive(Clone, Copy)]
@@ -42,9 +45,12 @@ impl Engine {
     #[inline(always)]
     pub fn send(&mut self, key: Key, span: Span, synchronous: bool) -> Option<OpId> {
         let id = self.start_send(key, 0, span, Owner::Caller, synchronous);
+        // The peer may be flooding this rank too, and then neither lane drains until somebody reads.
         if id.is_some() && !self.peer(key.peer).outbox.is_empty() {
-            // The peer may be flooding this rank too, and then neither lane drains until somebody reads.
             self.turn();
+        } else if self.receiving > FLOOD_RECEIVES && self.counters.node.messages.is_multiple_of(32) && self.is_running()
+        {
+            self.poll_node();
         }
         if id.is_some() || self.peers[key.peer as usize].route == Route::Network {
             self.set_off(key.peer);
@@ -71,7 +77,7 @@ impl Engine {
         synchronous: bool,
     ) -> Option<OpId> {
         if !self.accepts(owner) {
-            return Some(self.refuse(key, owner));
+            return Some(self.refuse(key.rebuilt(), owner));
         }
         self.count(key.peer, span);
         let place = self.place(key.peer, span, false);
@@ -79,10 +85,17 @@ impl Engine {
         if may_be_eager && self.try_eager(key, signature, span) {
             return None;
         }
-        let id =
-            self.insert(Op { sending: Sending::Queued, synchronous, place, ..Op::new(key, signature, span, owner) });
-        self.say(key.peer, Outgoing::Message(id));
+        let id = self.insert(key, signature, span, owner, Receiving::No);
+        self.op(id.index).synchronous = synchronous;
+        self.queue_message(id, place);
         Some(id)
+    }
+
+    fn queue_message(&mut self, id: OpId, place: u64) {
+        let op = self.op(id.index);
+        (op.sending, op.place) = (Sending::Queued, place);
+        let peer = op.key.peer;
+        self.say(peer, Outgoing::Message(id));
     }
 
     /// Starts to trade `span` for the peer's, without a second buffer.
@@ -93,16 +106,15 @@ impl Engine {
         self.count(key.peer, span);
         let place = self.place(key.peer, span, true);
         let may_be_eager = !Offer::is_shared(place) && self.peer(key.peer).outbox.is_empty();
-        let mut op = Op { receiving: Receiving::Posted, swap: true, place, ..Op::new(key, signature, span, owner) };
-        if may_be_eager && self.try_eager(key, signature, span) {
-            op.settled = span.len();
-            let id = self.insert(op);
-            return self.post(id.index, key);
+        let sent = may_be_eager && self.try_eager(key, signature, span);
+        let id = self.insert(key, signature, span, owner, Receiving::Posted);
+        self.op(id.index).swap = true;
+        if sent {
+            self.op(id.index).settled = span.len();
+        } else {
+            self.queue_message(id, place);
         }
-        op.sending = Sending::Queued;
-        let id = self.insert(op);
-        self.say(key.peer, Outgoing::Message(id));
-        self.post(id.index, key);
+        self.post(id.index);
     }
 
     #[inline(always)]
@@ -129,37 +141,50 @@ impl Engine {
         if span.len() > peer.eager_bytes || cost > peer.budget {
             return false;
         }
+        if span.len() > NETWORK_EAGER_BYTES && !self.is_worth_a_packet(key.peer) {
+            return false;
+        }
+        let peer = self.peer(key.peer);
         peer.budget -= cost;
         let envelope = Envelope { context: key.context, tag: key.tag, len: span.len(), signature };
-        let sent = self.emit(key.peer, Record::Eager(envelope), span);
+        let sent = match (peer.route, peer.presence) {
+            (Route::Node(position), Presence::Running) => {
+                self.node().try_send(position as usize, Record::Eager(envelope), span)
+            }
+            _ => self.emit(key.peer, Record::Eager(envelope), span.rebuilt()),
+        };
         if !sent {
             self.peer(key.peer).budget += cost;
         }
         sent
     }
 
+    /// Whether a long message is better copied than announced, which saves a round trip but slows a stream.
+    fn is_worth_a_packet(&mut self, peer: Rank) -> bool {
+        self.peer(peer).route != Route::Network || !self.network().has_packets_for(peer)
+    }
+
     /// Puts a record in its lane. False if there is no room.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn emit(&mut self, peer: Rank, record: Record, payload: Span) -> bool {
         match self.peers[peer as usize].route {
             _ if self.peers[peer as usize].presence == Presence::Gone => false,
-            Route::Node(position) => {
-                let sent = self.node().try_send(position as usize, record, payload);
-                self.node().prepare_to_send(position as usize);
-                sent
-            }
+            Route::Node(position) => self.node().try_send(position as usize, record, payload),
             Route::Network => self.emit_on_network(peer, record, payload),
             Route::Own => self.emit_to_self(record, payload),
         }
     }
 
-    #[inline(never)]
     fn emit_on_network(&mut self, peer: Rank, record: Record, payload: Span) -> bool {
         let sent = self.network().try_send(peer, record, payload);
-        self.or_fail(sent)
+        let (sent, owed) = (self.or_fail(sent), self.peer(peer).owed);
+        // Budget rides along where it can, so that it seldom needs a packet of its own.
+        if sent && owed >= self.budget / 16 && self.network().try_add(peer, Record::Credit { bytes: owed }) {
+            self.peer(peer).owed = 0;
+        }
+        sent
     }
 
-    #[inline(never)]
     fn emit_to_self(&mut self, record: Record, payload: Span) -> bool {
         self.activity += 1;
         self.handle(self.rank, record, payload);

@@ -34,7 +34,7 @@ impl OpTable {
     }
 
     /// A slot for the caller to overwrite.
-    #[inline]
+    #[inline(always)]
     pub(super) fn vacant(&mut self) -> u32 {
         self.free.pop().unwrap_or_else(|| {
             if self.used as usize == self.slots.len() {
@@ -45,6 +45,7 @@ impl OpTable {
         })
     }
 
+    #[cold]
     fn grow(&mut self) {
         if self.slots.len() == self.slots.capacity() {
             self.slots.reserve(1);
@@ -54,7 +55,7 @@ impl OpTable {
         self.slots.push(Op::vacant());
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, index: usize) {
         self.slots[index].end = End::Vacant;
         self.free.push(index as u32);
@@ -63,6 +64,13 @@ impl OpTable {
             self.free.clear();
             self.used = 0;
         }
+    }
+
+    /// Starts to fetch the part of an operation that a small message needs.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, index: u32) {
+        let start = self.slots.as_ptr().wrapping_add(index as usize).cast::<u8>();
+        [0, 64].into_iter().for_each(|offset| crate::copy::claim_line(start.wrapping_add(offset)));
     }
 
     /// Any slot, vacant or not.

@@ -5,8 +5,8 @@ use std::ptr::NonNull;
 
 use slab::Slab;
 
-use super::op::{End, Op, Owner, Receiving};
-use super::{Call, Engine, OpId, Phase};
+use super::op::{End, Owner, Receiving};
+use super::{Call, Engine, Miss, OpId, Phase};
 use crate::queue::{Queue, Queues};
 use crate::{FailureKind, Fold, Key, Rank, Span};
 
@@ -34,6 +34,12 @@ pub trait Task: Send {
     /// Whether the [`call_out`](Self::call_out) that it has asked for may run the caller's code.
     fn calls_caller(&self) -> bool {
         true
+    }
+
+    /// Goes on [at once](Engine::recv_at_once), to its end if it can. Only a task that [rests](Engine::rest_task) is
+    /// asked, and only while the engine has nothing else to do.
+    fn hurry(&mut self, _: &mut Engine) -> Result<(), Miss> {
+        Err(Miss::Unfit)
     }
 }
 
@@ -105,11 +111,13 @@ pub(super) struct State {
     slots: Slab<Slot>,
     queues: Queues<u32>,
     runnable: Queue,
+    /// One that has not been advanced yet.
+    resting: Option<u32>,
 }
 
 impl State {
     pub(super) fn new() -> Self {
-        Self { slots: Slab::with_capacity(64), queues: Queues::new(), runnable: Queue::default() }
+        Self { slots: Slab::with_capacity(64), queues: Queues::new(), runnable: Queue::default(), resting: None }
     }
 
     pub(super) fn reserve(&mut self, requests: usize) {
@@ -182,11 +190,45 @@ impl Engine {
     /// Until the operation is done, `task` stays where it is and nothing else uses it.
     #[inline]
     pub unsafe fn start_task(&mut self, task: NonNull<dyn Task>) -> OpId {
+        // SAFETY: the caller's promise.
+        let (id, slot) = unsafe { self.insert_task(task) };
+        if let Some(slot) = slot {
+            self.run_task(slot);
+            self.flush();
+        }
+        id
+    }
+
+    /// Takes a task that can do nothing until a message comes, on an engine that [is at leisure](Self::is_at_leisure).
+    /// It is advanced at the next turn, unless a wait can first [hurry](Task::hurry) it to its end.
+    ///
+    /// # Safety
+    /// As for [`start_task`](Self::start_task).
+    #[inline(always)]
+    pub unsafe fn rest_task(&mut self, task: NonNull<dyn Task>) -> OpId {
+        debug_assert!(self.tasks.resting.is_none());
+        let id;
+        // SAFETY: the caller's promise.
+        (id, self.tasks.resting) = unsafe { self.insert_task(task) };
+        id
+    }
+
+    /// The operation of a call that has been done at once.
+    #[inline]
+    pub fn done_task(&mut self) -> OpId {
+        let id = self.insert(Key { context: 0, tag: 0, peer: self.rank }, 0, Span::EMPTY, Owner::Caller, Receiving::No);
+        self.end(id.index, End::Success);
+        id
+    }
+
+    /// Unsafe as [`start_task`](Self::start_task) is. A task that is refused gets no slot.
+    #[inline(always)]
+    unsafe fn insert_task(&mut self, task: NonNull<dyn Task>) -> (OpId, Option<u32>) {
         let key = Key { context: 0, tag: 0, peer: self.rank };
         if !self.accepts(Owner::Caller) {
-            return self.refuse(key, Owner::Caller);
+            return (self.refuse(key.rebuilt(), Owner::Caller), None);
         }
-        let id = self.insert(Op { receiving: Receiving::Task, ..Op::new(key, 0, Span::EMPTY, Owner::Caller) });
+        let id = self.insert(key, 0, Span::EMPTY, Owner::Caller, Receiving::Task);
         let slot = Slot {
             task: TaskPointer(task),
             op: id.index,
@@ -194,10 +236,27 @@ impl Engine {
             stage: Stage::Runnable,
             finished: Queue::default(),
         };
-        let slot = self.tasks.slots.insert(slot);
-        self.run_task(slot as u32);
-        self.flush();
-        id
+        (id, Some(self.tasks.slots.insert(slot) as u32))
+    }
+
+    /// Advances the task that rests, if one does.
+    #[inline(always)]
+    pub(super) fn rouse_task(&mut self) -> bool {
+        self.tasks.resting.is_some() && self.tasks.resting.take().map(|task| self.run_task(task)).is_some()
+    }
+
+    /// Hurries the task that rests, if that is all there is to do.
+    #[inline(always)]
+    pub(crate) fn hurry_task(&mut self) -> Result<(), Miss> {
+        let alone = || self.pending == 1 && self.backlogged.is_empty() && self.accepts(Owner::Caller);
+        let task = self.tasks.resting.filter(|_| alone()).ok_or(Miss::Unfit)? as usize;
+        let Slot { task: mut pointer, op, .. } = self.tasks.slots[task];
+        // SAFETY: `rest_task`'s contract gives the engine the task, and it is not called out.
+        unsafe { pointer.0.as_mut() }.hurry(self)?;
+        self.tasks.resting = None;
+        self.tasks.slots.remove(task);
+        self.end(op, End::Success);
+        Ok(())
     }
 
     /// Gives each task that is runnable now one turn.

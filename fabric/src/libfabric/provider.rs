@@ -107,8 +107,10 @@ impl Provider {
     /// The longest message that goes in one piece, with no handshake of the provider's own.
     pub fn packet_bytes(&self) -> usize {
         match self.0.as_str() {
+            // Up to here, two copies cost less than a round trip through the kernel.
+            "tcp" => 100 << 10,
             // A packet and its headers still fit one 64 KiB segment.
-            "tcp" | "net" => 60 << 10,
+            "net" => 60 << 10,
             _ if self.is_shm() => 4 << 10,
             _ => 16 << 10,
         }

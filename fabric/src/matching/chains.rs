@@ -81,6 +81,15 @@ impl Chains {
         self.heads.find(spread(hash), |head| head.hash == hash && key_of(head.id) == key).map(|head| head.id)
     }
 
+    /// Very likely the oldest entry of `key`, whose link it fetches meanwhile.
+    #[inline(always)]
+    pub(super) fn foresee(&self, key: Key) -> Option<u32> {
+        let hash = hash(key);
+        let id = self.heads.find(spread(hash), |head| head.hash == hash)?.id;
+        crate::copy::fetch_line(self.links.as_ptr().wrapping_add(id as usize).cast());
+        Some(id)
+    }
+
     #[inline(always)]
     pub(super) fn remove(&mut self, key: Key, id: u32) {
         let Link { previous, next } = self.links[id as usize];

@@ -28,9 +28,25 @@ impl Key {
     /// The ways to use wildcards. Class 0 has none.
     const CLASSES: usize = 4;
 
+    /// A copy made field by field, for the reason that a span's is.
+    #[inline(always)]
+    pub(crate) fn rebuilt(&self) -> Self {
+        let mut copy = Self { context: 0, tag: 0, peer: 0 };
+        (copy.context, copy.tag, copy.peer) = (self.context, self.tag, self.peer);
+        copy
+    }
+
     #[inline]
     fn class(&self) -> usize {
         usize::from(self.peer == Self::ANY_PEER) | usize::from(self.tag == Self::ANY_TAG) << 1
+    }
+
+    /// Whether a receive with this key matches a message with that one.
+    #[inline(always)]
+    fn takes(&self, message: Self) -> bool {
+        self.context == message.context
+            && (self.tag == message.tag || self.tag == Self::ANY_TAG)
+            && (self.peer == message.peer || self.peer == Self::ANY_PEER)
     }
 
     /// The key of `class` that matches a message with this one.
@@ -75,7 +91,8 @@ mod tests {
                     }
                 } else if random.u8(..8) == 0 && !receives.is_empty() {
                     let (wanted, id) = receives.remove(random.usize(..receives.len()));
-                    posted.remove(wanted, id);
+                    assert_eq!(keys[id as usize], wanted);
+                    posted.remove(id, |id| keys[id as usize]);
                 } else {
                     // Wildcards start late, when messages already wait.
                     let wanted = key.widened(if turn < 100 { 0 } else { random.usize(..Key::CLASSES) });
@@ -85,7 +102,7 @@ mod tests {
                     if found.is_none() {
                         let id = keys.len() as u32;
                         keys.push(wanted);
-                        posted.push(wanted, id, |id| keys[id as usize]);
+                        posted.push(id, |id| keys[id as usize]);
                         receives.push((wanted, id));
                     }
                 }

@@ -1,56 +1,109 @@
 //! The receives that wait for a message.
 
+use std::collections::VecDeque;
+
 use super::Key;
 use super::chains::Chains;
 
+/// How far into the line a search goes before the line is given up for the chains.
+const SEARCHED: usize = 8;
+
+/// One of `line` and `chains` is empty.
 pub(crate) struct Posted {
-    /// The oldest receive, if it was posted when no other waited. Most calls then need no hashing.
-    first: Option<(Key, u32)>,
+    /// The receives in the order posted, for as long as messages come in nearly that order. That needs no hashing.
+    line: VecDeque<u32>,
     chains: Chains,
-    /// How many receives of each class are in `chains`.
+    /// How many receives of each class are in `chains`, and how many in all.
     counts: [usize; Key::CLASSES],
+    chained: usize,
 }
 
 impl Posted {
     pub(crate) fn new() -> Self {
-        let mut posted = Self { first: None, chains: Chains::default(), counts: [0; _] };
+        let mut posted = Self { line: VecDeque::new(), chains: Chains::default(), counts: [0; _], chained: 0 };
         posted.reserve(crate::INITIAL_REQUESTS, crate::INITIAL_REQUESTS);
         posted
     }
 
     pub(crate) fn reserve(&mut self, receives: usize, ids: usize) {
-        self.chains.reserve(receives, ids);
+        self.line.reserve(receives);
+        self.chains.reserve(self.line.len() + receives, ids);
     }
 
     #[inline(always)]
-    pub(crate) fn push(&mut self, wanted: Key, id: u32, key_of: impl Fn(u32) -> Key) {
-        if self.first.is_none() && self.counts == [0; _] {
-            self.first = Some((wanted, id));
-        } else {
-            self.counts[wanted.class()] += 1;
-            self.chains.push(wanted, id, key_of);
+    pub(crate) fn push(&mut self, id: u32, key_of: impl Fn(u32) -> Key) {
+        if self.chained == 0 { self.line.push_back(id) } else { self.chain(id, key_of) }
+    }
+
+    #[inline(never)]
+    fn chain(&mut self, id: u32, key_of: impl Fn(u32) -> Key) {
+        let wanted = key_of(id);
+        self.counts[wanted.class()] += 1;
+        self.chained += 1;
+        self.chains.push(wanted, id, key_of);
+    }
+
+    /// Takes the first in the line that is `wanted`, if it is near the front. If not, a long line is chained.
+    fn take_from_line(&mut self, wanted: impl Fn(u32) -> bool, key_of: impl Fn(u32) -> Key) -> Option<u32> {
+        if let Some(at) = self.line.iter().take(SEARCHED).position(|&id| wanted(id)) {
+            return self.line.remove(at);
         }
+        if self.line.len() > SEARCHED {
+            while let Some(id) = self.line.pop_front() {
+                self.chain(id, &key_of);
+            }
+        }
+        None
     }
 
     /// Removes the oldest receive that matches `message`. `describe` gives a receive's key and when it was posted.
     #[inline(always)]
     pub(crate) fn take_match(&mut self, message: Key, describe: impl Fn(u32) -> (Key, u64)) -> Option<u32> {
-        if let Some((_, id)) = self.first.take_if(|(wanted, _)| message.widened(wanted.class()) == *wanted) {
+        match self.line.front() {
+            Some(&id) if describe(id).0.takes(message) => self.line.pop_front(),
+            _ => self.search(message.rebuilt(), describe),
+        }
+    }
+
+    #[inline(never)]
+    fn search(&mut self, message: Key, describe: impl Fn(u32) -> (Key, u64)) -> Option<u32> {
+        let key_of = |id| describe(id).0;
+        if let Some(id) = self.take_from_line(|id| key_of(id).takes(message), key_of) {
             return Some(id);
         }
-        let id = (0..Key::CLASSES)
-            .filter(|&class| self.counts[class] > 0)
-            .filter_map(|class| self.chains.oldest(message.widened(class), |id| describe(id).0))
-            .min_by_key(|&id| describe(id).1)?;
-        self.remove(describe(id).0, id);
-        Some(id)
+        let mut oldest: Option<u32> = None;
+        for class in (0..Key::CLASSES).filter(|&class| self.counts[class] > 0) {
+            if let Some(id) = self.chains.oldest(message.widened(class), key_of)
+                && oldest.is_none_or(|other| describe(id).1 < describe(other).1)
+            {
+                oldest = Some(id);
+            }
+        }
+        oldest.inspect(|&id| self.unchain(key_of(id), id))
+    }
+
+    /// Whether so many wait, in no order, that each will miss in the cache.
+    #[inline]
+    pub(crate) fn is_vast(&self) -> bool {
+        self.chained > 2048
+    }
+
+    /// The receive that `message` will probably match.
+    #[inline(always)]
+    pub(crate) fn foresee(&self, message: Key) -> Option<u32> {
+        self.chains.foresee(message)
+    }
+
+    pub(crate) fn remove(&mut self, id: u32, key_of: impl Fn(u32) -> Key) {
+        if self.take_from_line(|other| other == id, &key_of).is_none() {
+            self.unchain(key_of(id), id);
+        }
     }
 
     #[inline(always)]
-    pub(crate) fn remove(&mut self, wanted: Key, id: u32) {
-        if self.first.take_if(|(_, first)| *first == id).is_none() {
-            self.counts[wanted.class()] -= 1;
-            self.chains.remove(wanted, id);
-        }
+    fn unchain(&mut self, wanted: Key, id: u32) {
+        self.counts[wanted.class()] -= 1;
+        self.chained -= 1;
+        self.chains.remove(wanted, id);
     }
 }

@@ -4,6 +4,10 @@ use crate::endpoint::{Access, Endpoint, Registered, Registration};
 use crate::memory::Mapping;
 use crate::{ResourceError, Span};
 
+/// Blocks start this far into a page. The kernel copies a packet to just past the start of one, and on AMD's Zen that
+/// is several times slower if its source lies just before the same place in another.
+const SKEW_BYTES: usize = 2048;
+
 /// The endpoint must be dropped first.
 pub(super) struct BlockPool {
     block_bytes: usize,
@@ -25,7 +29,7 @@ impl BlockPool {
     }
 
     fn grow(&mut self, endpoint: &mut dyn Endpoint) -> Result<(), ResourceError> {
-        let mapping = Mapping::private(self.block_bytes * self.chunk_blocks)?;
+        let mapping = Mapping::private(SKEW_BYTES + self.block_bytes * self.chunk_blocks)?;
         // SAFETY: the pool keeps the mapping, and outlives the endpoint.
         let registration = unsafe { endpoint.register(mapping.start(), mapping.len(), Access::ReadWrite) }?;
         let first = self.chunks.len() * self.chunk_blocks;
@@ -55,7 +59,7 @@ impl BlockPool {
     #[inline]
     pub(super) fn span(&self, block: u32, len: usize) -> Span {
         let (chunk, within) = (block as usize / self.chunk_blocks, block as usize % self.chunk_blocks);
-        self.chunks[chunk].0.span(within * self.block_bytes, self.block_bytes).part(0, len)
+        self.chunks[chunk].0.span(SKEW_BYTES + within * self.block_bytes, self.block_bytes).part(0, len)
     }
 
     pub(super) fn registered(&self, block: u32, len: usize) -> Registered {

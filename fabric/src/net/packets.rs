@@ -7,6 +7,8 @@ use crate::wire::{Header, PacketHeader, Record, record_bytes, split_record};
 use crate::{Rank, Span};
 
 const PACKET_TAG: u64 = 0;
+/// A packet and its headers fit one 64 KiB segment, unless a single record does not.
+const SHARED_BYTES: usize = 60 << 10;
 
 /// A packet that records can still be added to.
 #[derive(Clone, Copy)]
@@ -74,7 +76,8 @@ impl NetLane {
     /// Adds a record to the peer's open packet. False if there is no room or no credit.
     pub(crate) fn try_send(&mut self, peer: Rank, record: Record, payload: Span) -> Result<bool, Fault> {
         let bytes = record_bytes(payload.len());
-        let full = |open: Open| open.len + bytes > self.packets.block_bytes();
+        let most = self.packets.block_bytes().min(if bytes > SHARED_BYTES { usize::MAX } else { SHARED_BYTES });
+        let full = |open: Open| open.len + bytes > most;
         if self.links[peer as usize].open.is_some_and(full) && !self.flush(peer)? {
             return Ok(false);
         }
@@ -93,10 +96,16 @@ impl NetLane {
         Ok(true)
     }
 
+    /// Adds a record with no payload to the peer's open packet, if there is one and it has room.
+    pub(crate) fn try_add(&mut self, peer: Rank, record: Record) -> bool {
+        let open = self.links[peer as usize].open.filter(|open| open.len + Header::BYTES <= self.packets.block_bytes());
+        open.map(|open| self.links[peer as usize].open = Some(self.append(open, record, Span::EMPTY))).is_some()
+    }
+
     fn append(&self, Open { block, len }: Open, record: Record, payload: Span) -> Open {
         let end = len + record_bytes(payload.len());
         let packet = self.packets.span(block, end);
-        packet.set(len, Header::new(record, payload));
+        Header::new(record, payload).write(packet, len);
         payload.copy_to(0, packet, len + Header::BYTES, payload.len());
         Open { block, len: end }
     }

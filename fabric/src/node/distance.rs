@@ -1,4 +1,4 @@
-//! Tells whether a peer's core is *far*: whether a line comes sooner from memory than from its cache.
+//! Tells whether a peer's core is *far*: whether a line comes about as soon from memory as from its cache.
 //!
 //! A topology does not say, least of all in a virtual machine, where it also changes. So now and then the sender
 //! writes a spare line before a large record, and the receiver times its load and tells the sender its verdict.
@@ -37,7 +37,12 @@ impl Gauge {
         if !self.received.is_multiple_of(PROBE_EVERY) {
             return;
         }
-        let agrees = (load_ticks(&inbound.probe) > memory_ticks) == self.far;
+        // Bypassing the cache also spares the writer, so it pays well before the two loads are equal.
+        let ticks = load_ticks(&inbound.probe);
+        if self.received % 1024 == 0 && std::env::var_os("G").is_some() {
+            eprintln!("G {ticks} {memory_ticks} {}", self.far);
+        }
+        let agrees = (ticks > memory_ticks / 4 * 3) == self.far;
         self.doubts = if agrees { self.doubts.saturating_sub(1) } else { self.doubts + 1 };
         if self.doubts == PATIENCE {
             (self.far, self.doubts) = (!self.far, 0);

@@ -27,11 +27,13 @@ use segment::{Board, Channel, Geometry, Segment};
 use crate::bell::Bell;
 use crate::queue::Worklist;
 use crate::sync::{Ordering, fence};
-use crate::wire::{Header, Record};
+use crate::wire::{Envelope, Header, Record};
 use crate::{Failure, Rank, ResourceError, Span};
 
 const STAMP_BYTES: usize = 8;
 const PREFIX_BYTES: usize = STAMP_BYTES + Header::BYTES;
+/// In a stream of small records, a line takes as long to come as about this many bytes of them take to handle.
+const LOOK_AHEAD_BYTES: usize = 4 * LINE_BYTES;
 
 /// The ranks of one node, this one among them.
 #[derive(Debug)]
@@ -172,45 +174,84 @@ impl NodeLane {
         } else {
             payload.copy_to(0, room, 0, payload.len());
         }
-        outbound.ring.set(offset + STAMP_BYTES, Header::new(record, payload));
+        Header::new(record, payload).write(outbound.ring, offset + STAMP_BYTES);
         writer.publish(record_bytes, &outbound.stamp(offset));
+        // The next records need then not wait for their lines.
+        for ahead in [0, LOOK_AHEAD_BYTES].into_iter().take(if record_bytes == LINE_BYTES { 2 } else { 1 }) {
+            if let Some(line) = writer.free_offset(ahead).and_then(|offset| outbound.ring.part(offset, 0).contiguous())
+            {
+                crate::copy::claim_line(line);
+            }
+        }
         self.stirred.add(peer as Rank);
         true
     }
 
-    /// Fetches the line of the next record to `peer`, so that writing it need not wait.
+    /// Fetches a line some records past the next from `peer`, for a reader that is behind.
     #[inline(always)]
-    pub(crate) fn prepare_to_send(&self, peer: usize) {
-        let Link { outbound, writer, .. } = &self.links[peer];
-        if let Some(line) = writer.next_offset().and_then(|offset| outbound.ring.part(offset, 0).contiguous()) {
-            crate::copy::claim_line(line);
+    pub(crate) fn read_ahead(&self, peer: usize) {
+        let Link { inbound, reader, .. } = &self.links[peer];
+        if let Some(line) = inbound.ring.part(reader.offset(), 0).contiguous() {
+            crate::copy::fetch_line(line.wrapping_add(LOOK_AHEAD_BYTES));
         }
+    }
+
+    /// The whole messages that come next from `peer`.
+    pub(crate) fn upcoming(&self, peer: usize) -> impl Iterator<Item = Envelope> {
+        let (inbound, mut reader) = (&self.links[peer].inbound, self.links[peer].reader.clone());
+        std::iter::from_fn(move || {
+            let header = reader
+                .is_ready(&inbound.stamp(reader.offset()))
+                .then(|| inbound.ring.get::<Header>(reader.offset() + STAMP_BYTES))?;
+            header.eager().inspect(|envelope| reader.skip(record_layout(envelope.len).1))
+        })
+    }
+
+    pub(crate) fn set_cpu(&self, cpu: Option<u32>) {
+        self.board.cpu.store(cpu.map_or(0, |cpu| cpu + 1), Ordering::Relaxed);
+    }
+
+    /// Whether `peer` may need this rank's CPU in order to run.
+    #[inline]
+    pub(crate) fn may_share_cpu(&self, peer: usize) -> bool {
+        let (ours, theirs) =
+            (self.board.cpu.load(Ordering::Relaxed), self.links[peer].board.cpu.load(Ordering::Relaxed));
+        ours == theirs || ours == 0 || theirs == 0
     }
 
     #[inline(always)]
     pub(crate) fn has_record(&self, peer: usize) -> bool {
-        self.await_record(peer, 0)
+        let Link { inbound, reader, .. } = &self.links[peer];
+        reader.is_ready(&inbound.stamp(reader.offset()))
     }
 
-    /// Looks for a record, and again up to `polls` times.
+    /// Looks for a record up to `polls` times, with a pause after each if it is to be `gentle`.
     #[inline(always)]
-    pub(crate) fn await_record(&self, peer: usize, polls: u32) -> bool {
+    pub(crate) fn await_record(&self, peer: usize, polls: u32, gentle: bool) -> bool {
         let Link { inbound, reader, .. } = &self.links[peer];
         let stamp = inbound.stamp(reader.offset());
-        reader.is_ready(&stamp)
-            || (0..polls).any(|_| {
-                std::hint::spin_loop();
-                reader.is_ready(&stamp)
-            })
+        (0..polls).any(|_| reader.is_ready(&stamp) || (gentle && (std::hint::spin_loop(), false).1))
     }
 
     /// The record that [`has_record`](Self::has_record) saw, until it is consumed. `None` if it is malformed.
     #[inline(always)]
     pub(crate) fn record(&self, peer: usize) -> Option<(Record, Span)> {
+        self.header(peer).and_then(|(header, payload)| Some((header.record()?, payload)))
+    }
+
+    /// The same, if it is a whole message.
+    #[inline(always)]
+    pub(crate) fn eager_record(&self, peer: usize) -> Option<(Envelope, Span)> {
+        let (header, payload) = self.header(peer)?;
+        Some((header.eager()?, payload))
+    }
+
+    #[inline(always)]
+    fn header(&self, peer: usize) -> Option<(Header, Span)> {
         let Link { inbound, reader, .. } = &self.links[peer];
         let header: Header = inbound.ring.get(reader.offset() + STAMP_BYTES);
         let len = Some(header.payload_bytes as usize).filter(|&len| len <= self.largest_payload)?;
-        Some((header.record()?, inbound.ring.part(reader.offset() + record_layout(len).0, len)))
+        Some((header, inbound.ring.part(reader.offset() + record_layout(len).0, len)))
     }
 
     #[inline(always)]
@@ -244,11 +285,14 @@ impl NodeLane {
     }
 
     /// Wakes those that sleep among the peers that have news.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wake_peers(&mut self) {
-        if self.stirred.is_empty() {
-            return;
+        if !self.stirred.is_empty() {
+            self.wake_stirred();
         }
+    }
+
+    fn wake_stirred(&mut self) {
         handshake::after_publishing();
         for position in (0..self.stirred.len()).rev() {
             let board = &self.links[self.stirred.take(position) as usize].board;

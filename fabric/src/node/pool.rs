@@ -42,7 +42,8 @@ impl Pool {
 
     /// A slot for a piece to `peer`. Receivers set the bits of `released` as they finish with slots.
     pub(super) fn take(&mut self, peer: usize, ready: bool, released: &AtomicU64) -> Option<u32> {
-        let crowded = (self.given[peer] & self.used).count_ones() >= WINDOW || !self.allows(peer, ready);
+        // The fewer slots are in play, the likelier they are in the cache.
+        let crowded = self.used.count_ones() >= WINDOW || !self.allows(peer, ready);
         if crowded && released.load(Ordering::Relaxed) != 0 {
             self.used &= !released.swap(0, Ordering::Acquire);
             self.unready &= self.used;

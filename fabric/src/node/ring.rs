@@ -56,7 +56,7 @@ impl Writer {
     }
 
     /// Where the next record goes, if there is room. Its length is whole lines.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reserve(&mut self, record_bytes: usize, read: &AtomicU64) -> Option<usize> {
         let end = self.cursor.after(record_bytes);
         if end.wrapping_sub(self.read) > self.cursor.capacity {
@@ -65,10 +65,11 @@ impl Writer {
         (end.wrapping_sub(self.read) <= self.cursor.capacity).then(|| self.cursor.offset())
     }
 
-    /// Where the next record will go, if the reader is known to be done with that place.
-    #[inline]
-    pub(super) fn next_offset(&self) -> Option<usize> {
-        (self.cursor.position.wrapping_sub(self.read) < self.cursor.capacity).then(|| self.cursor.offset())
+    /// The place `bytes` past where the next record will go, if the reader is known to be done with it.
+    #[inline(always)]
+    pub(super) fn free_offset(&self, bytes: usize) -> Option<usize> {
+        let ahead = Cursor { position: self.cursor.position + bytes as u64, ..self.cursor };
+        (ahead.position.wrapping_sub(self.read) < ahead.capacity).then(|| ahead.offset())
     }
 
     #[inline]
@@ -78,6 +79,7 @@ impl Writer {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Reader {
     cursor: Cursor,
     /// How far the writer has been told.
@@ -100,10 +102,16 @@ impl Reader {
         stamp.load(Ordering::Acquire) == self.cursor.stamp()
     }
 
+    /// Moves past a record without telling the writer, for a copy that only looks ahead.
+    #[inline]
+    pub(super) fn skip(&mut self, record_bytes: usize) {
+        self.cursor.position = self.cursor.after(record_bytes);
+    }
+
     /// Moves past a record. True if that gave the writer room, which happens four times a lap.
     #[inline]
     pub(super) fn consume(&mut self, record_bytes: usize, read: &AtomicU64) -> bool {
-        self.cursor.position = self.cursor.after(record_bytes);
+        self.skip(record_bytes);
         let tell = self.cursor.position - self.told >= self.cursor.capacity / 4;
         if tell {
             self.told = self.cursor.position;

@@ -26,7 +26,7 @@ pub(super) struct Word<A>(NonNull<A>);
 unsafe impl<A: Sync> Send for Word<A> {}
 
 impl<A> Word<A> {
-    #[inline]
+    #[inline(always)]
     fn at(span: Span, offset: usize) -> Self {
         let start = span.part(offset, 8).contiguous().and_then(NonNull::new);
         Self(start.expect("the segment is mapped").cast())
@@ -48,6 +48,8 @@ pub(super) struct Board {
     pub status: Word<AtomicU32>,
     pub sleeping: Word<AtomicU32>,
     pub bell: Word<AtomicU64>,
+    /// One more than the CPU that it is bound to, or 0 if it may run on several.
+    pub cpu: Word<AtomicU32>,
     /// A bit for each slot of `pool` that its reader is done with.
     pub released: Word<AtomicU64>,
     /// Once `status` says so: a length, and that many bytes of a [`Failure`].
@@ -68,7 +70,7 @@ pub(super) struct Channel {
 }
 
 impl Channel {
-    #[inline]
+    #[inline(always)]
     pub(super) fn stamp(&self, offset: usize) -> Word<AtomicU64> {
         Word::at(self.ring, offset)
     }
@@ -128,6 +130,7 @@ impl Segment {
             status: Word::at(part, 0),
             sleeping: Word::at(part, APART),
             bell: Word::at(part, APART + 8),
+            cpu: Word::at(part, APART + 16),
             released: Word::at(part, 2 * APART),
             failure: part.part(3 * APART, 8 + Failure::MAX_BYTES),
             pool: part.part(self.geometry.pool_offset(), SLOTS * SLOT_BYTES),

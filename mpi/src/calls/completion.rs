@@ -47,7 +47,7 @@ fn await_conclusion(handle: Handle) -> Result<Conclusion> {
     }
     let mut engine = lock()?;
     while let Progress::Running(id) = poll(&mut engine, handle)? {
-        engine.wait_until(|engine| engine.is_done(id));
+        engine.wait_for(id);
     }
     request::conclude(engine, handle, true)
 }

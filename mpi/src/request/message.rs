@@ -68,9 +68,9 @@ impl Message {
     /// Receives without a request, if the message is small and comes almost at once.
     #[inline(always)]
     pub fn receive_at_once(&self, engine: &mut Locked) -> Option<raw::Status> {
-        let (key, polls) = (self.key.filter(|_| engine.is_at_leisure())?, engine.at_once_polls());
+        let key = self.key.filter(|_| engine.is_at_leisure())?;
         // SAFETY: the span is not used once this returns.
-        let len = engine.recv_at_once(key, None, (unsafe { self.memory.span() }, None), polls)?;
+        let len = engine.recv_at_once(key, None, (unsafe { self.memory.span() }, None), true).ok()?;
         Some(raw::Status { peer: key.peer, tag: key.tag, len })
     }
 
