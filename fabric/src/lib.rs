@@ -29,7 +29,9 @@ mod wire;
 
 pub use combine::Combine;
 pub use doubling::{doubling_distances, ranks_at};
-pub use engine::{Advance, Call, Checks, Claimed, Config, Counters, Engine, Lane, Miss, OpId, Port, Status, Task, Traffic};
+pub use engine::{
+    Advance, Call, Checks, Claimed, Config, Counters, Engine, Lane, Miss, OpId, Port, Status, Task, Traffic,
+};
 pub use error::{Error, Failure, FailureKind, ResourceError};
 pub use lock::{Fabric, Locked, Standing};
 pub use matching::Key;
@@ -46,3 +48,9 @@ pub type Rank = u32;
 
 /// The requests that an engine has room for before it must allocate.
 const INITIAL_REQUESTS: usize = 1024;
+
+#[inline(always)]
+pub(crate) fn knob<const N: usize>(name: &str, default: usize) -> usize {
+    static K: [std::sync::OnceLock<usize>; 4] = [const { std::sync::OnceLock::new() }; 4];
+    *K[N].get_or_init(|| std::env::var(name).map_or(default, |k| k.parse().unwrap()))
+}

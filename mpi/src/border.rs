@@ -49,6 +49,11 @@ impl<T: Copy> Ptr<T> {
     }
 
     #[inline]
+    pub fn is_null(self) -> bool {
+        self.0.is_null()
+    }
+
+    #[inline]
     fn checked(self) -> Result<*mut T> {
         ensure!(!self.0.is_null(), ERR_ARG, "a pointer argument is null; pass the address of a variable or an array");
         Ok(self.0)

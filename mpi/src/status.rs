@@ -29,10 +29,15 @@ impl Status {
     pub const OF_NO_PROCESS: Self = Self { source: PROC_NULL, ..Self::EMPTY };
     pub const CANCELLED: Self = Self { cancelled: 1, ..Self::EMPTY };
 
+    #[inline(always)]
+    pub fn new(source: i32, tag: i32, len_bytes: usize) -> Self {
+        Self { source, tag, len: len_bytes.to_ne_bytes(), ..Self::EMPTY }
+    }
+
     #[inline]
     pub fn of_message(comm: &Communicator, raw::Status { peer, tag, len }: raw::Status) -> Self {
         let source = comm.peers.position(peer).map_or(UNDEFINED, |rank| rank as i32);
-        Self { source, tag: tag as i32, len: len.to_ne_bytes(), ..Self::EMPTY }
+        Self::new(source, tag as i32, len)
     }
 
     #[inline]

@@ -254,6 +254,7 @@ impl Group {
     ///
     /// # Safety
     /// The buffers are as [`Prepared::start`] requires, until this returns.
+    #[inline(never)]
     pub unsafe fn run(&self, call: &Call, reduction: Option<&Reduction>, buffers: Buffers) -> Result<(), ExecError> {
         let calls = &mut *self.calls.lock();
         calls.count += 1;

@@ -57,6 +57,7 @@ const OWN: u16 = 1 << 11;
 
 impl Reduction {
     /// A built-in operation, or an error if it has no meaning on `element`.
+    #[inline]
     pub fn built_in(element: ElementType, operation: Operation) -> Result<Self, ReductionError> {
         if !operation.is_defined_on(element) {
             return Err(ReductionError::Undefined(operation, element));

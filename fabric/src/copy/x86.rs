@@ -42,7 +42,7 @@ pub(crate) unsafe fn copy(from: *const u8, into: *mut u8, len: usize) {
             std::sync::atomic::compiler_fence(Ordering::SeqCst);
         }
     }
-    let by_loop = LOOPED_BYTES.contains(&len) && from.addr().abs_diff(into.addr()) >= len;
+    let by_loop = (2048..=crate::knob::<1>("L", 32768)).contains(&len) && from.addr().abs_diff(into.addr()) >= len;
     // SAFETY: the caller's promise, and `wide` runs only with AVX2, on more than a line, and with no overlap.
     unsafe {
         if by_loop && is_x86_feature_detected!("avx2") {

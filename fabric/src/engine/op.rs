@@ -212,6 +212,7 @@ impl Engine {
         &mut self.ops[index as usize]
     }
 
+    #[inline(always)]
     pub(super) fn id_of(&self, index: u32) -> OpId {
         OpId { index, generation: self.ops[index as usize].serial as u32 }
     }

@@ -53,13 +53,6 @@ impl State {
     }
 }
 
-/// A short message is cut finer, so that its reader starts sooner. Both sides of a swap cut alike.
-fn piece_bytes(message_bytes: usize) -> usize {
-    static K: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
-    let k = *K.get_or_init(|| std::env::var("K").map_or(16384, |k| k.parse().unwrap()));
-    if message_bytes <= 4 * SLOT_BYTES { k } else { SLOT_BYTES }
-}
-
 impl Op {
     /// Whether the receiver will consume the next piece on sight.
     ///
@@ -132,7 +125,7 @@ impl Engine {
     fn try_piece(&mut self, id: OpId, position: usize, ready: bool) -> bool {
         let Some((slot, room)) = self.node().take_slot(position, ready) else { return false };
         let (far, op) = (self.node().is_far(position), self.op(id.index));
-        let (offset, len) = (op.sent, piece_bytes(op.span.len()).min(op.span.len() - op.sent));
+        let (offset, len) = (op.sent, SLOT_BYTES.min(op.span.len() - op.sent));
         op.span.hand_over(offset, room, len, far);
         op.sent += len;
         op.settled = op.sent;

@@ -39,14 +39,20 @@ impl Engine {
     /// If it is not done.
     #[inline(always)]
     pub fn take(&mut self, id: OpId) -> Result<Status, Error> {
+        self.take_success(id).ok_or_else(|| self.take_error(id))
+    }
+
+    /// The same, if it is done and has no error. Otherwise it is left as it is.
+    #[inline(always)]
+    pub fn take_success(&mut self, id: OpId) -> Option<Status> {
         assert!(self.id_of(id.index) == id, "an outcome is taken once");
         let op = &self.ops[id.index as usize];
         if op.end != End::Success || op.message_len > op.span.len() {
-            return Err(self.take_error(id));
+            return None;
         }
         let status = Status { peer: op.key.peer, tag: op.key.tag, len: op.message_len };
         self.ops.remove(id.index as usize);
-        Ok(status)
+        Some(status)
     }
 
     #[cold]

@@ -70,7 +70,7 @@ pub(super) struct Objects {
 impl Objects {
     pub fn open(offer: Offer, peers: usize, faults: &Faults) -> Result<Self, EndpointError> {
         let (library, info) = (offer.library, offer.as_ptr());
-        let waking = if std::env::var_os("W").is_some() { Waking::Never } else { faults.provider.waking() };
+        let waking = faults.provider.waking();
         // SAFETY: each call gets open objects and attributes for which zero means the default, and each object is
         // wrapped at once. On an early return they close in the reverse of this order, children first.
         unsafe {

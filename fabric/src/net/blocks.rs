@@ -29,13 +29,27 @@ impl BlockPool {
     }
 
     fn grow(&mut self, endpoint: &mut dyn Endpoint) -> Result<(), ResourceError> {
-        let mapping = Mapping::private(SKEW_BYTES + self.block_bytes * self.chunk_blocks)?;
+        let mapping = Mapping::private(SKEW_BYTES + self.stride_bytes() * self.chunk_blocks)?;
         // SAFETY: the pool keeps the mapping, and outlives the endpoint.
         let registration = unsafe { endpoint.register(mapping.start(), mapping.len(), Access::ReadWrite) }?;
         let first = self.chunks.len() * self.chunk_blocks;
         self.chunks.push((mapping, registration));
         self.free.extend((first..first + self.chunk_blocks).rev().map(|block| block as u32));
         Ok(())
+    }
+
+    /// Blocks a whole number of pages apart would all compete for the same few places in the cache.
+    #[inline]
+    fn stride_bytes(&self) -> usize {
+        self.block_bytes + 320
+    }
+
+    /// Starts to fetch the front of the block after this one.
+    pub(super) fn prefetch_after(&self, block: u32) {
+        let next = (block as usize + 1) % (self.chunks.len() * self.chunk_blocks);
+        if let Some(start) = self.span(next as u32, 0).contiguous() {
+            [0, 64].into_iter().for_each(|offset| crate::copy::claim_line(start.wrapping_add(offset)));
+        }
     }
 
     pub(super) fn block_bytes(&self) -> usize {
@@ -59,7 +73,7 @@ impl BlockPool {
     #[inline]
     pub(super) fn span(&self, block: u32, len: usize) -> Span {
         let (chunk, within) = (block as usize / self.chunk_blocks, block as usize % self.chunk_blocks);
-        self.chunks[chunk].0.span(SKEW_BYTES + within * self.block_bytes, self.block_bytes).part(0, len)
+        self.chunks[chunk].0.span(SKEW_BYTES + within * self.stride_bytes(), self.block_bytes).part(0, len)
     }
 
     pub(super) fn registered(&self, block: u32, len: usize) -> Registered {

@@ -4,6 +4,8 @@ mod blocks;
 mod packets;
 mod transfers;
 
+use std::collections::VecDeque;
+
 use blocks::BlockPool;
 use hashbrown::HashMap;
 use packets::Link;
@@ -91,7 +93,7 @@ pub(crate) struct NetLane {
     completions: Vec<Completion>,
     ring: BlockPool,
     /// Ring slots that the endpoint has yet to take.
-    unposted: Vec<u32>,
+    unposted: VecDeque<u32>,
     packets: BlockPool,
     packets_in_flight: usize,
     /// The credits that each peer starts with.

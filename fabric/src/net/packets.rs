@@ -55,14 +55,16 @@ pub(crate) struct Packet {
 
 impl NetLane {
     pub(super) fn post_ring(&mut self) -> Result<(), Fault> {
-        while let Some(&slot) = self.unposted.last() {
+        while let Some(&slot) = self.unposted.front() {
             let into = self.ring.registered(slot, self.ring.block_bytes());
             // SAFETY: a slot is read only between its completion and its reposting, and outlives the endpoint.
             match unsafe { self.endpoint.recv(PACKET_TAG, into, Token::RingSlot(slot).pack()) } {
-                Ok(Post::Accepted) => self.unposted.pop(),
+                Ok(Post::Accepted) => self.unposted.pop_front(),
                 Ok(Post::Retry) => break,
                 Err(error) => return Err(Fault::new(None, error)),
             };
+            // Slots fill in turn, so the next has not been touched for a long time.
+            self.ring.prefetch_after(slot);
         }
         Ok(())
     }
@@ -70,7 +72,7 @@ impl NetLane {
     /// The slot goes back to the endpoint at the next poll, after whatever its packet caused has been sent.
     pub(crate) fn repost(&mut self, slot: u32) {
         debug_assert!(self.unposted.len() < RING_SLOTS);
-        self.unposted.push(slot);
+        self.unposted.push_back(slot);
     }
 
     /// Adds a record to the peer's open packet. False if there is no room or no credit.

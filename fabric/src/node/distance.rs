@@ -38,11 +38,7 @@ impl Gauge {
             return;
         }
         // Bypassing the cache also spares the writer, so it pays well before the two loads are equal.
-        let ticks = load_ticks(&inbound.probe);
-        if self.received % 1024 == 0 && std::env::var_os("G").is_some() {
-            eprintln!("G {ticks} {memory_ticks} {}", self.far);
-        }
-        let agrees = (ticks > memory_ticks / 4 * 3) == self.far;
+        let agrees = (load_ticks(&inbound.probe) > memory_ticks / 4 * 3) == self.far;
         self.doubts = if agrees { self.doubts.saturating_sub(1) } else { self.doubts + 1 };
         if self.doubts == PATIENCE {
             (self.far, self.doubts) = (!self.far, 0);

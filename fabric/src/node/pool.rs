@@ -9,8 +9,9 @@ pub(super) const SLOTS: usize = u64::BITS as usize;
 pub(crate) const SLOT_BYTES: usize = 32 << 10;
 /// The slots that only ready pieces take.
 const RESERVED: u32 = 16;
-/// The slots in use for one peer, which keeps a pair's pieces in the cache.
-const WINDOW: u32 = 8;
+/// The slots in use for one peer. By the time that one is used again, it has left its reader's own cache, which makes
+/// it quicker to write, but is still in the cache that they share.
+const WINDOW: u32 = 16;
 /// The ready pieces that a peer may have even so.
 const READY_ALLOWANCE: u32 = 2;
 

@@ -85,7 +85,10 @@ pub(super) struct Geometry {
 
 impl Geometry {
     pub(super) fn new(ranks: usize) -> Self {
-        Self { ranks, ring_capacity: ((2 << 20) / ranks.next_power_of_two()).clamp(4 << 10, 64 << 10) }
+        Self {
+            ranks,
+            ring_capacity: ((2 << 20) / ranks.next_power_of_two()).clamp(4 << 10, crate::knob::<0>("R", 512) << 10),
+        }
     }
 
     fn ring_bytes(&self) -> usize {

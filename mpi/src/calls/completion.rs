@@ -40,12 +40,8 @@ pub fn request_free(request: Ptr<Handle>) -> Result {
     }
 }
 
-#[inline(always)]
-fn await_conclusion(handle: Handle) -> Result<Conclusion> {
-    if let Some(conclusion) = Conclusion::of_constant(handle) {
-        return Ok(conclusion);
-    }
-    let mut engine = lock()?;
+#[inline(never)]
+fn await_conclusion(mut engine: Locked<'static>, handle: Handle) -> Result<Conclusion> {
     while let Progress::Running(id) = poll(&mut engine, handle)? {
         engine.wait_for(id);
     }
@@ -75,9 +71,18 @@ fn hand_over(conclusion: Conclusion, request: Option<Ptr<Handle>>, status: Ptr<S
     conclusion.result
 }
 
-#[inline]
+#[inline(always)]
 pub fn wait(request: Ptr<Handle>, status: Ptr<Status>) -> Result {
-    hand_over(await_conclusion(request.get()?)?, Some(request), status)
+    let handle = request.get()?;
+    if let Some(conclusion) = Conclusion::of_constant(handle) {
+        return hand_over(conclusion, Some(request), status);
+    }
+    let mut engine = lock()?;
+    if let Some(_comm) = request::conclude_plainly(&mut engine, handle, true, status) {
+        drop(engine);
+        return request.set(REQUEST_NULL);
+    }
+    hand_over(await_conclusion(engine, handle)?, Some(request), status)
 }
 
 #[inline(always)]
@@ -87,6 +92,12 @@ fn test_one(handle: Handle, request: Option<Ptr<Handle>>, flag: Ptr<i32>, status
         return hand_over(conclusion, request, status);
     }
     let mut engine = lock()?;
+    if let Some(request) = request
+        && let Some(_comm) = request::conclude_plainly(&mut engine, handle, false, status)
+    {
+        drop(engine);
+        return request.set(REQUEST_NULL);
+    }
     if !holds_soon(&mut engine, |engine| is_over(engine, handle))? {
         return flag.set(false);
     }

@@ -5,7 +5,7 @@ use selvedge::raw::Call;
 use crate::border::{Address, Numbers, Ptr};
 use crate::collective::{Spread, Style, Transfer, collective};
 use crate::constants::*;
-use crate::datatype::{Data, Memory};
+use crate::datatype::{Data, Memory, Plain};
 use crate::error::{Result, ensure};
 use crate::handles::Handle;
 
@@ -47,7 +47,15 @@ pub fn alltoall(
     style: Style,
 ) -> Result {
     collective(comm, style, |call| {
-        let (block, ranks) = (Data::new(recv, recv_count, recv_type)?, call.comm.peers.len());
+        let ranks = call.comm.peers.len();
+        if call.is_plain()
+            && let Some(sent) = Plain::new(send, send_count, send_type).filter(|_| send != recv)
+            && let Some(block) = Plain::new(recv, recv_count, recv_type).filter(|block| block.len == sent.len)
+        {
+            let described = Call::Alltoall { block_bytes: block.len, in_place: false };
+            return call.run_plainly(&described, None, sent.times(ranks), block.times(ranks));
+        }
+        let block = Data::new(recv, recv_count, recv_type)?;
         if call.comm.is_inter() {
             return call.exchange(&Spread::Row(Data::new(send, send_count, send_type)?), &Spread::Row(block));
         }
@@ -71,6 +79,20 @@ pub fn alltoallv(
     style: Style,
 ) -> Result {
     collective(comm, style, |call| {
+        if call.is_plain() {
+            let (sent, received) = &mut *call.comm.lists.lock();
+            if let Some(recv) = received.fill_plainly(call, (recv, recv_counts, recv_starts, recv_type)) {
+                if send == IN_PLACE {
+                    let described = Call::AlltoallvInPlace { blocks: received.blocks() };
+                    return call.run_plainly(&described, None, recv.times(0), recv);
+                }
+                if let Some(send) = sent.fill_plainly(call, (send, send_counts, send_starts, send_type)) {
+                    let described =
+                        Call::Alltoallv { send: sent.blocks(), recv: received.blocks(), largest_block_bytes: None };
+                    return call.run_plainly(&described, None, send, recv);
+                }
+            }
+        }
         let recv = Spread::varying(recv, recv_counts, recv_starts, recv_type)?;
         match send {
             IN_PLACE => call.exchange_in_place(&recv),

@@ -1,13 +1,13 @@
 //! Sends and receives, in every mode and style.
 
-use selvedge::raw::{Engine, OpId};
+use selvedge::raw::{Engine, Key, Locked, OpId};
 
 // A ready send is a standard one whose receive is known to be posted.
 pub use self::{isend as irsend, send as rsend, send_init as rsend_init};
 use crate::border::{Address, Ptr};
 use crate::communicator::Communicator;
 use crate::constants::*;
-use crate::datatype::{Data, Memory};
+use crate::datatype::{Data, Memory, Plain};
 use crate::error::Result;
 use crate::handles::{Handle, Ref};
 use crate::request::{self, Message, Mode, Work};
@@ -16,13 +16,35 @@ use crate::status::Status;
 /// A buffer, its count and datatype, the peer and the tag.
 type Arguments = (Address, i64, Handle, i32, i32);
 
+/// A plain buffer, a named rank and a named tag.
+#[inline(always)]
+fn plainly(comm: &Communicator, (buffer, count, datatype, rank, tag): Arguments) -> Option<(Key, Plain)> {
+    let (peer, tag) = (*comm.peers.ranks.get(rank as usize)?, u64::try_from(tag).ok()?);
+    Some((Key { context: comm.all.context(), tag, peer }, Plain::new(buffer, count, datatype)?))
+}
+
 #[inline(always)]
 fn send_and_wait(mode: Mode, arguments: Arguments, comm: Handle) -> Result {
     let comm = Communicator::of(comm)?;
-    let message = Message::new(mode, &comm, arguments)?;
+    let Some((key, plain)) = plainly(&comm, arguments).filter(|_| mode == Mode::Standard) else {
+        return send_in_general(mode, arguments, &comm);
+    };
+    let mut engine = comm.all.fabric().lock();
+    let id = engine.send(key, plain.span(), false);
+    await_send(&mut engine, id)
+}
+
+#[inline(never)]
+fn send_in_general(mode: Mode, arguments: Arguments, comm: &Communicator) -> Result {
+    let message = Message::new(mode, comm, arguments)?;
     let mut engine = comm.all.fabric().lock();
     // SAFETY: the message lives until the operation is done, below.
-    let id = unsafe { message.start(&mut engine, &comm) }?;
+    let id = unsafe { message.start(&mut engine, comm) }?;
+    await_send(&mut engine, id)
+}
+
+#[inline(always)]
+fn await_send(engine: &mut Locked, id: Option<OpId>) -> Result {
     engine.flush();
     Ok(id.map_or(Ok(()), |id| engine.wait(id).map(drop))?)
 }
@@ -31,8 +53,25 @@ fn send_and_wait(mode: Mode, arguments: Arguments, comm: Handle) -> Result {
 fn start(mode: Mode, arguments: Arguments, comm: Handle, request: Ptr<Handle>) -> Result {
     let comm = Communicator::of(comm)?;
     request.set(REQUEST_NULL)?;
+    request.set(match (mode, plainly(&comm, arguments)) {
+        (Mode::Standard, Some((key, plain))) => {
+            request::submit_plainly(comm, false, |engine| Ok(engine.send(key, plain.span(), false)))
+        }
+        (Mode::Receive, Some((key, plain))) => {
+            request::submit_plainly(comm, true, |engine| Ok(Some(engine.recv(key, plain.span()))))
+        }
+        _ => start_in_general(mode, arguments, comm),
+    }?)
+}
+
+#[inline(never)]
+fn start_in_general(mode: Mode, arguments: Arguments, comm: Ref<Communicator>) -> Result<Handle> {
     let message = Message::new(mode, &comm, arguments)?;
-    request.set(request::submit_message(comm, message)?)
+    if message.memory.is_staged() {
+        return request::submit(comm, Work::Message(message), false);
+    }
+    // SAFETY: the memory is the program's, which leaves it alone until the request is done.
+    request::submit_plainly(comm.clone(), mode == Mode::Receive, |engine| unsafe { message.start(engine, &comm) })
 }
 
 fn prepare(mode: Mode, arguments: Arguments, comm: Handle, request: Ptr<Handle>) -> Result {
@@ -77,17 +116,29 @@ pub fn recv(
     into: Ptr<Status>,
 ) -> Result {
     let comm = Communicator::of(comm)?;
-    let message = Message::new(Mode::Receive, &comm, (buffer, count, datatype, rank, tag))?;
+    let Some((key, plain)) = plainly(&comm, (buffer, count, datatype, rank, tag)) else {
+        return recv_in_general((buffer, count, datatype, rank, tag), &comm, into);
+    };
     let mut engine = comm.all.fabric().lock();
-    if let Some(came) = message.receive_at_once(&mut engine) {
-        drop(engine);
-        message.memory.unpack(came.len);
-        Status::of_message(&comm, came).report(into);
+    if engine.is_at_leisure()
+        && let Ok(len) = engine.recv_at_once(key, None, (plain.span(), None), true)
+    {
+        Status::new(rank, tag, len).report(into);
         return Ok(());
     }
+    let id = engine.recv(key, plain.span());
+    let (status, outcome) = Message::finish_receive(engine, Some(id), &Memory::NONE, &comm);
+    status.report(into);
+    Ok(outcome.map(drop)?)
+}
+
+#[inline(never)]
+fn recv_in_general(arguments: Arguments, comm: &Communicator, into: Ptr<Status>) -> Result {
+    let message = Message::new(Mode::Receive, comm, arguments)?;
+    let mut engine = comm.all.fabric().lock();
     // SAFETY: the message lives until the operation is done, below.
-    let id = unsafe { message.start(&mut engine, &comm) }?;
-    let (status, outcome) = Message::finish_receive(engine, id, &message.memory, &comm);
+    let id = unsafe { message.start(&mut engine, comm) }?;
+    let (status, outcome) = Message::finish_receive(engine, id, &message.memory, comm);
     status.report(into);
     Ok(outcome.map(drop)?)
 }

@@ -5,7 +5,7 @@ use selvedge::raw::{Call, Shares};
 use crate::border::{Address, Numbers, Ptr, natural};
 use crate::collective::{Collective, Fold, Style, Transfer, collective};
 use crate::constants::*;
-use crate::datatype::Memory;
+use crate::datatype::{Memory, Plain};
 use crate::error::{Result, ensure};
 use crate::handles::Handle;
 use crate::operation::{self, OPERATIONS, OwnOperation, Reducer};
@@ -42,6 +42,16 @@ pub fn allreduce(
     style: Style,
 ) -> Result {
     collective(comm, style, |call| {
+        if call.is_plain()
+            && send != recv
+            && let Some(recv) = Plain::new(recv, count, datatype)
+            && let Some(sent) = if send == IN_PLACE { Some(recv.times(0)) } else { Plain::new(send, count, datatype) }
+            && let Some(reduction) = &Plain::reduction(op, datatype)
+        {
+            let (count, in_place) = (count as usize, send == IN_PLACE);
+            let described = Call::Allreduce { count, reduction: reduction.traits(), in_place };
+            return call.run_plainly(&described, Some(reduction), sent, recv);
+        }
         let (count, reducer) = (natural(count)?, Reducer::new(op, datatype)?);
         if call.comm.is_inter() {
             return between_groups(call, &reducer, (send, count), (recv, 0, count));
@@ -118,7 +128,7 @@ pub fn reduce_scatter(
     style: Style,
 ) -> Result {
     collective(comm, style, |call| {
-        let (comm, reducer) = (call.comm, Reducer::new(op, datatype)?);
+        let comm = call.comm;
         let mut shares = comm.shares.lock();
         let (mut total, mut own) = (0usize, (recv, 0, 0));
         shares.clear();
@@ -126,8 +136,20 @@ pub fn reduce_scatter(
             let count = natural(counts.get(rank)?)?;
             own = if rank == comm.rank { (recv, total, count) } else { own };
             total = total.saturating_add(count);
-            shares.push(reducer.elements(count));
+            shares.push(count);
         }
+        if call.is_plain()
+            && send != recv
+            && let Some(send) = Plain::new(send, total as i64, datatype)
+            && let Some(recv) = Plain::new(recv, own.2 as i64, datatype)
+            && let Some(reduction) = &Plain::reduction(op, datatype)
+        {
+            let described =
+                Call::ReduceScatter { shares: Shares::Uneven(&shares), reduction: reduction.traits(), in_place: false };
+            return call.run_plainly(&described, Some(reduction), send, recv);
+        }
+        let reducer = Reducer::new(op, datatype)?;
+        shares.iter_mut().for_each(|share| *share = reducer.elements(*share));
         scatter_shares(call, &reducer, Shares::Uneven(&shares), (send, total), own)
     })
 }

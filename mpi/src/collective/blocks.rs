@@ -4,7 +4,7 @@ use selvedge::raw::{Blocks, Call, Shape};
 
 use super::{Collective, Transfer};
 use crate::border::{Address, Numbers, Ptr, natural};
-use crate::datatype::{Data, Datatype, FIRST_PAGE, Memory};
+use crate::datatype::{Data, Datatype, Memory, Plain};
 use crate::error::Result;
 use crate::handles::{Handle, Ref};
 
@@ -85,22 +85,25 @@ impl Lists {
     /// Lists `spread` where it lies if it can, strided only if `may_stride`, and otherwise packed.
     #[inline(always)]
     pub fn fill(&mut self, collective: &Collective, spread: &Spread, may_stride: bool) -> Result<Memory> {
-        match self.fill_plainly(collective, spread) {
-            Some(memory) => Ok(memory),
-            None => self.fill_in_general(collective, spread, may_stride),
+        if let Spread::Varying(start, counts, starts, Ref::Predefined(datatype)) = *spread
+            && let Some(datatype) = datatype.constant
+            && let Some(plain) = self.fill_plainly(collective, (start, counts, starts, datatype))
+        {
+            return Ok(Memory::direct(plain.start, plain.len));
         }
+        self.fill_in_general(collective, spread, may_stride)
     }
 
-    /// The usual case, quickly: `int` lists with nothing negative, a type without gaps, and the ranks of the last call.
+    /// The usual case, quickly: `int` lists with nothing negative, plain items, and the ranks of the last call.
     #[inline(always)]
-    fn fill_plainly(&mut self, collective: &Collective, spread: &Spread) -> Option<Memory> {
-        let Spread::Varying(start, Numbers::Plain(counts), Numbers::Plain(starts), Ref::Predefined(datatype)) = *spread
-        else {
-            return None;
-        };
-        let (size, mut end) = (datatype.size, 0);
-        let usual = datatype.extent == size as i64 && start.0 >= FIRST_PAGE;
-        if !usual || self.counts.len() != collective.comm.peers.len() {
+    pub fn fill_plainly(
+        &mut self,
+        collective: &Collective,
+        (start, counts, starts, datatype): (Address, Numbers, Numbers, Handle),
+    ) -> Option<Plain> {
+        let (Numbers::Plain(counts), Numbers::Plain(starts)) = (counts, starts) else { return None };
+        let (size, mut end) = (Plain::new(start, 1, datatype)?.len, 0);
+        if self.counts.len() != collective.comm.peers.len() || collective.comm.is_inter() {
             return None;
         }
         self.shapes.clear();
@@ -109,7 +112,7 @@ impl Lists {
             (*len, *offset) = (bytes(counts)?, bytes(starts)?);
             end = end.max(*offset + *len);
         }
-        Some(Memory::direct(start, end))
+        Some(Plain { start, len: end })
     }
 
     #[inline(never)]
@@ -169,7 +172,7 @@ impl Collective<'_> {
     #[inline(always)]
     pub fn exchange_in_place(&mut self, both: &Spread) -> Result {
         self.comm.require_inter(false)?;
-        let (lists, _) = &mut *self.comm.lists.lock();
+        let (_, lists) = &mut *self.comm.lists.lock();
         let transfer = Transfer::maybe_in_place(None, lists.fill(self, both, false)?);
         self.run(&Call::AlltoallvInPlace { blocks: lists.blocks() }, None, transfer)
     }

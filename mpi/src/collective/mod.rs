@@ -11,7 +11,7 @@ use crate::border::Ptr;
 use crate::calls::info;
 use crate::communicator::Communicator;
 use crate::constants::*;
-use crate::datatype::Memory;
+use crate::datatype::{Memory, Plain};
 use crate::error::{Result, ensure};
 use crate::handles::{Handle, Ref};
 use crate::request::{self, Work};
@@ -107,6 +107,20 @@ impl Collective<'_> {
             "the root {root} is not among these {size} ranks, which count from 0"
         );
         Ok((root as usize, root as usize == self.comm.rank))
+    }
+
+    /// Whether the call may be [run plainly](Self::run_plainly).
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        matches!(self.style, Style::Blocking) && !self.comm.is_inter()
+    }
+
+    /// Runs a blocking call on buffers that are apart.
+    #[inline(always)]
+    pub fn run_plainly(&mut self, call: &Call, reduction: Option<&Reduction>, send: Plain, recv: Plain) -> Result {
+        self.numbered = true;
+        // SAFETY: the C caller vouched for both.
+        Ok(unsafe { self.comm.all.run(call, reduction, Buffers { send: send.bytes(), recv: recv.bytes() }) }?)
     }
 
     /// Refuses a send buffer that is the receive buffer.

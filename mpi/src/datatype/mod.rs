@@ -2,6 +2,7 @@
 
 mod data;
 mod memory;
+mod plain;
 mod predefined;
 
 use std::cell::Cell;
@@ -11,6 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 pub use data::{Data, FIRST_PAGE};
 pub use memory::Memory;
 use parking_lot::Mutex;
+pub use plain::Plain;
 pub use predefined::Arithmetic;
 use selvedge::raw::{Axis, Shape};
 

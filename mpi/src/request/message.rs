@@ -1,6 +1,6 @@
 //! One send or receive, ready to start.
 
-use selvedge::raw::{self, Engine, Key, Locked, OpId};
+use selvedge::raw::{Engine, Key, Locked, OpId};
 
 use crate::border::Address;
 use crate::calls::buffering;
@@ -63,15 +63,6 @@ impl Message {
             engine.abandon(id, Box::new(copy));
         }
         Ok(None)
-    }
-
-    /// Receives without a request, if the message is small and comes almost at once.
-    #[inline(always)]
-    pub fn receive_at_once(&self, engine: &mut Locked) -> Option<raw::Status> {
-        let key = self.key.filter(|_| engine.is_at_leisure())?;
-        // SAFETY: the span is not used once this returns.
-        let len = engine.recv_at_once(key, None, (unsafe { self.memory.span() }, None), true).ok()?;
-        Some(raw::Status { peer: key.peer, tag: key.tag, len })
     }
 
     /// Waits for the receive `id` into `memory`, and delivers what came.

@@ -10,6 +10,7 @@ use selvedge::raw::{self, Engine, Key, Locked, OpId, Prepared};
 pub use table::current;
 use table::with_requests;
 
+use crate::border::Ptr;
 use crate::collective::Transfer;
 use crate::communicator::Communicator;
 use crate::constants::*;
@@ -177,19 +178,47 @@ pub fn submit(comm: Ref<Communicator>, work: Work, persistent: bool) -> Result<H
     Ok(table::insert(&mut engine, request))
 }
 
-/// Starts a message that is sent or received once.
+/// Makes the request of a message that `start` sends or receives once, in the program's own memory.
 #[inline(always)]
-pub fn submit_message(comm: Ref<Communicator>, message: Message) -> Result<Handle> {
-    if message.memory.is_staged() {
-        return submit(comm, Work::Message(message), false);
-    }
-    let (mut engine, receives) = (lock()?, message.mode == Mode::Receive);
+pub fn submit_plainly(
+    comm: Ref<Communicator>,
+    receives: bool,
+    start: impl FnOnce(&mut Engine) -> Result<Option<OpId>>,
+) -> Result<Handle> {
+    let mut engine = lock()?;
     table::check_room(&mut engine)?;
-    // SAFETY: the memory is the program's, which leaves it alone until the request is done.
-    match unsafe { message.start(&mut engine, &comm) }? {
+    match start(&mut engine)? {
         None if !receives => Ok(ALREADY_DONE),
         id => Ok(table::insert(&mut engine, Request::new(comm, id, receives, None))),
     }
+}
+
+/// Frees such a request and reports its status, if it has succeeded, or with `waiting` if it then does. Gives its
+/// communicator, which must not be dropped while the engine is held.
+#[inline(always)]
+pub fn conclude_plainly(
+    engine: &mut Locked,
+    handle: Handle,
+    waiting: bool,
+    into: Ptr<Status>,
+) -> Option<Ref<Communicator>> {
+    let running = |engine: &mut Engine| {
+        with_requests(engine, |_, requests| match requests.find(handle)? {
+            Request { state: State::Running(id), work: None, .. } => Some(*id),
+            _ => None,
+        })
+    };
+    let mut id = running(engine)?;
+    if waiting && !engine.is_done(id) {
+        engine.wait_for(id);
+        id = running(engine)?;
+    }
+    let came = engine.take_success(id)?;
+    let Request { comm, receives, .. } = with_requests(engine, |_, requests| requests.remove(handle));
+    if !into.is_null() {
+        if receives { Status::of_message(&comm, came) } else { Status::EMPTY }.report(into);
+    }
+    Some(comm)
 }
 
 /// Makes one request of a receive into `memory` and a send, which `start` gives in that order.
