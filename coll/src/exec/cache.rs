@@ -13,26 +13,48 @@ const CAPACITY: usize = 16;
 #[derive(Default)]
 pub(super) struct CallKey(Vec<u64>);
 
-/// Hands each number of a value that is hashed to a function, as a word.
-struct Words<F>(F);
+/// What takes the numbers of a value that is hashed, each as a word.
+trait Words {
+    fn take(&mut self, words: impl ExactSizeIterator<Item = u64>);
+}
+
+impl Words for CallKey {
+    fn take(&mut self, words: impl ExactSizeIterator<Item = u64>) {
+        self.0.extend(words);
+    }
+}
+
+/// What is left of a key that a call is compared with as it is written out, so that a hit copies nothing.
+struct Comparison<'a>(Option<&'a [u64]>);
+
+impl Words for Comparison<'_> {
+    #[inline(always)]
+    fn take(&mut self, words: impl ExactSizeIterator<Item = u64>) {
+        let parts = self.0.and_then(|rest| rest.split_at_checked(words.len()));
+        self.0 =
+            parts.filter(|(kept, _)| kept.iter().zip(words).all(|(kept, word)| *kept == word)).map(|parts| parts.1);
+    }
+}
+
+struct InWords<W>(W);
 
 macro_rules! one_word_each {
     ($($write:ident: $number:ty),+) => {$(
         #[inline(always)]
         fn $write(&mut self, number: $number) {
-            self.0(number as u64);
+            self.0.take(std::iter::once(number as u64));
         }
     )+};
 }
 
-impl<F: FnMut(u64)> Hasher for Words<F> {
+impl<W: Words> Hasher for InWords<W> {
     one_word_each!(write_u8: u8, write_u16: u16, write_usize: usize, write_isize: isize);
 
     #[inline(always)]
     fn write(&mut self, bytes: &[u8]) {
         let (words, rest) = bytes.as_chunks();
-        words.iter().for_each(|&word| self.0(u64::from_ne_bytes(word)));
-        rest.iter().for_each(|&byte| self.0(byte.into()));
+        self.0.take(words.iter().map(|&word| u64::from_ne_bytes(word)));
+        self.0.take(rest.iter().map(|&byte| byte.into()));
     }
 
     fn finish(&self) -> u64 {
@@ -43,14 +65,16 @@ impl<F: FnMut(u64)> Hasher for Words<F> {
 impl CallKey {
     pub(super) fn set(&mut self, call: &Call, reduction: Option<&Reduction>) {
         self.0.clear();
-        (call, reduction.map(Reduction::code)).hash(&mut Words(|word| self.0.push(word)));
+        let mut key = InWords(std::mem::take(self));
+        (call, reduction.map(Reduction::code)).hash(&mut key);
+        *self = key.0;
     }
 
     #[inline(always)]
     fn is(&self, call: &Call, reduction: Option<&Reduction>) -> bool {
-        let (mut words, mut same) = (self.0.iter(), true);
-        (call, reduction.map(Reduction::code)).hash(&mut Words(|word| same &= words.next() == Some(&word)));
-        same && words.next().is_none()
+        let mut comparison = InWords(Comparison(Some(&self.0)));
+        (call, reduction.map(Reduction::code)).hash(&mut comparison);
+        comparison.0.0.is_some_and(<[u64]>::is_empty)
     }
 }
 

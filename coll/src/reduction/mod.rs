@@ -57,7 +57,7 @@ const OWN: u16 = 1 << 11;
 
 impl Reduction {
     /// A built-in operation, or an error if it has no meaning on `element`.
-    #[inline]
+    #[inline(always)]
     pub fn built_in(element: ElementType, operation: Operation) -> Result<Self, ReductionError> {
         if !operation.is_defined_on(element) {
             return Err(ReductionError::Undefined(operation, element));
@@ -89,7 +89,7 @@ impl Reduction {
     }
 
     /// What schedules must know of it.
-    #[inline]
+    #[inline(always)]
     pub fn traits(&self) -> ReductionTraits {
         match self.kind {
             Kind::BuiltIn(element, operation) => ReductionTraits {

@@ -12,8 +12,9 @@ use crate::sync::{AtomicU64, Ordering};
 const LINE: usize = 64;
 /// How far ahead of its stores a copy asks for lines that the reader's cache still holds.
 const CLAIM_AHEAD: usize = 1024;
-/// The C library copies these lengths with `rep movsb`, which is slow to start.
-const LOOPED_BYTES: std::ops::RangeInclusive<usize> = 2 << 10..=8 << 10;
+/// The C library copies these lengths with `rep movsb`, which is slow to start, and slow on lines that another
+/// core has just written.
+const LOOPED_BYTES: std::ops::RangeInclusive<usize> = 2 << 10..=32 << 10;
 
 #[inline]
 pub(crate) fn claim_line(line: *const u8) {
@@ -42,7 +43,7 @@ pub(crate) unsafe fn copy(from: *const u8, into: *mut u8, len: usize) {
             std::sync::atomic::compiler_fence(Ordering::SeqCst);
         }
     }
-    let by_loop = (2048..=crate::knob::<1>("L", 32768)).contains(&len) && from.addr().abs_diff(into.addr()) >= len;
+    let by_loop = LOOPED_BYTES.contains(&len) && from.addr().abs_diff(into.addr()) >= len;
     // SAFETY: the caller's promise, and `wide` runs only with AVX2, on more than a line, and with no overlap.
     unsafe {
         if by_loop && is_x86_feature_detected!("avx2") {

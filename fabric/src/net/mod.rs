@@ -120,8 +120,9 @@ impl NetLane {
         // Whole elements of any reduction fit a staging block.
         let staging_bytes = STAGING_BYTES.min(limits.message_bytes) / 64 * 64;
         let window = (4096 / size).clamp(2, 32) as u32;
+        let ring_slots = crate::knob::<2>("S", 8);
         let mut lane = Self {
-            ring: BlockPool::new(&mut *endpoint, limits.packet_bytes / 8 * 8, RING_SLOTS)?,
+            ring: BlockPool::new(&mut *endpoint, limits.packet_bytes / 8 * 8, ring_slots)?,
             packets: BlockPool::new(&mut *endpoint, limits.packet_bytes / 8 * 8, 32)?,
             staging: BlockPool::new(&mut *endpoint, staging_bytes, 2)?,
             endpoint,
@@ -129,7 +130,7 @@ impl NetLane {
             rank,
             job_key,
             completions: Vec::with_capacity(64),
-            unposted: (0..RING_SLOTS as u32).collect(),
+            unposted: (0..ring_slots as u32).collect(),
             packets_in_flight: 0,
             window,
             links: (0..size).map(|_| Link::new(window)).collect(),
