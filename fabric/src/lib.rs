@@ -48,9 +48,3 @@ pub type Rank = u32;
 
 /// The requests that an engine has room for before it must allocate.
 const INITIAL_REQUESTS: usize = 1024;
-
-#[inline(always)]
-pub(crate) fn knob<const N: usize>(name: &str, default: usize) -> usize {
-    static K: [std::sync::OnceLock<usize>; 4] = [const { std::sync::OnceLock::new() }; 4];
-    *K[N].get_or_init(|| std::env::var(name).map_or(default, |k| k.parse().unwrap()))
-}

@@ -15,7 +15,7 @@ use crate::schedule::{Schedule, Step};
 
 /// Longer schedules gain little, and longer local steps would keep the lanes waiting.
 const MOST_STEPS: usize = 512;
-const MOST_LOCAL_BYTES: usize = 16 << 10;
+const MOST_LOCAL_BYTES: usize = 64 << 10;
 
 /// Something to do at once: a step, or one half of a swap.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -110,7 +110,12 @@ impl Run {
             match (stride, step) {
                 (Stride::Send(_), Step::Send { peer, tag, from: range })
                 | (Stride::SendSwap(_), Step::Swap { peer, tag, range }) => {
-                    if !engine.send_at_once(self.key(*peer, *tag), self.signature, self.span(range)) {
+                    if !engine.send_at_once(
+                        self.key(*peer, *tag),
+                        self.signature,
+                        self.span(range),
+                        matches!(stride, Stride::SendSwap(_)),
+                    ) {
                         return Err(Miss::Unfit);
                     }
                 }

@@ -45,10 +45,13 @@ impl Engine {
         self.pending == 0 && self.backlogged.is_empty() && self.accepts(Owner::Caller)
     }
 
-    /// Sends a message, if it can go eagerly now. The engine [is at leisure](Self::is_at_leisure).
+    /// Sends a message, or one half of a `swap`, if it can best go eagerly now.
+    /// The engine [is at leisure](Self::is_at_leisure).
     #[inline(always)]
-    pub fn send_at_once(&mut self, key: Key, signature: u64, span: Span) -> bool {
-        let sent = self.backlogged.is_empty() && self.try_eager(key, signature, span);
+    pub fn send_at_once(&mut self, key: Key, signature: u64, span: Span, swap: bool) -> bool {
+        let sent = self.backlogged.is_empty()
+            && self.shared_place(key.peer, span, swap).is_none()
+            && self.try_eager(key, signature, span);
         if sent {
             self.count(key.peer, span);
         }

@@ -2,12 +2,13 @@
 //! If both sides of a swap are shared, each trades half.
 
 use super::op::{Op, Sending};
-use super::{Engine, OpId, Route};
+use super::{Engine, NODE_EAGER_BYTES, OpId, Route};
 use crate::node::VIEW_BYTES;
 use crate::wire::{Offer, Record};
 use crate::{Rank, Span};
 
-/// Below these, the second record that a direct copy or swap needs costs more than the copy that it saves.
+/// Below this, and for what is always eager, the second record that a direct copy or swap needs costs more than the copy
+/// that it saves.
 const LEAST_BYTES: usize = 8193;
 /// To a far core, pieces that bypass the cache are quicker up to this.
 const LEAST_FAR_BYTES: usize = 2 << 20;
@@ -20,7 +21,8 @@ impl Engine {
             return None;
         }
         let (Route::Node(position), Some(lane)) = (self.peers[peer as usize].route, &self.node) else { return None };
-        let worth_it = swap || span.len() >= LEAST_FAR_BYTES || !lane.is_far(position as usize);
+        let eager = span.len() <= self.peers[peer as usize].eager_bytes.min(NODE_EAGER_BYTES);
+        let worth_it = !eager && (swap || span.len() >= LEAST_FAR_BYTES || !lane.is_far(position as usize));
         self.regions.shared(span).filter(|_| worth_it).map(|(_, place)| place)
     }
 

@@ -48,8 +48,8 @@ use crate::node::{Neighbours, NodeLane, SharedBlock};
 use crate::queue::{Queue, Queues, Worklist};
 use crate::{Failure, INITIAL_REQUESTS, Rank, ResourceError, Span};
 
-/// The longest eager messages, unless the caller says otherwise. A lone one on a network may fill a packet.
-const NODE_EAGER_BYTES: usize = 8 << 10;
+/// Up to these lengths a message is eager whenever its lane and its budget allow. A longer one is only if it gains.
+const NODE_EAGER_BYTES: usize = 32 << 10;
 const NETWORK_EAGER_BYTES: usize = 16 << 10;
 
 /// What an engine is made of.
@@ -244,7 +244,7 @@ impl Engine {
         routes[rank as usize] = (Route::Own, limit(NETWORK_EAGER_BYTES, 64 << 10));
         if let Some(lane) = &node {
             for peer in 0..lane.peer_count() {
-                let eager_bytes = limit(NODE_EAGER_BYTES, lane.largest_payload());
+                let eager_bytes = limit(usize::MAX, lane.largest_payload());
                 routes[lane.rank_of(peer) as usize] = (Route::Node(peer as u32), eager_bytes);
             }
         }

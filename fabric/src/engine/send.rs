@@ -1,7 +1,7 @@
 //! Starts sends, and gets records into their lanes in order, now or when there is room.
 
 use super::op::{Op, Owner, Receiving, Sending};
-use super::{Engine, NETWORK_EAGER_BYTES, OpId, Presence, Route};
+use super::{Engine, NETWORK_EAGER_BYTES, NODE_EAGER_BYTES, OpId, Presence, Route};
 use crate::matching::Body;
 use crate::memory::Stash;
 use crate::wire::{Envelope, Offer, Record};
@@ -141,7 +141,7 @@ impl Engine {
         if span.len() > peer.eager_bytes || cost > peer.budget {
             return false;
         }
-        if span.len() > NETWORK_EAGER_BYTES && !self.is_worth_a_packet(key.peer) {
+        if span.len() > NETWORK_EAGER_BYTES && !self.gains_by_eagerness(key.peer, signature, span.len()) {
             return false;
         }
         let peer = self.peer(key.peer);
@@ -159,9 +159,15 @@ impl Engine {
         sent
     }
 
-    /// Whether a long message is better copied than announced, which saves a round trip but slows a stream.
-    fn is_worth_a_packet(&mut self, peer: Rank) -> bool {
-        self.peer(peer).route != Route::Network || !self.network().has_packets_for(peer)
+    /// Whether a long message is better sent whole than announced.
+    fn gains_by_eagerness(&mut self, peer: Rank, signature: u64, len: usize) -> bool {
+        match self.peer(peer).route {
+            Route::Own => true,
+            // Pieces let the receiver copy while the sender does, but in a collective both are busy anyway.
+            Route::Node(_) => len <= NODE_EAGER_BYTES || signature != 0,
+            // Two more copies save a round trip, which a stream hides anyway.
+            Route::Network => !self.network().has_packets_for(peer),
+        }
     }
 
     /// Puts a record in its lane. False if there is no room.

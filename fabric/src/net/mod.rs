@@ -19,7 +19,7 @@ use crate::queue::Worklist;
 use crate::wire::{Header, PacketHeader};
 use crate::{Rank, ResourceError, Span};
 
-/// Receives kept posted for packets from anyone.
+/// The most receives kept posted for packets from anyone.
 const RING_SLOTS: usize = 64;
 /// Halving a transfer costs a network little; smaller cuts cost a lot.
 const STAGING_BYTES: usize = 512 << 10;
@@ -120,7 +120,9 @@ impl NetLane {
         // Whole elements of any reduction fit a staging block.
         let staging_bytes = STAGING_BYTES.min(limits.message_bytes) / 64 * 64;
         let window = (4096 / size).clamp(2, 32) as u32;
-        let ring_slots = crate::knob::<2>("S", 8);
+        // The slots fill in turn, so many large ones would never be in the cache. Only tcp has such, and it keeps what
+        // finds no slot until there is one.
+        let ring_slots = if limits.packet_bytes > 64 << 10 { RING_SLOTS.min(2 * size) } else { RING_SLOTS };
         let mut lane = Self {
             ring: BlockPool::new(&mut *endpoint, limits.packet_bytes / 8 * 8, ring_slots)?,
             packets: BlockPool::new(&mut *endpoint, limits.packet_bytes / 8 * 8, 32)?,

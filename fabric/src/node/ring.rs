@@ -40,7 +40,7 @@ impl Cursor {
 
 /// The longest record, which is also the slack that a ring needs after its capacity.
 pub(super) fn largest_record(capacity: usize) -> usize {
-    capacity / 4
+    capacity / 4 + LINE_BYTES
 }
 
 pub(super) struct Writer {

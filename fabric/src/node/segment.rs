@@ -84,15 +84,14 @@ pub(super) struct Geometry {
 }
 
 impl Geometry {
+    /// A rank's rings take at most 2 MiB together, up to 512 ranks. Where ranks are few, each ring is longer.
     pub(super) fn new(ranks: usize) -> Self {
-        Self {
-            ranks,
-            ring_capacity: ((2 << 20) / ranks.next_power_of_two()).clamp(4 << 10, crate::knob::<0>("R", 512) << 10),
-        }
+        let share = |total: usize| total / ranks.next_power_of_two();
+        Self { ranks, ring_capacity: share(2 << 20).clamp(4 << 10, 64 << 10).max(share(512 << 10)) }
     }
 
     fn ring_bytes(&self) -> usize {
-        self.ring_capacity + largest_record(self.ring_capacity)
+        (self.ring_capacity + largest_record(self.ring_capacity)).next_multiple_of(APART)
     }
 
     fn channel_offset(&self, sender: usize) -> usize {
