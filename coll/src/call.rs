@@ -1,11 +1,9 @@
 //! A collective call as one rank makes it: everything that its schedule depends on, and no addresses.
 
-use std::hash::{Hash, Hasher};
-
 use selvedge_fabric::Shape;
 
 /// One block of a buffer for each rank.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Blocks<'a> {
     /// Bytes in an element.
     pub element_bytes: usize,
@@ -15,23 +13,6 @@ pub struct Blocks<'a> {
     pub displacements: Option<&'a [usize]>,
     /// Where each block's bytes lie from its start, if blocks are strided.
     pub shapes: Option<&'a [Shape]>,
-}
-
-/// As it would be derived, but in line: every blocking call compares itself with the last by this.
-impl Hash for Blocks<'_> {
-    #[inline(always)]
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        let Self { element_bytes, counts, displacements, shapes } = *self;
-        state.write_usize(element_bytes);
-        for list in [Some(counts), displacements] {
-            state.write_usize(list.map_or(usize::MAX, <[usize]>::len));
-            list.into_iter().flatten().for_each(|&number| state.write_usize(number));
-        }
-        state.write_u8(shapes.is_some().into());
-        if let Some(shapes) = shapes {
-            shapes.hash(state);
-        }
-    }
 }
 
 /// What a schedule must know of a reduction.

@@ -5,8 +5,10 @@ use selvedge_coll::plan::Collective;
 use crate::support::{Way, ways};
 use crate::trial::{Kind, Trial};
 
-/// Blocks of this many elements are past the limits of eager messages and of a piece, on both lanes.
-const LONG: usize = 9_001;
+/// Blocks of this many elements are past a piece and the node lane's eager limit; for up to 3 ranks, past tcp's too.
+fn long(size: usize) -> usize {
+    if size <= 3 { 26_001 } else { 9_001 }
+}
 
 fn everything(way: Way) {
     for size in 1..=8 {
@@ -16,8 +18,8 @@ fn everything(way: Way) {
                 trial(3, Kind::Private),
                 trial(0, Kind::Private).in_turn(size),
                 trial(1100, Kind::Mixed).in_turn(size + 1),
-                trial(LONG, Kind::Private).in_turn(size + 2),
-                trial(LONG + 1, Kind::Shared).in_turn(size),
+                trial(long(size), Kind::Private).in_turn(size + 2),
+                trial(long(size) + 1, Kind::Shared).in_turn(size),
             ];
             for trial in trials {
                 trial.all();

@@ -55,6 +55,36 @@ fn plans_start_in_any_order_and_take_new_counts_without_allocating() {
     }
 }
 
+/// A small one is started without requests, and must get them if its rank then waits for something else.
+#[test]
+fn a_started_collective_goes_on_whatever_its_rank_does_next() {
+    ranks(4).path(Path::NodeLane).run(|job| -> Result<()> {
+        let world = job.world().with_algorithms("allreduce=doubling")?;
+        let (me, mut plan) = (world.rank(), world.allreduce_plan::<usize>(1, Sum)?);
+        for round in 0..6 {
+            // Rank 0 starts first, and its second message needs rank 1's first.
+            if me != 0 {
+                world.recv::<u8>(&mut [], 0, 0)?;
+            }
+            let running = plan.start(vec![me + round], vec![0])?;
+            (1..4).filter(|_| me == 0).try_for_each(|peer| world.send::<u8>(&[], peer, 0))?;
+            match round % 3 {
+                _ if me != 0 => {}
+                0 => _ = world.recv::<u8>(&mut [], 2, 1)?,
+                1 => _ = world.probe(2, 1)?,
+                _ => while world.try_probe(2, 1)?.is_none() {},
+            }
+            assert_eq!(running.wait()?.1, [6 + 4 * round]);
+            match me {
+                2 => world.send::<u8>(&[], 0, 1)?,
+                0 if round % 3 != 0 => _ = world.recv::<u8>(&mut [], 2, 1)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    });
+}
+
 #[test]
 fn a_start_that_is_refused_for_any_reason_uses_up_its_number() {
     ranks(2).path(Path::NodeLane).run(|job| -> Result<()> {

@@ -25,6 +25,7 @@ pub fn check(world: &Comm) {
         persistent_requests_start_again_and_again,
         an_error_stays_with_its_persistent_request,
         a_scope_settles_what_it_lent,
+        a_scope_remembers_a_few_requests_among_many,
         futures_need_nobody_else_to_drive_them,
         threads_send_and_receive_at_once,
         threads_share_out_messages_of_unknown_length,
@@ -207,6 +208,28 @@ fn a_scope_settles_what_it_lent(world: &Comm) {
         assert_same(&back, &payload(from, 1, len));
         assert_same(&unmatched, &out);
     }
+}
+
+fn a_scope_remembers_a_few_requests_among_many(world: &Comm) {
+    let (me, mut rooms) = (world.rank(), [[0u32]; 1000]);
+    selvedge::scope(|scope| {
+        for (room, tag) in rooms.iter_mut().zip(0..) {
+            let receive = world.irecv(scope.lend_mut(room), me, tag).unwrap();
+            if tag % 7 == 0 {
+                std::mem::forget(receive);
+            } else {
+                world.send(&[tag], me, tag).unwrap();
+                receive.wait().unwrap();
+            }
+        }
+    });
+    // A receive that was still posted would take its message.
+    for tag in (0..1000).step_by(7) {
+        world.send(&[tag + 1], me, tag).unwrap();
+        assert!(world.try_probe(me, tag).unwrap().is_some());
+        assert_eq!(world.recv_vec::<u32>(me, tag).unwrap().0, [tag + 1]);
+    }
+    assert!(rooms.iter().zip(0..).all(|(room, tag)| room[0] == if tag % 7 == 0 { 0 } else { tag }));
 }
 
 /// A token goes round twice, so that nearly every await has to wait.

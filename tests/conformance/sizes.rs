@@ -104,6 +104,10 @@ fn short_lengths(world: &Comm) {
 
 fn lengths_that_just_fill_a_packet(world: &Comm) {
     pass_round(world, ring(world), (4 * KIB - 96..4 * KIB).chain(16 * KIB - 96..16 * KIB), [plain; 2]);
+    // Only a lone message fills one of tcp's.
+    for len in around(&[60 * KIB - 64, 100 * KIB - 104, 100 * KIB - 64]) {
+        pass_round(world, ring(world), [len].into_iter(), [plain; 2]);
+    }
 }
 
 fn lengths_around_each_limit(world: &Comm) {

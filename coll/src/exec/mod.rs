@@ -4,6 +4,7 @@ mod arrivals;
 mod cache;
 mod fit;
 mod group;
+mod key;
 mod lengths;
 mod local;
 mod prepared;

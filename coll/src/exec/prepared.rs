@@ -6,7 +6,7 @@ use std::sync::Arc;
 use selvedge_fabric::{Call, Engine, Locked, Miss, OpId, Rank, Region, Standing, Task};
 
 use super::ExecError;
-use super::cache::CallKey;
+use super::key::CallKey;
 use super::lengths::Lengths;
 use super::local::Bases;
 use super::run::Run;

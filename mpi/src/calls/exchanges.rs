@@ -3,7 +3,7 @@
 use selvedge::raw::Call;
 
 use crate::border::{Address, Numbers, Ptr};
-use crate::collective::{Spread, Style, Transfer, collective};
+use crate::collective::{Collective, Spread, Style, Transfer, collective};
 use crate::constants::*;
 use crate::datatype::{Data, Memory, Plain};
 use crate::error::{Result, ensure};
@@ -65,7 +65,7 @@ pub fn alltoall(
     })
 }
 
-#[inline]
+#[inline(always)]
 pub fn alltoallv(
     send: Address,
     send_counts: Numbers,
@@ -78,27 +78,42 @@ pub fn alltoallv(
     comm: Handle,
     style: Style,
 ) -> Result {
-    collective(comm, style, |call| {
-        if call.is_plain() {
-            let (sent, received) = &mut *call.comm.lists.lock();
-            if let Some(recv) = received.fill_plainly(call, (recv, recv_counts, recv_starts, recv_type)) {
-                if send == IN_PLACE {
-                    let described = Call::AlltoallvInPlace { blocks: received.blocks() };
-                    return call.run_plainly(&described, None, recv.times(0), recv);
-                }
-                if let Some(send) = sent.fill_plainly(call, (send, send_counts, send_starts, send_type)) {
-                    let described =
-                        Call::Alltoallv { send: sent.blocks(), recv: received.blocks(), largest_block_bytes: None };
-                    return call.run_plainly(&described, None, send, recv);
+    collective(
+        comm,
+        style,
+        #[inline(always)]
+        |call| {
+            if call.is_plain() {
+                let (sent, received) = &mut *call.comm.lists.lock();
+                if let Some(recv) = received.fill_plainly(call, (recv, recv_counts, recv_starts, recv_type)) {
+                    if send == IN_PLACE {
+                        let described = Call::AlltoallvInPlace { blocks: received.blocks() };
+                        return call.run_plainly(&described, None, recv.times(0), recv);
+                    }
+                    if let Some(send) = sent.fill_plainly(call, (send, send_counts, send_starts, send_type)) {
+                        let described =
+                            Call::Alltoallv { send: sent.blocks(), recv: received.blocks(), largest_block_bytes: None };
+                        return call.run_plainly(&described, None, send, recv);
+                    }
                 }
             }
-        }
-        let recv = Spread::varying(recv, recv_counts, recv_starts, recv_type)?;
-        match send {
-            IN_PLACE => call.exchange_in_place(&recv),
-            _ => call.exchange(&Spread::varying(send, send_counts, send_starts, send_type)?, &recv),
-        }
-    })
+            exchange_varying(
+                call,
+                (send, send_counts, send_starts, send_type),
+                (recv, recv_counts, recv_starts, recv_type),
+            )
+        },
+    )
+}
+
+/// A buffer, its counts and displacements, and their datatype.
+type Varying = (Address, Numbers, Numbers, Handle);
+
+#[inline(never)]
+fn exchange_varying(call: &mut Collective, send: Varying, recv: Varying) -> Result {
+    let spread = |(start, counts, starts, datatype): Varying| Spread::varying(start, counts, starts, datatype);
+    let recv = spread(recv)?;
+    if send.0 == IN_PLACE { call.exchange_in_place(&recv) } else { call.exchange(&spread(send)?, &recv) }
 }
 
 pub fn alltoallw(

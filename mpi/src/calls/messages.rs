@@ -54,12 +54,18 @@ fn start(mode: Mode, arguments: Arguments, comm: Handle, request: Ptr<Handle>) -
     let comm = Communicator::of(comm)?;
     request.set(REQUEST_NULL)?;
     request.set(match (mode, plainly(&comm, arguments)) {
-        (Mode::Standard, Some((key, plain))) => {
-            request::submit_plainly(comm, false, |engine| Ok(engine.send(key, plain.span(), false)))
-        }
-        (Mode::Receive, Some((key, plain))) => {
-            request::submit_plainly(comm, true, |engine| Ok(Some(engine.recv(key, plain.span()))))
-        }
+        (Mode::Standard, Some((key, plain))) => request::submit_plainly(
+            comm,
+            false,
+            #[inline(always)]
+            |engine| Ok(engine.send(key, plain.span(), false)),
+        ),
+        (Mode::Receive, Some((key, plain))) => request::submit_plainly(
+            comm,
+            true,
+            #[inline(always)]
+            |engine| Ok(Some(engine.recv(key, plain.span()))),
+        ),
         _ => start_in_general(mode, arguments, comm),
     }?)
 }

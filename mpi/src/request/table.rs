@@ -68,14 +68,18 @@ pub(super) fn check_room(engine: &mut Engine) -> Result {
 
 #[inline(always)]
 pub(super) fn insert(engine: &mut Engine, request: Request) -> Handle {
-    with_requests(engine, |_, requests| {
-        requests.generation = requests.generation.wrapping_add(1);
-        let index = requests.free.pop().unwrap_or_else(|| requests.grow()) as usize;
-        let handle = Handle::new(Kind::Request, index, requests.generation);
-        // A vacant entry has nothing to drop.
-        std::mem::forget(std::mem::replace(&mut requests.entries[index], (handle, Some(request))));
-        handle
-    })
+    with_requests(
+        engine,
+        #[inline(always)]
+        |_, requests| {
+            requests.generation = requests.generation.wrapping_add(1);
+            let index = requests.free.pop().unwrap_or_else(|| requests.grow()) as usize;
+            let handle = Handle::new(Kind::Request, index, requests.generation);
+            // A vacant entry has nothing to drop.
+            std::mem::forget(std::mem::replace(&mut requests.entries[index], (handle, Some(request))));
+            handle
+        },
+    )
 }
 
 /// The live handle with the index of this one.
