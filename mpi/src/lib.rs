@@ -8,6 +8,7 @@
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("MPI_Aint is taken to have 64 bits");
 
+mod attached;
 mod attributes;
 mod border;
 mod callbacks;
@@ -18,6 +19,7 @@ mod datatype;
 mod error;
 mod handler;
 mod handles;
+mod hints;
 mod members;
 mod operation;
 mod request;

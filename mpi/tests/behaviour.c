@@ -224,6 +224,10 @@ static void any_source(int threaded) {
         MPI_Send(&me, 1, MPI_INT, 0, 1, comm);
         CHECK(!flag && MPI_Wait(&request, &status) == MPI_SUCCESS && value == 0);
         FAILS(MPI_ERR_OTHER, words, MPI_Probe(MPI_ANY_SOURCE, 1, comm, &status));
+        MPI_Request pair[2];
+        MPI_Irecv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 1, comm, &pair[0]);
+        MPI_Irecv(&value, 1, MPI_INT, 1, 1, comm, &pair[1]);
+        for (int i = 0; i < 2; i++) FAILS(MPI_ERR_OTHER, "has finished", MPI_Waitany(2, pair, &flag, &status));
     }
     FAILS(MPI_ERR_OTHER, words, MPI_Recv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 1, comm, &status));
     CHECK(MPI_Send(NULL, 0, MPI_INT, 1, 0, WORLD) == MPI_SUCCESS);

@@ -268,5 +268,5 @@ fn settle_across_hosts(rank: usize, cards: &[Card], met: usize, options: &Option
 fn note_crowding(member: &Member, settled: &selvedge_topo::Settled) {
     let cpus = &settled.placement.cpus;
     let only = cpus.iter().next().filter(|_| cpus.len() == 1);
-    member.fabric().lock().set_crowded(settled.oversubscribed, only.map(|cpu| cpu as u32));
+    member.fabric().lock().set_crowded(settled.oversubscribed, only);
 }

@@ -1,7 +1,5 @@
 //! What rank 0 lays down for the job, and every other rank checks itself against.
 
-use std::io::Read;
-
 use selvedge_fabric::WIRE_VERSION;
 use selvedge_job::{Bootstrap, JOB_ID_VARIABLE};
 use serde::{Deserialize, Serialize};
@@ -39,8 +37,7 @@ fn settings(options: &Options, tuning: Option<&Tuning>) -> Vec<(String, String)>
 
 fn random() -> Result<u128, Cause> {
     let mut bytes = [0; 16];
-    let read = std::fs::File::open("/dev/urandom").and_then(|mut file| file.read_exact(&mut bytes));
-    read.map_err(|error| Cause::setup(format_args!("cannot read /dev/urandom for the job's key: {error}")))?;
+    getrandom::fill(&mut bytes).map_err(|error| Cause::setup(format_args!("no random key for the job: {error}")))?;
     Ok(u128::from_ne_bytes(bytes))
 }
 

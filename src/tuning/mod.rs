@@ -97,9 +97,10 @@ impl Tuning {
         self.entries.iter().filter(alike).map(|entry| (entry.shape.extent, entry.rules.clone())).collect()
     }
 
-    /// FNV-1a of what the file means, however it is spelt.
+    /// A digest of what the file means, however it is spelt.
     pub(crate) fn digest(&self) -> u64 {
-        let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        self.to_string().bytes().fold(0xcbf2_9ce4_8422_2325, step)
+        let mut hasher = fnv::FnvHasher::default();
+        std::hash::Hasher::write(&mut hasher, self.to_string().as_bytes());
+        std::hash::Hasher::finish(&hasher)
     }
 }

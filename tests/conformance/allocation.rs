@@ -59,7 +59,16 @@ fn persistent_requests_allocate_nothing() {
 }
 
 pub fn check(world: &Comm) {
-    checks!(world; sends_and_receives, a_thousand_at_once, collective_plans);
+    checks!(world; beside_many_other_receives, sends_and_receives, a_thousand_at_once, collective_plans);
+}
+
+fn beside_many_other_receives(world: &Comm) {
+    let me = world.rank();
+    let mut send = world.persistent_send(vec![7u8], me, 0).unwrap();
+    let mut receive = world.persistent_recv(vec![0u8], me, 0).unwrap();
+    let _others: Vec<_> = (1..5000).map(|tag| world.irecv(vec![0u8], me, tag).unwrap()).collect();
+    without_allocating(1, || receive.start().and(send.start()).and(send.wait()).and(receive.wait()).unwrap());
+    assert_eq!(receive.memory().unwrap(), &[7]);
 }
 
 fn sends_and_receives(world: &Comm) {

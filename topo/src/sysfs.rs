@@ -35,8 +35,11 @@ pub(crate) fn nics(class: &Path, all_cpus: &CpuSet, ip_subnets: &IpSubnets) -> V
 }
 
 fn port(device: &Path, path: &Path, ip_subnets: &IpSubnets) -> Port {
-    // RoCE names its interface. IPoIB's hang from the same PCI device.
-    let beside = entries(&device.join("device/net")).into_iter();
+    // RoCE names its interface. IPoIB's hang from the same PCI device, and count their ports from 0.
+    let number = path.file_name().and_then(|name| name.to_str()?.parse::<u32>().ok()?.checked_sub(1));
+    let is_ours =
+        |interface: &PathBuf| line(&interface.join("dev_port")).is_none_or(|port| port.parse().ok() == number);
+    let beside = entries(&device.join("device/net")).into_iter().filter(is_ours);
     let beside = beside.filter_map(|interface| Some(interface.file_name()?.to_str()?.to_owned()));
     let mut interfaces = line(&path.join("gid_attrs/ndevs/0")).into_iter().chain(beside);
     Port {
@@ -110,6 +113,16 @@ mod tests {
         let ipoib = [("a/device/net/high/mtu", ""), ("b/device/net/low/mtu", "")];
         let machine = machine_with(&[&ipoib[..], &[("a/ports/1/lid", ""), ("b/ports/1/lid", "")]].concat());
         assert_eq!(nics_of_ranks_bound_to(&machine, &["0", "4"]), ["b", "b"]);
+        // The live port is on b's subnet, though the card's other one is not.
+        let two_ports = [
+            ("a/device/net/high/dev_port", "0"),
+            ("a/device/net/low2/dev_port", "1"),
+            ("a/ports/1/state", "1: DOWN"),
+            ("a/ports/2/state", "4: ACTIVE"),
+            ("b/device/net/low/dev_port", "0"),
+            ("b/ports/1/state", "4: ACTIVE"),
+        ];
+        assert_eq!(nics_of_ranks_bound_to(&machine_with(&two_ports), &["0", "4"]), ["a", "b"]);
     }
 
     #[test]

@@ -2,6 +2,8 @@
 
 use std::hash::{Hash, Hasher};
 
+use fnv::FnvHasher;
+
 use crate::call::{Call, Shares};
 use crate::plan::{Algorithm, Collective, Settings};
 use crate::reduction::Reduction;
@@ -18,26 +20,16 @@ const ROOT_BITS: u32 = 20;
 /// Sequences are numbered after the collectives.
 const SEQUENCES: [&str; 2] = ["shuffle", "shuffle_in_place"];
 
-/// FNV-1a, which unlike the standard hasher is the same in every build.
-struct SizesHasher(u64);
-
-impl Hasher for SizesHasher {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = bytes.iter().fold(self.0, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
-    }
-
-    fn finish(&self) -> u64 {
-        self.0 >> 40 ^ self.0 >> 20 ^ self.0
-    }
+/// A digest that is the same on all ranks, which the standard hasher's need not be from one build to the next.
+pub(super) fn digest(value: impl Hash) -> u64 {
+    digest_of_all([value])
 }
 
-const FNV_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
-
-/// A digest that is the same on all ranks.
-pub(super) fn digest(value: impl Hash) -> u64 {
-    let mut hasher = SizesHasher(FNV_BASIS);
-    value.hash(&mut hasher);
-    hasher.finish()
+fn digest_of_all(values: impl IntoIterator<Item = impl Hash>) -> u64 {
+    let mut hasher = FnvHasher::default();
+    values.into_iter().for_each(|value| value.hash(&mut hasher));
+    let hash = hasher.finish();
+    hash >> 40 ^ hash >> 20 ^ hash
 }
 
 /// The size that all ranks must give alike, in bytes, or else a digest of all that they must.
@@ -59,11 +51,7 @@ fn size(call: &Call) -> Result<usize, u64> {
         },
         Call::Scan { count, .. } => Err(digest(count)),
         Call::Alltoallv { largest_block_bytes, .. } => largest_block_bytes.map_or(Ok(0), |bound| Err(digest(bound))),
-        Call::Allgatherv { recv, .. } => {
-            let mut hasher = SizesHasher(FNV_BASIS);
-            recv.counts.iter().for_each(|count| (count * recv.element_bytes).hash(&mut hasher));
-            Err(hasher.finish())
-        }
+        Call::Allgatherv { recv, .. } => Err(digest_of_all(recv.counts.iter().map(|count| count * recv.element_bytes))),
         Call::Barrier | Call::AlltoallvInPlace { .. } | Call::Gatherv { .. } | Call::Scatterv { .. } => Ok(0),
     }
 }

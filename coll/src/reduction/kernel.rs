@@ -50,18 +50,6 @@ impl Instructions {
             LazyLock::new(|| Instructions::available().last().unwrap_or(Instructions(Set::Baseline)));
         *BEST
     }
-
-    pub(super) fn name(self) -> &'static str {
-        match self.0 {
-            Set::Baseline if cfg!(target_arch = "x86_64") => "SSE2",
-            Set::Baseline if cfg!(target_arch = "aarch64") => "NEON",
-            Set::Baseline => "the target's baseline",
-            #[cfg(target_arch = "x86_64")]
-            Set::Avx2 => "AVX2",
-            #[cfg(target_arch = "x86_64")]
-            Set::Avx512 => "AVX-512",
-        }
-    }
 }
 
 /// A type in memory whose arithmetic is done in `V`. Any bytes are a valid one.

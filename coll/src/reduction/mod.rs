@@ -190,11 +190,6 @@ impl Reduction {
             _ => format!("unknown reduction {code:#x}"),
         }
     }
-
-    /// The vector instructions that the kernels use on this machine.
-    pub fn instruction_set() -> &'static str {
-        Instructions::best().name()
-    }
 }
 
 impl From<OwnOperation> for Reduction {

@@ -82,7 +82,7 @@ impl Engine {
             return if taken { Ok(arrival.envelope.len) } else { Err(Miss::Unfit) };
         }
         loop {
-            if !self.node().has_record(position) && !(polling && self.poll_for_record(position)) {
+            if !(self.node().has_record(position) || polling && self.poll_for_record(position)) {
                 return Err(Miss::NotYet);
             }
             let Some((envelope, data)) = self.node().eager_record(position) else {

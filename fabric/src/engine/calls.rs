@@ -166,7 +166,7 @@ impl Engine {
     }
 
     /// At the end of the job: a collective's message that nobody took fails it, and any other is reported.
-    pub fn review_leftovers(&mut self) {
+    pub(crate) fn review_leftovers(&mut self) {
         let found = self.unexpected.signed().next();
         if let Some(arrival) = found {
             return self.blame_arrival(arrival);

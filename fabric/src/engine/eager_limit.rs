@@ -1,6 +1,7 @@
 //! Reads and changes a lane's eager limit in a running job, for tuning.
 
 use super::{Engine, Route};
+use crate::matching::Body;
 
 /// One of the two ways to another rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +31,7 @@ impl Engine {
             Lane::Network => self.network.as_ref().map(|lane| lane.largest_payload()),
         };
         for peer in self.peers.iter_mut().filter(|peer| lane.is(peer.route)) {
-            peer.eager_bytes = len_bytes.min(largest.unwrap_or(0));
+            peer.eager_bytes = len_bytes.max(Body::INLINE_BYTES).min(largest.unwrap_or(0));
         }
     }
 }

@@ -43,12 +43,20 @@ impl Engine {
             return false;
         }
         let members = self.forsaken.members.get(&key.context).and_then(Weak::upgrade);
-        let members = members.unwrap_or_else(|| (0..self.peers.len() as Rank).collect());
-        let (before, after) = members.split_at(members.iter().position(|&rank| rank == self.rank).unwrap_or(0));
-        let is_running = |&rank: &Rank| rank != self.rank && self.peers[rank as usize].presence == Presence::Running;
-        let running: Vec<Rank> = after.iter().chain(before).copied().filter(is_running).collect();
-        running.iter().take(MOST_ASKED.min(members.len() - running.len())).for_each(|&rank| self.note_awaited(rank));
-        running.is_empty()
+        let count = members.as_ref().map_or(self.peers.len(), |members| members.len());
+        let member = |at: usize| members.as_ref().map_or(at as Rank, |members| members[at]);
+        let own = (0..count).position(|at| member(at) == self.rank).unwrap_or(0);
+        let others = (own + 1..count).chain(0..own).map(member);
+        let is_running = |engine: &Self, rank: Rank| engine.peers[rank as usize].presence == Presence::Running;
+        let running = others.clone().filter(|&rank| is_running(self, rank)).count();
+        let mut questions = MOST_ASKED.min(count - running);
+        for rank in others {
+            if questions > 0 && is_running(self, rank) {
+                questions -= 1;
+                self.note_awaited(rank);
+            }
+        }
+        running == 0
     }
 
     /// For a thread that is blocked on all that has lately been asked after: ends those waits if each is for any rank
@@ -57,13 +65,24 @@ impl Engine {
         if !self.accepts(Owner::Caller) || self.has_wakers() || !self.take_turn_to_review_wildcards() {
             return false;
         }
-        let (awaited, probed) = (self.pending_ops(|op| op.awaited), self.idle_key());
-        let keys: Vec<Key> = awaited.iter().map(|&index| self.ops[index as usize].key).chain(probed).collect();
-        let mut contexts: Vec<Key> = keys.iter().map(|&key| Key { tag: 0, ..key }).collect();
-        contexts.dedup();
-        if keys.is_empty() || !contexts.into_iter().all(|key| self.is_forsaken(key)) || !is_alone() {
+        // A wait for a rank that has finished is over, whatever becomes of the others.
+        let is_open =
+            |key: &Key| self.peers.get(key.peer as usize).is_none_or(|peer| peer.presence == Presence::Running);
+        let (probed, mut last) = (self.idle_key().filter(is_open), None);
+        // Nothing is collected yet, since a persistent request may be waiting.
+        for index in 0..=self.ops.slots() {
+            let op =
+                self.ops.get_mut(index as usize).filter(|op| op.end == End::Pending && op.awaited).map(|op| op.key);
+            let Some(key) = (if index == self.ops.slots() { probed } else { op }) else { continue };
+            let key = Key { tag: 0, ..key };
+            if last.replace(key) != Some(key) && !self.is_forsaken(key) {
+                return false;
+            }
+        }
+        if last.is_none() || !is_alone() {
             return false;
         }
+        let awaited = self.pending_ops(|op| op.awaited);
         self.forsaken.doomed_probe = probed.filter(|_| awaited.is_empty()).map(|key| key.context);
         awaited.into_iter().for_each(|index| self.withdraw(index, End::PeerFinished));
         true

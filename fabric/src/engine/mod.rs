@@ -41,7 +41,7 @@ pub(crate) use task::{Callout, contain_panic};
 
 use crate::bell::Bell;
 use crate::endpoint::{Access, Endpoint};
-use crate::matching::{Posted, Unexpected};
+use crate::matching::{Body, Posted, Unexpected};
 use crate::memory::{RegionTable, Stash, Tracked};
 use crate::net::NetLane;
 use crate::node::{Neighbours, NodeLane, SharedBlock};
@@ -238,7 +238,7 @@ impl Engine {
         let node = neighbours.map(|(neighbours, bell)| NodeLane::new(rank, neighbours, job_key, bell)).transpose()?;
         let network = endpoint.map(|endpoint| NetLane::new(endpoint, rank, size, job_key)).transpose()?;
 
-        let limit = |usual: usize, largest: usize| eager_bytes.unwrap_or(usual).min(largest);
+        let limit = |usual: usize, largest: usize| eager_bytes.unwrap_or(usual).max(Body::INLINE_BYTES).min(largest);
         let network_eager = network.as_ref().map_or(0, |lane| limit(usize::MAX, lane.largest_payload()));
         let mut routes = vec![(Route::Network, network_eager); size];
         routes[rank as usize] = (Route::Own, limit(NETWORK_EAGER_BYTES, 64 << 10));
@@ -251,6 +251,7 @@ impl Engine {
         if let (None, Some(peer)) = (&network, routes.iter().position(|route| route.0 == Route::Network)) {
             return Err(ResourceError(format!("no lane reaches rank {peer}")));
         }
+        let node_peers = node.as_ref().map_or(0, NodeLane::peer_count);
         let budget = ((64 << 20) / size).min(1 << 20);
         let peer = |(route, eager_bytes)| Peer {
             route,
@@ -288,7 +289,7 @@ impl Engine {
             backlogged: Worklist::new(size),
             op_queues: Queues::new(),
             streaming: Worklist::new(size),
-            pieces: pieces::State::new(),
+            pieces: pieces::State::new(node_peers),
             direct: Queue::default(),
             rendezvous: rendezvous::State::new(),
             tasks: task::State::new(),

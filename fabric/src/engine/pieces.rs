@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 
 use super::op::{Op, Receiving, Sending};
 use super::{Engine, OpId};
-use crate::node::SLOT_BYTES;
+use crate::node::{MOST_SLOTS_FOR_A_PEER, SLOT_BYTES};
 use crate::queue::{Queue, Queues};
 use crate::wire::Record;
 use crate::{INITIAL_REQUESTS, Rank, Span};
@@ -44,8 +44,10 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn new() -> Self {
-        Self { held: Queues::new(), receives: HashMap::with_capacity(2 * INITIAL_REQUESTS) }
+    pub(super) fn new(peers: usize) -> Self {
+        let mut held = Queues::new();
+        held.reserve(peers * MOST_SLOTS_FOR_A_PEER);
+        Self { held, receives: HashMap::with_capacity(2 * INITIAL_REQUESTS) }
     }
 
     pub(super) fn reserve(&mut self, requests: usize) {

@@ -51,6 +51,12 @@ impl Chains {
         self.links.reserve(ids.saturating_sub(self.links.len()));
     }
 
+    /// Whether `entries` more fit without allocating, the last of them `id`.
+    #[inline(always)]
+    pub(super) fn has_room(&self, entries: usize, id: u32) -> bool {
+        self.heads.len() + entries <= self.heads.capacity() && (id as usize) < self.links.capacity()
+    }
+
     #[inline(always)]
     pub(super) fn push(&mut self, key: Key, id: u32, key_of: impl Fn(u32) -> Key) {
         if self.links.len() <= id as usize {

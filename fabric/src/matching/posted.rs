@@ -32,7 +32,19 @@ impl Posted {
 
     #[inline(always)]
     pub(crate) fn push(&mut self, id: u32, key_of: impl Fn(u32) -> Key) {
-        if self.chained == 0 { self.line.push_back(id) } else { self.chain(id, key_of) }
+        if self.chained > 0 {
+            return self.chain(id, key_of);
+        }
+        if !self.chains.has_room(self.line.len() + 1, id) {
+            self.make_room(id);
+        }
+        self.line.push_back(id);
+    }
+
+    /// The line may have to be chained while a persistent request waits, which must not allocate.
+    #[cold]
+    fn make_room(&mut self, id: u32) {
+        self.chains.reserve(self.line.len() + 1, 2 * id as usize + 2);
     }
 
     #[inline(never)]

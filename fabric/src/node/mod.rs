@@ -20,7 +20,7 @@ use distance::Gauge;
 use heap::Heap;
 pub(crate) use heap::{SharedBlock, VIEW_BYTES};
 use pool::Pool;
-pub(crate) use pool::SLOT_BYTES;
+pub(crate) use pool::{MOST_SLOTS_FOR_A_PEER, SLOT_BYTES};
 use ring::{LINE_BYTES, Reader, Writer};
 use segment::{Board, Channel, Geometry, Segment};
 

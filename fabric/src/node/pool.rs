@@ -14,6 +14,7 @@ const RESERVED: u32 = 16;
 const WINDOW: u32 = 16;
 /// The ready pieces that a peer may have even so.
 const READY_ALLOWANCE: u32 = 2;
+pub(crate) const MOST_SLOTS_FOR_A_PEER: usize = (WINDOW + READY_ALLOWANCE) as usize;
 
 /// Sets of slots, a bit for each.
 pub(super) struct Pool {

@@ -34,7 +34,8 @@ impl World {
             tag_bits: 16,
         };
         let weather = Weather { most_delay: random.u64(..30), refusal_percent: random.u8(..40), limits };
-        Self::with(seed, random, [size, per_node], weather, Checks::default(), None)
+        let node_eager_bytes = random.bool().then_some(8192);
+        Self::with(seed, random, [size, per_node], weather, Checks::default(), node_eager_bytes)
     }
 
     /// `size` ranks on a quick network with low limits, so that short messages take every course.
@@ -114,7 +115,7 @@ impl World {
 
     /// A length near one of the protocol's limits, or anything.
     pub fn any_len(&mut self) -> usize {
-        let near = [0, 16, 960, 4096, 8192, 32768, 300_000][self.random.usize(..7)];
+        let near = [0, 16, 960, 4096, 8192, 32768, 65536, 300_000][self.random.usize(..8)];
         if self.random.u8(..4) == 0 { self.random.usize(..=near) } else { (near + self.random.usize(..3)).max(1) - 1 }
     }
 }

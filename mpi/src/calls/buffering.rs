@@ -3,25 +3,13 @@
 //! Messages are copied to memory of the library's own, so an attached buffer only bounds the length of each, and is
 //! always free to be flushed or detached.
 
-use parking_lot::Mutex;
-
+use crate::attached::{Attached, OF_PROCESS};
 use crate::border::{Address, Numbers, Ptr};
 use crate::communicator::Communicator;
 use crate::constants::*;
 use crate::error::{Result, ensure, error};
 use crate::handles::Handle;
 use crate::{request, runtime};
-
-type Attached = Mutex<Option<(Address, i64)>>;
-
-static OF_PROCESS: Attached = Mutex::new(None);
-
-pub fn check_room(comm: &Communicator, len: usize) -> Result {
-    let (start, size) = comm.buffer.lock().or_else(|| *OF_PROCESS.lock()).unwrap_or((Address(0), 0));
-    let fits = start == BUFFER_AUTOMATIC || len as i64 <= size;
-    ensure!(fits, ERR_BUFFER, "a buffered send of {len} bytes does not fit the {size} attached; see MPI_Buffer_attach");
-    Ok(())
-}
 
 fn attach(attached: &Attached, start: Address, size: i64) -> Result {
     let size = if start == BUFFER_AUTOMATIC { 0 } else { size };

@@ -57,7 +57,7 @@ pub fn comm_get_name(comm: Handle, name: Text, len: Ptr<i32>) -> Result {
 }
 
 pub fn comm_set_info(comm: Handle, hints: Handle) -> Result {
-    Communicator::of(comm).and_then(|_| info::check(hints))
+    Communicator::of(comm).and_then(|_| crate::hints::check(hints))
 }
 
 /// The hints in use, of which there are none.

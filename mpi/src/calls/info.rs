@@ -5,17 +5,9 @@ use parking_lot::Mutex;
 use crate::border::{Ptr, Text};
 use crate::constants::*;
 use crate::error::{Result, ensure, error};
-use crate::handles::{Handle, Kind, Table};
+use crate::handles::Handle;
+use crate::hints::{Entries, INFOS};
 use crate::runtime;
-
-type Entries = Vec<(Vec<u8>, Vec<u8>)>;
-
-pub static INFOS: Table<Mutex<Entries>> = Table::new(Kind::Info);
-
-/// Fails unless `hints` is null or an info object.
-pub fn check(hints: Handle) -> Result {
-    if matches!(hints, INFO_NULL | INFO_ENV) { Ok(()) } else { INFOS.get(hints).map(drop) }
-}
 
 fn entries_of(pairs: impl IntoIterator<Item = (&'static str, String)>) -> Entries {
     pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect()

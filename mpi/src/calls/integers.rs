@@ -1,6 +1,6 @@
 //! Converts handles to `int`s and back. An `int` has no room for the generation, so that is looked up again.
 
-use super::{errors, info, probes};
+use super::{errors, probes};
 use crate::handles::Handle;
 use crate::{communicator, datatype, members, operation, request};
 
@@ -25,7 +25,7 @@ conversions! {
     comm_toint, comm_fromint, |handle| communicator::COMMUNICATORS.current(handle);
     errhandler_toint, errhandler_fromint, |handle| errors::HANDLERS.current(handle);
     group_toint, group_fromint, |handle| members::GROUPS.current(handle);
-    info_toint, info_fromint, |handle| info::INFOS.current(handle);
+    info_toint, info_fromint, |handle| crate::hints::INFOS.current(handle);
     message_toint, message_fromint, |handle| probes::MESSAGES.current(handle);
     op_toint, op_fromint, |handle| operation::OPERATIONS.current(handle);
     request_toint, request_fromint, request::current;

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 use selvedge::raw::Region;
 
-use super::info;
 use crate::border::{Address, Ptr};
 use crate::constants::*;
 use crate::error::{Result, ensure, error};
@@ -16,7 +15,7 @@ static REGIONS: Mutex<BTreeMap<usize, Region>> = Mutex::new(BTreeMap::new());
 
 pub fn alloc_mem(size: i64, hints: Handle, start: Ptr<Address>) -> Result {
     ensure!(size >= 0, ERR_ARG, "the size {size} is negative; check it for overflow");
-    info::check(hints)?;
+    crate::hints::check(hints)?;
     // Each allocation needs an address of its own.
     let region = Region::zeroed(&runtime::get()?.fabric, size.max(1) as usize, true);
     let region = region.map_err(|cause| error!(ERR_NO_MEM, "{cause}"))?;

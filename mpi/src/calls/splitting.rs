@@ -5,7 +5,6 @@ use std::sync::Arc;
 use selvedge::bytemuck::{cast_slice, cast_slice_mut};
 use selvedge::raw::{Buffers, Call, Key, Rank, Span};
 
-use super::info;
 use crate::border::Ptr;
 use crate::communicator::{COMMUNICATORS, Communicator};
 use crate::constants::*;
@@ -63,7 +62,7 @@ pub fn comm_dup(handle: Handle, made: Ptr<Handle>) -> Result {
 }
 
 pub fn comm_dup_with_info(comm: Handle, hints: Handle, made: Ptr<Handle>) -> Result {
-    info::check(hints).and_then(|()| comm_dup(comm, made))
+    crate::hints::check(hints).and_then(|()| comm_dup(comm, made))
 }
 
 pub fn comm_idup(comm: Handle, made: Ptr<Handle>, request: Ptr<Handle>) -> Result {
@@ -71,7 +70,7 @@ pub fn comm_idup(comm: Handle, made: Ptr<Handle>, request: Ptr<Handle>) -> Resul
 }
 
 pub fn comm_idup_with_info(comm: Handle, hints: Handle, made: Ptr<Handle>, request: Ptr<Handle>) -> Result {
-    info::check(hints).and_then(|()| comm_idup(comm, made, request))
+    crate::hints::check(hints).and_then(|()| comm_idup(comm, made, request))
 }
 
 pub fn comm_split(comm: Handle, color: i32, key: i32, made: Ptr<Handle>) -> Result {
@@ -92,7 +91,7 @@ pub fn comm_split_type(comm: Handle, kind: i32, key: i32, hints: Handle, made: P
     comm_split(comm, color, key, made)?;
     let known = kind == UNDEFINED || (COMM_TYPE_SHARED..=COMM_TYPE_RESOURCE_GUIDED).contains(&kind);
     ensure!(known, ERR_ARG, "{kind} is none of the MPI_COMM_TYPE_ kinds");
-    info::check(hints)
+    crate::hints::check(hints)
 }
 
 fn subset(comm: &Communicator, group: Handle) -> Result<Arc<Members>> {

@@ -8,7 +8,6 @@ pub use blocks::{Lists, Spread};
 use selvedge::raw::{Buffers, Call, Reduction};
 
 use crate::border::Ptr;
-use crate::calls::info;
 use crate::communicator::Communicator;
 use crate::constants::*;
 use crate::datatype::{Memory, Plain};
@@ -143,7 +142,7 @@ impl Collective<'_> {
                 return Ok(());
             }
             Style::Nonblocking(request) => (request, false),
-            Style::Persistent(hints, request) => (info::check(hints).map(|()| request)?, true),
+            Style::Persistent(hints, request) => (crate::hints::check(hints).map(|()| request)?, true),
         };
         self.defer(call, reduction, transfer, request, persistent)
     }

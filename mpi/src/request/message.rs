@@ -2,8 +2,8 @@
 
 use selvedge::raw::{Engine, Key, Locked, OpId};
 
+use crate::attached;
 use crate::border::Address;
-use crate::calls::buffering;
 use crate::communicator::Communicator;
 use crate::datatype::{Data, Memory};
 use crate::error::Result;
@@ -54,7 +54,7 @@ impl Message {
         if self.mode != Mode::Buffered {
             return Ok(engine.send(key, span, self.mode == Mode::Synchronous));
         }
-        buffering::check_room(comm, span.len())?;
+        attached::check_room(comm, span.len())?;
         let copy = Memory::scratch(span.len())?;
         // SAFETY: the engine is given the copy to keep until the send is done.
         let copied = unsafe { copy.span() };

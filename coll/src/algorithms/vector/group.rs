@@ -1,5 +1,7 @@
 //! Ranks in an order, and the binomial tree over them.
 
+pub(crate) use selvedge_fabric::doubling_distances as distances;
+
 use super::Interval;
 use crate::plan::Context;
 
@@ -55,11 +57,6 @@ impl Group {
     pub fn behind(&self, steps: usize) -> usize {
         self.ahead(self.size() - steps)
     }
-}
-
-/// 1, 2, 4 and so on, below `size`.
-pub(crate) fn distances(size: usize) -> impl DoubleEndedIterator<Item = usize> {
-    (0..size.next_power_of_two().ilog2()).map(|level| 1 << level)
 }
 
 /// One rank's place in the tree that joins aligned runs of 1, 2, 4 and more positions of a group.
