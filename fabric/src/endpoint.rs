@@ -15,6 +15,8 @@ pub struct Limits {
     pub message_bytes: usize,
     /// The size of packet that suits the provider; at most `message_bytes`, at least 1 KiB.
     pub packet_bytes: usize,
+    /// The most packets that one peer may have sent and not seen read; at least 2.
+    pub packet_window: u32,
     /// How many low bits of a tag are carried; at least 16.
     pub tag_bits: u32,
 }

@@ -41,6 +41,7 @@ pub(super) fn limits_of(offer: &Offer) -> Limits {
         inject_bytes: offer.inject_bytes().min(message_bytes),
         message_bytes,
         packet_bytes: offer.provider().packet_bytes().min(message_bytes),
+        packet_window: offer.provider().packet_window(),
         tag_bits: u64::BITS - offer.endpoint().mem_tag_format.leading_zeros(),
     }
 }

@@ -116,6 +116,13 @@ impl Provider {
         }
     }
 
+    /// The most packets to leave unread with one peer.
+    pub fn packet_window(&self) -> u32 {
+        // sockets only peeks at a header until it is whole. Half a header that ends a full socket buffer keeps the
+        // buffer full, so that the other half never comes. These few packets cannot fill it.
+        if self.core() == "sockets" { 4 } else { 32 }
+    }
+
     pub fn waking(&self) -> Waking {
         match self.0.as_str() {
             "net" => Waking::WaitSet,
@@ -149,6 +156,12 @@ mod tests {
         assert_eq!(tried(Some("tcp"), 1, 18), "tcp;ofi_rxm");
         assert_eq!(tried(Some("tcp"), 1, 19), "tcp tcp;ofi_rxm");
         assert_eq!(tried(Some("tcp;ofi_rxm"), 2, 6), "tcp;ofi_rxm");
+    }
+
+    #[test]
+    fn the_packets_of_sockets_cannot_fill_half_a_new_socket_buffer() {
+        let sockets = Provider("sockets".into());
+        assert!(sockets.packet_window() as usize * sockets.packet_bytes() <= 64 << 10);
     }
 
     #[test]

@@ -22,6 +22,7 @@ pub(super) fn shrink(limits: Limits) -> Limits {
         message_bytes: limits.message_bytes.min(4096),
         packet_bytes: limits.packet_bytes.min(4096),
         tag_bits: limits.tag_bits.min(16),
+        ..limits
     }
 }
 

@@ -40,7 +40,7 @@ pub fn survey(library: Option<&Path>) -> Result<Survey, LoadError> {
     let library = Library::load(library)?;
     let mut available = BTreeMap::new();
     for offer in all_offers(library) {
-        let Limits { inject_bytes, packet_bytes, message_bytes, tag_bits } = limits_of(&offer);
+        let Limits { inject_bytes, packet_bytes, message_bytes, tag_bits, .. } = limits_of(&offer);
         let registers_memory = offer.domain().mr_mode & FI_MR_LOCAL != 0;
         let first = Available {
             domains: BTreeMap::new(),

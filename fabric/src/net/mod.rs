@@ -119,7 +119,7 @@ impl NetLane {
         let limits = endpoint.limits();
         // Whole elements of any reduction fit a staging block.
         let staging_bytes = STAGING_BYTES.min(limits.message_bytes) / 64 * 64;
-        let window = (4096 / size).clamp(2, 32) as u32;
+        let window = (4096 / size as u32).clamp(2, limits.packet_window);
         // The slots fill in turn, so many large ones would never be in the cache. Only tcp has such, and it keeps what
         // finds no slot until there is one.
         let ring_slots = if limits.packet_bytes > 64 << 10 { RING_SLOTS.min(2 * size) } else { RING_SLOTS };

@@ -34,7 +34,8 @@ fn assert_neither_posts(process: &mut Process, tag: u64, memory: Registered, wor
 #[test]
 fn what_is_over_a_limit_is_refused_and_never_posted() {
     let Some(mut process) = alone() else { return };
-    let limits = Limits { inject_bytes: 16, message_bytes: 4096, packet_bytes: 4096, tag_bits: 16 };
+    let limits =
+        Limits { inject_bytes: 16, message_bytes: 4096, packet_bytes: 4096, tag_bits: 16, ..process.endpoint.limits() };
     assert_eq!(process.endpoint.limits(), limits);
     let (data, into) = (process.buffer(vec![1; 4097]), process.buffer(vec![0; 4096]));
     process.recv(0, into.part(0, 4096), 1);

@@ -31,6 +31,7 @@ impl World {
             inject_bytes: [16, 128][random.usize(..2)],
             message_bytes: [4096, 50_000, usize::MAX][random.usize(..3)],
             packet_bytes: [1024, 4096][random.usize(..2)],
+            packet_window: [4, 32][random.usize(..2)],
             tag_bits: 16,
         };
         let weather = Weather { most_delay: random.u64(..30), refusal_percent: random.u8(..40), limits };
@@ -42,7 +43,7 @@ impl World {
     pub fn small(seed: u64, [size, per_node]: [usize; 2], checks: Checks) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let inject_bytes = [16, 128][random.usize(..2)];
-        let limits = Limits { inject_bytes, message_bytes: 1024, packet_bytes: 1024, tag_bits: 16 };
+        let limits = Limits { inject_bytes, message_bytes: 1024, packet_bytes: 1024, packet_window: 32, tag_bits: 16 };
         let weather = Weather { most_delay: random.u64(..20), refusal_percent: random.u8(..40), limits };
         let mut world = Self::with(seed, random, [size, per_node], weather, checks, Some(200));
         world.patience = 20 * size as u32;
