@@ -80,6 +80,13 @@ impl<T: Copy> Ptr<T> {
         }
     }
 
+    /// Gives `read` the first `len` of an array, unless it is null.
+    #[inline(always)]
+    pub fn with_slice<R>(self, len: usize, read: impl FnOnce(&[T]) -> Option<R>) -> Option<R> {
+        // SAFETY: the C caller's promise.
+        if self.0.is_null() { None } else { read(unsafe { std::slice::from_raw_parts(self.0, len) }) }
+    }
+
     pub fn to_vec(self, len: impl Into<i64>) -> Result<Vec<T>> {
         (0..natural(len.into())?).map(|index| self.at(index).get()).collect()
     }
@@ -144,6 +151,18 @@ impl Numbers {
             Self::Plain(pointer) => pointer.at(index).get().map(i64::from),
             Self::Large(pointer) => pointer.at(index).get(),
         }
+    }
+
+    /// Fills `list` with these `int`s times `size`, unless they are wider, missing or negative.
+    #[inline(always)]
+    pub fn scale_into(self, list: &mut [usize], size: usize) -> Option<()> {
+        let Self::Plain(pointer) = self else { return None };
+        pointer.with_slice(list.len(), |numbers| {
+            list.iter_mut().zip(numbers).try_for_each(|(entry, &number)| {
+                *entry = usize::try_from(number).ok()? * size;
+                Some(())
+            })
+        })
     }
 
     pub fn to_vec(self, len: impl Into<i64>) -> Result<Vec<i64>> {

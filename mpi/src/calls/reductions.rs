@@ -1,6 +1,6 @@
 //! The collectives that reduce, and the program's own operations.
 
-use selvedge::raw::{Call, Shares};
+use selvedge::raw::{Call, Reduction, Shares};
 
 use crate::border::{Address, Numbers, Ptr, natural};
 use crate::collective::{Collective, Fold, Style, Transfer, collective};
@@ -46,7 +46,8 @@ pub fn allreduce(
             && send != recv
             && let Some(recv) = Plain::new(recv, count, datatype)
             && let Some(sent) = if send == IN_PLACE { Some(recv.times(0)) } else { Plain::new(send, count, datatype) }
-            && let Some(reduction) = &Plain::reduction(op, datatype)
+            && let Some((element, operation)) = Plain::reduction(op, datatype)
+            && let Ok(reduction) = &Reduction::built_in(element, operation)
         {
             let (count, in_place) = (count as usize, send == IN_PLACE);
             let described = Call::Allreduce { count, reduction: reduction.traits(), in_place };
@@ -117,7 +118,7 @@ fn scatter_shares(
     call.run_apart(&described, Some(&reducer.reduction), transfer(reducer, send, count, recv, kept)?)
 }
 
-#[inline]
+#[inline(always)]
 pub fn reduce_scatter(
     send: Address,
     recv: Address,
@@ -127,31 +128,51 @@ pub fn reduce_scatter(
     comm: Handle,
     style: Style,
 ) -> Result {
-    collective(comm, style, |call| {
-        let comm = call.comm;
-        let mut shares = comm.shares.lock();
-        let (mut total, mut own) = (0usize, (recv, 0, 0));
-        shares.clear();
-        for rank in 0..comm.local.len() {
-            let count = natural(counts.get(rank)?)?;
-            own = if rank == comm.rank { (recv, total, count) } else { own };
-            total = total.saturating_add(count);
-            shares.push(count);
-        }
-        if call.is_plain()
-            && send != recv
-            && let Some(send) = Plain::new(send, total as i64, datatype)
-            && let Some(recv) = Plain::new(recv, own.2 as i64, datatype)
-            && let Some(reduction) = &Plain::reduction(op, datatype)
-        {
-            let described =
-                Call::ReduceScatter { shares: Shares::Uneven(&shares), reduction: reduction.traits(), in_place: false };
-            return call.run_plainly(&described, Some(reduction), send, recv);
-        }
-        let reducer = Reducer::new(op, datatype)?;
-        shares.iter_mut().for_each(|share| *share = reducer.elements(*share));
-        scatter_shares(call, &reducer, Shares::Uneven(&shares), (send, total), own)
-    })
+    collective(
+        comm,
+        style,
+        #[inline(always)]
+        |call| {
+            let comm = call.comm;
+            let shares = &mut *comm.shares.lock();
+            if call.is_plain()
+                && send != recv
+                && shares.len() == comm.local.len()
+                && counts.scale_into(shares, 1).is_some()
+                && let Some(send) = Plain::new(send, shares.iter().sum::<usize>() as i64, datatype)
+                && let Some(recv) = Plain::new(recv, shares[comm.rank] as i64, datatype)
+                && let Some((element, operation)) = Plain::reduction(op, datatype)
+                && let Ok(reduction) = &Reduction::built_in(element, operation)
+            {
+                let described = Call::ReduceScatter {
+                    shares: Shares::Uneven(shares),
+                    reduction: reduction.traits(),
+                    in_place: false,
+                };
+                return call.run_plainly(&described, Some(reduction), send, recv);
+            }
+            scatter_listed_shares(call, (send, recv), (counts, shares), (op, datatype))
+        },
+    )
+}
+
+#[inline(never)]
+fn scatter_listed_shares(
+    call: &mut Collective,
+    (send, recv): (Address, Address),
+    (counts, shares): (Numbers, &mut Vec<usize>),
+    (op, datatype): (Handle, Handle),
+) -> Result {
+    let (comm, reducer) = (call.comm, Reducer::new(op, datatype)?);
+    let (mut total, mut own) = (0usize, (recv, 0, 0));
+    shares.clear();
+    for rank in 0..comm.local.len() {
+        let count = natural(counts.get(rank)?)?;
+        own = if rank == comm.rank { (recv, total, count) } else { own };
+        total = total.saturating_add(count);
+        shares.push(reducer.elements(count));
+    }
+    scatter_shares(call, &reducer, Shares::Uneven(shares), (send, total), own)
 }
 
 #[inline]

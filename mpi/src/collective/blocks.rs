@@ -101,18 +101,14 @@ impl Lists {
         collective: &Collective,
         (start, counts, starts, datatype): (Address, Numbers, Numbers, Handle),
     ) -> Option<Plain> {
-        let (Numbers::Plain(counts), Numbers::Plain(starts)) = (counts, starts) else { return None };
-        let (size, mut end) = (Plain::new(start, 1, datatype)?.len, 0);
+        let size = Plain::new(start, 1, datatype)?.len;
         if self.counts.len() != collective.comm.peers.len() || collective.comm.is_inter() {
             return None;
         }
         self.shapes.clear();
-        for (peer, (len, offset)) in self.counts.iter_mut().zip(&mut self.starts).enumerate() {
-            let bytes = |list: Ptr<i32>| Some(usize::try_from(list.at(peer).get().ok()?).ok()? * size);
-            (*len, *offset) = (bytes(counts)?, bytes(starts)?);
-            end = end.max(*offset + *len);
-        }
-        Some(Plain { start, len: end })
+        counts.scale_into(&mut self.counts, size)?;
+        starts.scale_into(&mut self.starts, size)?;
+        Some(Plain { start, len: self.counts.iter().zip(&self.starts).fold(0, |end, (len, at)| end.max(at + len)) })
     }
 
     #[inline(never)]

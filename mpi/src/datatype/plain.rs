@@ -3,7 +3,7 @@
 //! A small call is over in so few nanoseconds that a general description of its data would be a third of them. So the
 //! commonest calls look for this first. Anything else, and every error, is left to their general form.
 
-use selvedge::raw::{Reduction, Span};
+use selvedge::raw::{ElementType, Operation, Span};
 
 use super::{Arithmetic, FIRST_PAGE, predefined};
 use crate::border::Address;
@@ -43,10 +43,10 @@ impl Plain {
         unsafe { Span::new(self.start.pointer(), self.len) }
     }
 
-    /// A predefined operation on a predefined type, if the core has it.
+    /// A predefined operation on a predefined type, if the core may have it.
     #[inline(always)]
-    pub fn reduction(op: Handle, datatype: Handle) -> Option<Reduction> {
+    pub fn reduction(op: Handle, datatype: Handle) -> Option<(ElementType, Operation)> {
         let Arithmetic::Core(element) = predefined::get(datatype)?.arithmetic else { return None };
-        Reduction::built_in(element, operation::predefined(op)?).ok()
+        Some((element, operation::predefined(op)?))
     }
 }
