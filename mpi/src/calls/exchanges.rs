@@ -30,9 +30,19 @@ pub fn own_blocks(
     Memory::of(block.times(blocks)?).map(Some)
 }
 
-#[inline]
+#[inline(always)]
 pub fn barrier(comm: Handle, style: Style) -> Result {
-    collective(comm, style, |call| call.run(&Call::Barrier, None, Transfer::new(Memory::NONE, Memory::NONE)))
+    collective(
+        comm,
+        style,
+        #[inline(always)]
+        |call| {
+            if call.is_plain() {
+                return call.run_plainly(&Call::Barrier, None, Plain::NONE, Plain::NONE);
+            }
+            call.run(&Call::Barrier, None, Transfer::new(Memory::NONE, Memory::NONE))
+        },
+    )
 }
 
 #[inline]

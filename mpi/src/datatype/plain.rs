@@ -18,6 +18,8 @@ pub struct Plain {
 }
 
 impl Plain {
+    pub const NONE: Self = Self { start: Address(FIRST_PAGE), len: 0 };
+
     /// Less than 2 GiB, so that a row of them for any number of ranks still has a length.
     #[inline(always)]
     pub fn new(start: Address, count: i64, datatype: Handle) -> Option<Self> {
