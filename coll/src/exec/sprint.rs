@@ -64,8 +64,16 @@ impl Sprint {
         if schedule.steps().len() > MOST_STEPS || !schedule.steps().iter().all(fit) {
             return;
         }
+        self.order(schedule, |peer| engine.is_in_the_way_of(members[peer]));
+    }
+
+    fn order(&mut self, schedule: &Schedule, is_rival: impl Fn(usize) -> bool) {
+        // Receives may leave the schedule's order only if no send waits, or ranks could wait for each other in a cycle.
+        let is_free =
+            |(step, &waits): (&Step, &u32)| waits == 0 || !matches!(step, Step::Send { .. } | Step::Swap { .. });
+        let may_reorder = schedule.steps().iter().zip(schedule.waits_for()).all(is_free);
         let receive = |step: u32, peer: usize| {
-            if engine.is_in_the_way_of(members[peer]) { Stride::ReceiveFromRival(step) } else { Stride::Receive(step) }
+            if may_reorder && is_rival(peer) { Stride::ReceiveFromRival(step) } else { Stride::Receive(step) }
         };
         let first = |step: u32| match schedule.steps()[step as usize] {
             Step::Send { .. } => Stride::Send(step),
@@ -135,5 +143,48 @@ impl Run {
             self.strides_done += 1;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use selvedge_topo::Layout;
+
+    use super::*;
+    use crate::call::{Call, ReductionTraits};
+    use crate::plan::{Collective, Settings, plan};
+    use crate::schedule::Builder;
+
+    #[test]
+    fn ranks_that_share_cores_never_wait_for_each_other_in_a_cycle() {
+        let reduction =
+            ReductionTraits { element_bytes: 4, partial_bytes: 4, ordered: false, fused: true, average: false };
+        let call = Call::Allreduce { count: 64, reduction, in_place: false };
+        for (size, algorithm) in
+            (2..=8).flat_map(|size| ["doubling", "halving", "ring", "pairwise"].map(|name| (size, name)))
+        {
+            let (mut settings, layout) = (Settings::default(), Layout::of_nodes(std::iter::repeat_n(0, size)));
+            settings.force(Collective::Allreduce, algorithm).unwrap();
+            let planned = |rank: usize| {
+                let (mut schedule, mut sprint) = (Schedule::default(), Sprint::default());
+                plan(&call, rank, &layout, &settings, &mut Builder::default(), &mut schedule).unwrap();
+                sprint.order(&schedule, |peer| peer * 2 / size == rank * 2 / size);
+                (schedule, sprint.strides.into_iter().peekable())
+            };
+            let (mut ranks, mut sent): (Vec<_>, HashSet<_>) = ((0..size).map(planned).collect(), HashSet::new());
+            for rank in (0..size).cycle().take(100 * size) {
+                let (schedule, strides) = &mut ranks[rank];
+                strides.next_if(|stride| match schedule.steps()[stride.step()] {
+                    Step::Send { peer, tag, .. } => (sent.insert((rank, peer, tag)), true).1,
+                    Step::Recv { peer, tag, .. } | Step::RecvReduce { peer, tag, .. } => {
+                        sent.contains(&(peer, rank, tag))
+                    }
+                    _ => true,
+                });
+            }
+            assert!(ranks.iter_mut().all(|(_, strides)| strides.next().is_none()), "{algorithm} on {size} ranks");
+        }
     }
 }
