@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 use selvedge::MAX_TAG;
 use selvedge::raw::{self, Group, Key, Rank};
 
+use crate::attached::Attached;
 use crate::attributes::Attributes;
-use crate::border::Address;
 use crate::collective::Lists;
 use crate::constants::*;
 use crate::error::{Result, ensure};
@@ -44,7 +44,7 @@ pub struct Communicator {
     pub attributes: Attributes,
     pub grid: Option<Vec<Dimension>>,
     /// What is attached for buffered sends, and its size.
-    pub buffer: Mutex<Option<(Address, i64)>>,
+    pub buffer: Attached,
     /// Room for a collective's (send, receive) blocks.
     pub lists: Mutex<(Lists, Lists)>,
     /// Room for the shares of a reduce-scatter.

@@ -7,7 +7,7 @@ pub enum Buffer {
     Send,
     /// The caller's output.
     Recv,
-    /// The executor's own, page-aligned and holding nothing at the start.
+    /// The executor's own, holding nothing at the start.
     Scratch,
 }
 

@@ -6,7 +6,7 @@
 //! receive, so every round moves something. At the end each rank takes its parked pages home.
 //!
 //! Cost: each byte is sent once and copied at most once more, a cycle of pages taking one extra copy. There are
-//! about (buffer / budget) rounds, each with an alltoall of 32-byte records and O(P) bookkeeping.
+//! two or three times (buffer / budget) rounds, each with an alltoall of 32-byte records and O(P) bookkeeping.
 
 use std::ops::Range as Interval;
 

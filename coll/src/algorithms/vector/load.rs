@@ -7,8 +7,8 @@ use crate::plan::{Context, Model};
 /// Messages of this size are taken to wait for their receive, and so to pay a latency each if taken in turn.
 /// Smaller ones pay in proportion, so that choices do not flip back and forth around a limit that varies by lane.
 const EAGER_BYTES: f64 = 16384.0;
-/// The longest message that a node sends without asking, unless the user says otherwise.
-const NODE_EAGER_BYTES: f64 = 8192.0;
+/// Past this, a node takes longer over one whole vector than over its shares.
+const LONG_BYTES: f64 = 8192.0;
 /// The part of its time that is left of a trade between ranks on one CPU, whose cache the data never leaves.
 const SAME_CPU_PART: f64 = 0.8;
 /// The part of a reduction's time that still shows when it takes the place of the receiver's copy.
@@ -64,9 +64,9 @@ impl Load {
         (messages - 1.0).max(0.0) * self.model.latency() * (bytes / EAGER_BYTES).min(1.0)
     }
 
-    /// What it adds on one node to send the whole vector, where that must be announced and a share need not be.
+    /// What it adds on one node to send the whole vector, where that is long and a share is not.
     pub fn announcing(&self) -> f64 {
-        let only_whole = self.model.nodes == 1.0 && (self.share..self.vector).contains(&NODE_EAGER_BYTES);
+        let only_whole = self.model.nodes == 1.0 && (self.share..self.vector).contains(&LONG_BYTES);
         if only_whole { 2.0 * self.model.latency() } else { 0.0 }
     }
 
@@ -78,7 +78,7 @@ impl Load {
     /// The part of its time that counts for an algorithm whose longest messages go between neighbouring ranks.
     pub fn neighbourly_share(&self) -> f64 {
         let share_cpus = self.model.crowding > 1.0 && self.ranks.is_power_of_two();
-        if share_cpus && self.vector > NODE_EAGER_BYTES { SAME_CPU_PART } else { 1.0 }
+        if share_cpus && self.vector > LONG_BYTES { SAME_CPU_PART } else { 1.0 }
     }
 
     /// A round in which at most one rank of a node sends.
