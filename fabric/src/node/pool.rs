@@ -12,6 +12,8 @@ const RESERVED: u32 = 16;
 /// The slots in use for one peer. By the time that one is used again, it has left its reader's own cache, which makes
 /// it quicker to write, but is still in the cache that they share.
 const WINDOW: u32 = 16;
+/// With several peers, their slots together do that. More would only add to the memory that each rank has mapped.
+const WINDOW_AMONG_SEVERAL: u32 = 8;
 /// The ready pieces that a peer may have even so.
 const READY_ALLOWANCE: u32 = 2;
 pub(crate) const MOST_SLOTS_FOR_A_PEER: usize = (WINDOW + READY_ALLOWANCE) as usize;
@@ -20,6 +22,7 @@ pub(crate) const MOST_SLOTS_FOR_A_PEER: usize = (WINDOW + READY_ALLOWANCE) as us
 pub(super) struct Pool {
     used: u64,
     unready: u64,
+    window: u32,
     /// By peer. May include slots that are no longer used.
     given: Vec<u64>,
     /// The peer that last had each slot.
@@ -28,12 +31,13 @@ pub(super) struct Pool {
 
 impl Pool {
     pub(super) fn new(peers: usize) -> Self {
-        Self { used: 0, unready: 0, given: vec![0; peers], holders: [0; _] }
+        let window = if peers == 1 { WINDOW } else { WINDOW_AMONG_SEVERAL };
+        Self { used: 0, unready: 0, window, given: vec![0; peers], holders: [0; _] }
     }
 
     fn allows(&self, peer: usize, ready: bool) -> bool {
         let held = self.given[peer] & self.used;
-        let in_window = held.count_ones() < WINDOW;
+        let in_window = held.count_ones() < self.window;
         self.used != u64::MAX
             && if ready {
                 in_window || (held & !self.unready).count_ones() < READY_ALLOWANCE
@@ -45,7 +49,7 @@ impl Pool {
     /// A slot for a piece to `peer`. Receivers set the bits of `released` as they finish with slots.
     pub(super) fn take(&mut self, peer: usize, ready: bool, released: &AtomicU64) -> Option<u32> {
         // The fewer slots are in play, the likelier they are in the cache.
-        let crowded = self.used.count_ones() >= WINDOW || !self.allows(peer, ready);
+        let crowded = self.used.count_ones() >= self.window || !self.allows(peer, ready);
         if crowded && released.load(Ordering::Relaxed) != 0 {
             self.used &= !released.swap(0, Ordering::Acquire);
             self.unready &= self.used;
