@@ -33,6 +33,21 @@ install_packages() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+cache=$(realpath -m "${SELVEDGE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/selvedge}")
+
+# from_conda NAME PACKAGE...: installs packages of conda-forge in $cache/NAME, once. An interrupted install is redone.
+from_conda() (
+    mkdir -p "$cache"
+    exec 9>"$cache/$1.lock"
+    flock 9
+    [[ ! -e $cache/$1.done ]] || return 0
+    command -v micromamba >/dev/null || { echo "$0: micromamba is missing; see https://mamba.readthedocs.io" >&2; exit 1; }
+    echo "$0: installing ${*:2} in $cache/$1" >&2
+    rm -rf "${cache:?}/$1"
+    micromamba create --quiet --yes --root-prefix "$cache/mamba" --prefix "$cache/$1" --override-channels \
+        -c conda-forge "${@:2}" >&2 && touch "$cache/$1.done"
+)
+
 need_cargo() {
     PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
     command -v cargo >/dev/null || { echo "$0: cargo is missing; install Rust from https://rustup.rs" >&2; exit 1; }
