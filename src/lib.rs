@@ -40,6 +40,9 @@ mod options;
 pub mod raw;
 mod request;
 mod scope;
+#[cfg(feature = "sim")]
+#[doc(hidden)]
+pub mod sim;
 mod splitting;
 mod summary;
 pub mod testing;

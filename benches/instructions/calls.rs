@@ -112,9 +112,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     counter.count(c"ialltoall_late", LATE, exchanged, |call| ialltoall(call, std::thread::yield_now));
     counter.count(c"alltoallv", ON_TIME, exchanged, alltoallv);
     counter.count(c"alltoallv_changing", ON_TIME, Expect::Exchanged(|round| 2 + round), alltoallv);
-    counter.count(c"alltoallv_in_place", ON_TIME, exchanged, |call| {
-        world.alltoallv_in_place(&mut call.got, &call.counts)
-    });
+    counter
+        .count(c"alltoallv_in_place", ON_TIME, exchanged, |call| world.alltoallv_in_place(&mut call.got, &call.counts));
     counter.count(c"reduce_scatter", ON_TIME, Expect::SumAt(rank), |call| {
         world.reduce_scatter_block(&call.sent, &mut call.got[..1], Sum)
     });

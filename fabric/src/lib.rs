@@ -11,6 +11,7 @@ pub mod endpoint;
 mod engine;
 mod error;
 mod fork;
+#[cfg(feature = "sim")]
 pub mod in_memory;
 pub mod libfabric;
 mod lock;
@@ -19,11 +20,14 @@ mod member;
 mod memory;
 mod net;
 mod node;
+mod os;
 mod queue;
 mod shape;
 mod span;
 mod sync;
 mod threads;
+#[cfg(feature = "sim")]
+pub mod virtual_time;
 mod watcher;
 mod wire;
 

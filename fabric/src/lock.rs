@@ -1,7 +1,6 @@
 //! The one lock around an engine, and how a thread waits for the engine while other threads use it.
 
 use std::cell::Cell;
-use std::io::Write;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -14,7 +13,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::bell::Bell;
 use crate::engine::{Bed, contain_panic};
-use crate::{Engine, Error, Miss, OpId, Status, Threads, fork};
+use crate::{Engine, Error, Miss, OpId, Status, Threads, fork, os};
 
 /// Another thread is let in once in this many turns of a wait, and the clock is read once in this many.
 const SHARE_EVERY: u32 = 64;
@@ -86,7 +85,7 @@ impl Fabric {
             serial_caller: false,
             own_threads: Threads::default(),
         });
-        let (parked, watcher, epoch, forks) = (Condvar::new(), OnceLock::new(), Instant::now(), fork::watch());
+        let (parked, watcher, epoch, forks) = (Condvar::new(), OnceLock::new(), os::now(), fork::watch());
         // parking_lot allocates its table of sleepers for the first of them, which must not be a persistent request.
         parked.wait_for(&mut guarded.lock(), Duration::ZERO);
         Self(Arc::new(Shared {
@@ -177,7 +176,7 @@ impl DerefMut for Locked<'_> {
 
 impl Locked<'_> {
     pub(crate) fn elapsed(&self) -> Duration {
-        self.shared.epoch.elapsed()
+        os::now() - self.shared.epoch
     }
 
     /// Says that the caller makes one call at a time. Its own operations then run only inside those calls.
@@ -221,7 +220,7 @@ impl Locked<'_> {
         let mut yields = if self.crowded { HURRIED_YIELDS } else { 0 };
         while !self.is_done(id) && self.hurry_task() == Err(Miss::NotYet) && yields > 0 {
             yields -= 1;
-            MutexGuard::unlocked(&mut self.guard, std::thread::yield_now);
+            MutexGuard::unlocked(&mut self.guard, os::yield_now);
         }
         if !self.is_done(id) {
             self.wait_until(|engine| engine.is_done(id));
@@ -231,8 +230,11 @@ impl Locked<'_> {
     /// Drives the engine until `done`, which must hold at the latest once the engine is closed.
     #[inline]
     pub fn wait_until(&mut self, done: impl FnMut(&mut Engine) -> bool) {
-        let patience =
-            if self.crowded { Patience { spins: 0, yields: 256 } } else { Patience { spins: 2048, yields: 4096 } };
+        let patience = match self.crowded {
+            _ if os::is_simulated() => Patience { spins: 0, yields: 16 },
+            true => Patience { spins: 0, yields: 256 },
+            false => Patience { spins: 2048, yields: 4096 },
+        };
         if let Some(began) = self.drive(patience, self.checks.timeout, done) {
             let waited = self.elapsed() - began;
             self.counters.waited += waited;
@@ -264,7 +266,7 @@ impl Locked<'_> {
                 self.sleep();
             } else if idle > spins {
                 self.stir();
-                MutexGuard::unlocked(&mut self.guard, std::thread::yield_now);
+                MutexGuard::unlocked(&mut self.guard, os::yield_now);
             } else if turns % SHARE_EVERY == 0 {
                 self.stir();
                 MutexGuard::bump(&mut self.guard);
@@ -292,6 +294,9 @@ impl Locked<'_> {
             self.guard.has_sleeper = true;
             let bell = &self.shared.bell;
             MutexGuard::unlocked(&mut self.guard, || {
+                if os::is_simulated() {
+                    return os::yield_now();
+                }
                 // SAFETY: the descriptors are only polled. If another thread closes one, it also rings the bell.
                 let [first, second] =
                     descriptors.map(|fd| fd.map_or(bell.as_fd(), |fd| unsafe { BorrowedFd::borrow_raw(fd) }));
@@ -338,7 +343,7 @@ impl Locked<'_> {
                 contain_panic(|| {
                     for report in reports {
                         tracing::warn!("{report}");
-                        let _ = std::io::stderr().write_all(format!("selvedge: {report}\n").as_bytes());
+                        os::report(&report);
                     }
                     wakers.into_iter().for_each(|waker| waker.wake());
                     drop(orphans);

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::bell::Bell;
 use crate::lock::Patience;
-use crate::{Config, Engine, Error, Fabric, FailureKind, Key, Rank, ResourceError, watcher};
+use crate::{Config, Engine, Error, Fabric, FailureKind, Key, Rank, ResourceError, os, watcher};
 
 /// How long a rank that leaves waits for the operations that it has dropped. What it has completed is never given up.
 const LEAVING_DRAIN: Duration = Duration::from_secs(2);
@@ -26,7 +26,7 @@ impl Member {
     pub fn start(config: Config, continuous: bool) -> Result<Self, ResourceError> {
         let (rank, bell) = (config.rank, Arc::new(Bell::new()?));
         let fabric = Fabric::new(Engine::with_bell(config, Some(bell.clone()))?, bell, continuous);
-        Ok(Self { watcher: Some(watcher::spawn(&fabric)?), fabric, rank })
+        Ok(Self { watcher: (!os::is_simulated()).then(|| watcher::spawn(&fabric)).transpose()?, fabric, rank })
     }
 
     /// The engine.
@@ -57,7 +57,7 @@ impl Member {
     /// `barrier` waits for that for a moment, and says whether it has happened, or `None` if it never will.
     /// Then, or if a rank has left, this one leaves.
     pub fn finish(self, mut barrier: impl FnMut() -> Option<bool>) -> Result<(), Error> {
-        let began = Instant::now();
+        let began = os::now();
         loop {
             let passed = barrier();
             let mut engine = self.fabric.lock();
@@ -65,7 +65,7 @@ impl Member {
             let over = passed != Some(false) || engine.has_anyone_left();
             if over {
                 engine.review_leftovers();
-            } else if let Some(timeout) = engine.checks.timeout.filter(|&timeout| began.elapsed() > timeout) {
+            } else if let Some(timeout) = engine.checks.timeout.filter(|&timeout| os::now() - began > timeout) {
                 engine.time_out(timeout);
             }
             if let Some(failure) = engine.failure() {
@@ -85,16 +85,16 @@ impl Member {
     pub fn abort(&self, message: String) {
         if self.fabric.can_lock() {
             self.fabric.lock().fail(FailureKind::Aborted, self.rank, message);
-            let (began, may_close) = (Instant::now(), !self.fabric.is_called_out());
-            let told = |engine: &mut Engine| engine.is_closed() || (!may_close && began.elapsed() > TELLING);
+            let (began, may_close) = (os::now(), !self.fabric.is_called_out());
+            let told = |engine: &mut Engine| engine.is_closed() || (!may_close && os::now() - began > TELLING);
             self.fabric.lock().drive(Patience { spins: 0, yields: 256 }, None, told);
         }
     }
 
     fn wait_at_most(&self, limit: Duration, done: impl Fn(&Engine) -> bool) {
-        let began = Instant::now();
+        let began = os::now();
         self.fabric.lock().drive(Patience { spins: 0, yields: 256 }, None, |engine| {
-            engine.is_closed() || (engine.failure().is_none() && (done(engine) || began.elapsed() > limit))
+            engine.is_closed() || (engine.failure().is_none() && (done(engine) || os::now() - began > limit))
         });
     }
 }

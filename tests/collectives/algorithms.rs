@@ -4,13 +4,7 @@ use selvedge::testing::{Path, ranks};
 use selvedge::{Comm, Job};
 use selvedge_coll::plan::Collective;
 
-use crate::trial::{Kind, Trial, assert_same, each, refusal};
-
-/// `world` with each of a collective's algorithms forced.
-pub fn forced(comm: &Comm, collective: Collective) -> impl Iterator<Item = (&'static str, Comm)> {
-    let force = move |name| (name, comm.with_algorithms(&format!("{collective}={name}")).unwrap());
-    collective.algorithms().into_iter().map(force)
-}
+use crate::trial::{Kind, Trial, assert_same, each, forced, refusal};
 
 fn every_algorithm(comm: &Comm) {
     for (collective, _) in Collective::ALL {
@@ -18,11 +12,7 @@ fn every_algorithm(comm: &Comm) {
             eprintln!("{collective}={name}");
             for (len, kind) in [(0, Kind::Private), (5, Kind::Private), (5000, Kind::Mixed)] {
                 let trial = Trial::new(&comm, len, kind).in_turn(turn + len);
-                match collective {
-                    Collective::Alltoall => trial.alltoall(name != "linear"),
-                    Collective::Alltoallv => trial.alltoallv(Some(2 * len)),
-                    _ => trial.one(collective),
-                }
+                trial.algorithm(collective, name);
                 if collective == Collective::Alltoall {
                     trial.shuffles();
                 }

@@ -55,6 +55,15 @@ impl Trial<'_> {
         Collective::ALL.into_iter().for_each(|(collective, _)| self.one(collective));
     }
 
+    /// Every form of a collective that its algorithm of this name can run.
+    pub fn algorithm(&self, collective: Collective, name: &str) {
+        match collective {
+            Collective::Alltoall => self.alltoall(name != "linear"),
+            Collective::Alltoallv => self.alltoallv(Some(2 * self.len)),
+            _ => self.one(collective),
+        }
+    }
+
     pub fn one(&self, collective: Collective) {
         match collective {
             Collective::Barrier => self.barrier(),

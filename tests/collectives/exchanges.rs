@@ -7,9 +7,9 @@ use selvedge::testing::{Path, ranks};
 use selvedge::{Blocks, Buf, Comm, Result, Subarrays};
 use selvedge_coll::plan::Collective;
 
-use crate::algorithms::forced;
 use crate::definitions::uneven;
 use crate::support::ways;
+use crate::trial::forced;
 use crate::trial::{BLANK, assert_same, block, each, element, refusal};
 
 /// This rank's part in an exchange whose counts are `count(from, to)`.

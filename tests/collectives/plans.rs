@@ -5,9 +5,9 @@ use selvedge::testing::{Path, ranks};
 use selvedge::{Blocks, Comm, Result, Sum};
 use selvedge_coll::plan::Collective;
 
-use crate::algorithms::forced;
 use crate::definitions::uneven;
 use crate::exchanges::Exchange;
+use crate::trial::forced;
 use crate::trial::{BLANK, assert_same, refusal};
 
 fn in_different_orders(comm: &Comm, len: usize) -> Result<()> {

@@ -10,8 +10,8 @@ use selvedge::{
 };
 use selvedge_coll::plan::Collective;
 
-use crate::algorithms::forced;
 use crate::support::ways;
+use crate::trial::forced;
 use crate::trial::{assert_same, each, element, refusal};
 
 /// Checks allreduce, reduce-scatter and reduce against `expected(position)`, for inputs `value(rank, position)`.

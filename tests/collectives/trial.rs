@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::fmt::Debug;
 
 use selvedge::{Buf, Comm, Error, Result};
+use selvedge_coll::plan::Collective;
 
 /// What a receive buffer holds before a call.
 pub const BLANK: u32 = 0xdead_beef;
@@ -21,6 +22,12 @@ pub fn block(from: usize, to: usize, len: usize) -> Vec<u32> {
 /// One value for each rank.
 pub fn each<T>(comm: &Comm, value: impl FnMut(usize) -> T) -> Vec<T> {
     (0..comm.size()).map(value).collect()
+}
+
+/// `comm` with each of a collective's algorithms forced.
+pub fn forced(comm: &Comm, collective: Collective) -> impl Iterator<Item = (&'static str, Comm)> {
+    let force = move |name| (name, comm.with_algorithms(&format!("{collective}={name}")).unwrap());
+    collective.algorithms().into_iter().map(force)
 }
 
 /// Names the first element that is wrong, and does not print them all.

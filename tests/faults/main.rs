@@ -3,7 +3,6 @@
 //! These jobs mostly sleep, so each test runs many side by side. `ci/faults` has what needs more than cargo.
 
 mod deaths;
-mod disagreements;
 mod endurance;
 mod exhaustion;
 mod given_up;

@@ -7,6 +7,7 @@ mod deaths;
 mod distance;
 mod handshake;
 mod heap;
+mod offer;
 mod pool;
 mod ring;
 mod segment;
@@ -26,7 +27,7 @@ use segment::{Board, Channel, Geometry, Segment};
 
 use crate::bell::Bell;
 use crate::queue::Worklist;
-use crate::sync::{Ordering, fence};
+use crate::sync::{AtomicU32, Ordering};
 use crate::wire::{Envelope, Header, Record};
 use crate::{Failure, Rank, ResourceError, Span};
 
@@ -56,6 +57,17 @@ pub(crate) enum Status {
     Closed,
     /// It has withdrawn all that it offered, and its board says why.
     Failed,
+}
+
+impl Status {
+    fn store(self, word: &AtomicU32) {
+        handshake::announce(word, self as u32);
+    }
+
+    fn load(word: &AtomicU32) -> Self {
+        let all = [Self::Running, Self::Finished, Self::Left, Self::Closed];
+        all.get(word.load(Ordering::Acquire) as usize).copied().unwrap_or(Self::Failed)
+    }
 }
 
 struct Link {
@@ -280,7 +292,7 @@ impl NodeLane {
     }
 
     pub(crate) fn release_slot(&mut self, peer: usize, slot: u32) {
-        self.links[peer].board.released.fetch_or(1 << slot, Ordering::Release);
+        pool::release(&self.links[peer].board.released, slot);
         self.stirred.add(peer as Rank);
     }
 
@@ -308,14 +320,13 @@ impl NodeLane {
     }
 
     pub(crate) fn set_status(&mut self, status: Status) {
-        handshake::announce(&self.board.status, status as u32);
+        status.store(&self.board.status);
         (0..self.links.len()).for_each(|peer| self.stirred.add(peer as Rank));
         self.wake_peers();
     }
 
     pub(crate) fn status(&self, peer: usize) -> Status {
-        let all = [Status::Running, Status::Finished, Status::Left, Status::Closed];
-        all.get(self.links[peer].board.status.load(Ordering::Acquire) as usize).copied().unwrap_or(Status::Failed)
+        Status::load(&self.links[peer].board.status)
     }
 
     /// Called at most once.
@@ -350,19 +361,14 @@ impl NodeLane {
         self.heap.holds(place, len)
     }
 
-    fn still_offers(&self, peer: usize) -> bool {
-        matches!(self.status(peer), Status::Running | Status::Finished)
-    }
-
     /// Lends part of a buffer that `peer` offered. False if the offer was withdrawn, so that what was read is void.
     pub(crate) fn read_direct(
         &mut self,
         (peer, place, len): (usize, u64, usize),
         read: impl FnOnce(Span),
     ) -> Result<bool, ResourceError> {
-        read(self.heap.view(place, len)?);
-        fence(Ordering::Acquire);
-        Ok(self.still_offers(peer))
+        let view = self.heap.view(place, len)?;
+        Ok(offer::read(&self.links[peer].board.status, || read(view)))
     }
 
     /// The same for writing, which happens only if the offer stands.
@@ -372,17 +378,12 @@ impl NodeLane {
         write: impl FnOnce(Span),
     ) -> Result<bool, ResourceError> {
         let view = self.heap.view(place, len)?;
-        let writing = &self.links[peer].outbound.writing;
-        handshake::announce(writing, 1);
-        if self.still_offers(peer) {
-            write(view);
-        }
-        handshake::announce(writing, 0);
-        Ok(self.still_offers(peer))
+        let Link { board, outbound, .. } = &self.links[peer];
+        Ok(offer::write(&board.status, &outbound.writing, || write(view)))
     }
 
     /// Whether `peer` may be writing to this rank's memory. Once this rank has withdrawn its offers, false is final.
     pub(crate) fn is_writing_here(&self, peer: usize) -> bool {
-        self.links[peer].inbound.writing.load(Ordering::Acquire) != 0
+        offer::is_being_written(&self.links[peer].inbound.writing)
     }
 }

@@ -67,6 +67,11 @@ impl Pool {
     }
 }
 
+/// Tells a slot's owner that its reader is done with it.
+pub(super) fn release(released: &AtomicU64, slot: u32) {
+    released.fetch_or(1 << slot, Ordering::Release);
+}
+
 #[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
@@ -79,7 +84,40 @@ mod tests {
         for turn in 0..1000 {
             let slot = pool.take(turn % 20, true, &released).expect("a ready piece flows");
             assert!(slot as usize >= taken);
-            released.fetch_or(1 << slot, Ordering::Release);
+            release(&released, slot);
         }
+    }
+}
+
+#[cfg(all(test, loom))]
+mod loom_tests {
+    use loom::cell::UnsafeCell;
+    use loom::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn loom_a_slot_is_written_again_only_once_it_is_read_and_no_release_is_lost() {
+        loom::model(|| {
+            let shared = Arc::new((AtomicU64::new(0), [(); 2].map(|()| UnsafeCell::new(1))));
+            let mut pool = Pool::new(1);
+            while pool.take(0, false, &shared.0).is_some() {}
+            let readers = [0, 1].map(|slot| {
+                let shared = shared.clone();
+                loom::thread::spawn(move || {
+                    // SAFETY: loom checks that nothing races with this.
+                    assert_eq!(shared.1[slot].with(|data| unsafe { *data }), 1);
+                    release(&shared.0, slot as u32);
+                })
+            });
+            let mut refill = || {
+                let slot = pool.take(0, false, &shared.0);
+                // SAFETY: loom checks that nothing races with this.
+                slot.map(|slot| shared.1[slot as usize].with_mut(|data| unsafe { *data = 2 }))
+            };
+            let early = refill().iter().count();
+            readers.into_iter().for_each(|reader| reader.join().unwrap());
+            assert_eq!(early + std::iter::from_fn(refill).count(), 2);
+        });
     }
 }

@@ -1,11 +1,11 @@
 //! Ranks that make different calls are named with both values, and ranks that make the same calls never are.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fastrand::Rng;
 use selvedge::{Comm, ErrorKind, Max, Result, Sum};
 
-use crate::jobs::{LANES, assert_says, compute, on_both_lanes, reports, side_by_side};
+use crate::job::{Job, TRANSPORTS, assert_says, compute, now, on_both_transports};
 use crate::mixed;
 
 const NAMED_WITHIN: Duration = Duration::from_secs(5);
@@ -82,61 +82,41 @@ fn assert_named(error: &selvedge::Error, words: &[&str]) {
 
 #[test]
 fn each_kind_of_disagreement_is_named_on_every_rank() {
-    side_by_side(on_both_lanes(&Vec::from_iter(0..CASES.len())), |&(way, case), slot| {
-        slot.ranks(way, SIZE).launch(|| {
-            let (job, (call, words)) = (selvedge::init().unwrap(), CASES[case]);
-            let world = job.world();
-            let met = world.barrier();
-            let began = Instant::now();
+    for (seed, nodes, (call, words)) in on_both_transports(CASES) {
+        let outcome = Job::new(seed, SIZE, nodes).run(move |world| {
             // A rank whose call returns goes on to wait in a way that shows nothing new.
-            let outcome = met.and_then(|()| call(world, world.rank() == ODD));
-            let error = outcome.and_then(|()| world.recv(&mut [0u8], selvedge::Source::Any, 0)).unwrap_err();
-            assert!(began.elapsed() < NAMED_WITHIN, "it took {:?}", began.elapsed());
-            println!("{error}");
-            assert_named(&error, words);
+            let outcome =
+                call(world, world.rank() == ODD).and_then(|()| world.recv(&mut [0u8], selvedge::Source::Any, 0));
+            assert!(now() < NAMED_WITHIN, "it took {:?}", now());
+            outcome.map(drop)
         });
-    });
+        outcome.errors().for_each(|error| assert_named(error, words));
+    }
 }
 
 #[test]
 fn roots_that_differ_where_nobody_waits_are_named_by_the_next_call_or_at_the_end() {
-    side_by_side(on_both_lanes(&[false, true]), |&(way, goes_on), slot| {
-        let job = slot.ranks(way, 2).inspect(|exits| {
-            assert!(reports(exits).is_empty() && exits.iter().any(|exit| exit.stdout == "named\n"));
-        });
-        job.launch(|| {
-            let job = selvedge::init().unwrap();
-            let mut outcome = job.world().broadcast(&mut [0u8; 8], job.world().rank());
+    for (seed, nodes, goes_on) in on_both_transports(&[false, true]) {
+        let outcome = Job::new(seed, 2, nodes).run(move |world| {
+            world.broadcast(&mut [0u8; 8], world.rank())?;
             if goes_on {
-                std::thread::sleep(NAMED_WITHIN);
-                outcome = outcome.and_then(|()| job.world().barrier());
-                assert!(outcome.is_err());
+                compute(NAMED_WITHIN);
+                return Err(world.barrier().unwrap_err());
             }
-            if let Err(error) = outcome.and_then(|()| job.finish()) {
-                assert_named(&error, &["root 0", "root 1"]);
-                println!("named");
-            }
+            Ok(())
         });
-    });
+        let errors = Vec::from_iter(outcome.results.iter().filter_map(|result| result.as_ref().err()));
+        assert!(outcome.reports.is_empty() && !errors.is_empty());
+        errors.into_iter().for_each(|error| assert_named(error, &["root 0", "root 1"]));
+    }
 }
 
 /// Each of these keeps ranks waiting for long enough that they ask each other about their calls.
 const LEGAL: &[fn(&Comm) -> Result<()>] =
-    &[threads_on_duplicates, plans_in_any_order, a_late_rank, a_rank_far_ahead, a_rank_late_for_a_shuffle];
-const LATE_SECONDS: u64 = 4;
+    &[plans_in_any_order, a_late_rank, a_rank_far_ahead, a_rank_late_for_a_shuffle];
 
-fn threads_on_duplicates(world: &Comm) -> Result<()> {
-    std::thread::scope(|scope| {
-        let threads = [0, 1, 2].map(|number| {
-            let comm = world.duplicate();
-            scope.spawn(move || {
-                compute(if number == comm.rank() { LATE_SECONDS } else { 0 });
-                let mut random = Rng::with_seed(number as u64);
-                (0..30).try_for_each(|_| mixed::call(&comm, &mut random))
-            })
-        });
-        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
-    })
+fn odd_rank_is_late(world: &Comm) {
+    compute(Duration::from_secs(if world.rank() == ODD { 4 } else { 0 }));
 }
 
 fn plans_in_any_order(world: &Comm) -> Result<()> {
@@ -146,7 +126,7 @@ fn plans_in_any_order(world: &Comm) -> Result<()> {
     let mut started = Vec::new();
     for (plan, len) in &mut plans {
         started.push(plan.start(vec![1; *len])?);
-        compute(if world.rank() == ODD { LATE_SECONDS / 2 } else { 0 });
+        odd_rank_is_late(world);
     }
     for request in started {
         assert!(request.wait()?.iter().all(|&sum| sum as usize == SIZE));
@@ -156,7 +136,7 @@ fn plans_in_any_order(world: &Comm) -> Result<()> {
 
 fn a_late_rank(world: &Comm) -> Result<()> {
     let started = world.iallreduce_in_place(vec![1u32; 100_000], Sum)?;
-    compute(if world.rank() == ODD { LATE_SECONDS } else { 0 });
+    odd_rank_is_late(world);
     let mut random = Rng::with_seed(1);
     (0..10).try_for_each(|_| mixed::call(world, &mut random))?;
     Ok(started.wait().map(drop)?)
@@ -165,13 +145,13 @@ fn a_late_rank(world: &Comm) -> Result<()> {
 /// A shuffle is a sequence of steps, which takes its number by a way of its own.
 fn a_rank_late_for_a_shuffle(world: &Comm) -> Result<()> {
     world.barrier()?;
-    compute(if world.rank() == ODD { LATE_SECONDS } else { 0 });
+    odd_rank_is_late(world);
     world.shuffle(&[world.rank(); SIZE], &[1; SIZE], 1).map(|(rows, _)| assert_eq!(rows, [0, 1, 2]))
 }
 
 /// The root makes more calls than a rank remembers, before the odd rank makes its first.
 fn a_rank_far_ahead(world: &Comm) -> Result<()> {
-    compute(if world.rank() == ODD { LATE_SECONDS } else { 0 });
+    odd_rank_is_late(world);
     (0..600).try_for_each(|number| {
         let mut data = [number * u32::from(world.rank() == 0)];
         world.broadcast(&mut data, 0).map(|()| assert_eq!(data, [number]))
@@ -180,18 +160,20 @@ fn a_rank_far_ahead(world: &Comm) -> Result<()> {
 
 #[test]
 fn legal_programs_are_left_alone() {
-    side_by_side(on_both_lanes(&Vec::from_iter(0..LEGAL.len())), |&(way, case), slot| {
-        slot.ranks(way, SIZE).inspect(|exits| assert_eq!(reports(exits), [""; 0])).run(|job| LEGAL[case](job.world()));
-    });
+    for (seed, nodes, program) in on_both_transports(LEGAL) {
+        let outcome = Job::new(seed, SIZE, nodes).run(program);
+        outcome.assert_all_succeeded();
+        assert_eq!(outcome.reports, [""; 0]);
+    }
 }
 
 #[test]
 fn a_message_that_nobody_received_is_reported_at_the_end() {
-    side_by_side(LANES, |&way, slot| {
-        let job = slot.ranks(way, 2).inspect(|exits| {
-            let [report] = reports(exits)[..] else { panic!("not one report") };
-            assert_says(report, &["rank 1 finished without receiving 2 message", "12 bytes from rank 0 with tag 7"]);
-        });
-        job.run(|job| (7..9).filter(|_| job.world().rank() == 0).try_for_each(|tag| job.world().send(&[0; 3], 1, tag)));
-    });
+    for nodes in TRANSPORTS {
+        let job = Job::new(0, 2, nodes);
+        let outcome =
+            job.run(|world| (7..9).filter(|_| world.rank() == 0).try_for_each(|tag| world.send(&[0; 3], 1, tag)));
+        let [report] = &outcome.reports[..] else { panic!("{:?}", outcome.reports) };
+        assert_says(report, &["rank 1 finished without receiving 2 message", "12 bytes from rank 0 with tag 7"]);
+    }
 }

@@ -1,0 +1,170 @@
+//! A long wait is reported once with its cause, and is an error only where that was asked for.
+
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use selvedge::{Comm, Error, ErrorKind, Result, Source};
+use selvedge_fabric::Checks;
+
+use crate::job::{Job, Nodes, Outcome, TRANSPORTS, assert_says, compute, now, on_both_transports, stop};
+
+/// Long enough for a report, and for a second one if there were to be any.
+const STUCK: Duration = Duration::from_secs(10);
+const REPORTING: Checks = Checks { stall_report: Some(Duration::from_secs(3)), timeout: None, silence: None };
+
+type Program = fn(&Comm) -> Result<()>;
+
+fn rank_1_computes(world: &Comm) -> Result<()> {
+    compute(if world.rank() == 1 { STUCK } else { Duration::ZERO });
+    Ok(())
+}
+
+fn message_from_rank_1(world: &Comm) -> Result<()> {
+    if world.rank() == 1 { world.send(&[0u8], 0, 5) } else { world.recv(&mut [0u8], 1, 5).map(drop) }
+}
+
+fn a_message_from_a_computing_rank(world: &Comm) -> Result<()> {
+    rank_1_computes(world).and_then(|()| message_from_rank_1(world))
+}
+
+fn a_message_from_a_stopped_rank(world: &Comm) -> Result<()> {
+    world.barrier()?;
+    if world.rank() == 1 {
+        compute(Duration::from_millis(200));
+        stop(STUCK);
+    }
+    message_from_rank_1(world)
+}
+
+#[track_caller]
+fn assert_few_say(outcome: &Outcome, most: usize, words: &[&str]) {
+    assert!((1..=most).contains(&outcome.reports.len()), "{:?}", outcome.reports);
+    outcome.reports.iter().for_each(|report| assert_says(report, words));
+}
+
+#[test]
+fn a_wait_is_reported_once_with_what_its_peer_is_doing() {
+    let cases: [(Program, &[&str]); 4] = [
+        (a_message_from_a_computing_rank, &["a message with tag 5 from rank 1", "rank 1 is not waiting", "computing"]),
+        (
+            |world| rank_1_computes(world).and_then(|()| world.alltoall_in_place(&mut [0u32; 2])),
+            &["for rank 1 in collective call 1, alltoall (", "computing"],
+        ),
+        (rank_1_computes, &["for rank 1 to finish", "computing"]),
+        (a_message_from_a_stopped_rank, &["a message with tag 5 from rank 1", "rank 1 does not answer: it is stopped"]),
+    ];
+    for (seed, nodes, (program, words)) in on_both_transports(&cases) {
+        let outcome = Job { checks: REPORTING, ..Job::new(seed, 2, nodes) }.run(program);
+        outcome.assert_all_succeeded();
+        assert_few_say(&outcome, 1, &[words, &["stall: rank 0 has waited"]].concat());
+    }
+}
+
+#[test]
+fn ranks_that_wait_for_ever_are_told_why_in_a_few_lines() {
+    let receive_first = |world: &Comm| world.recv(&mut [0u8], (world.rank() + 1) % world.size(), 3).map(drop);
+    let cases: [(usize, Program, &[&str]); 5] = [
+        (3, receive_first, &["deadlock: 3 rank", "tag 3 from rank 0", "tag 3 from rank 1", "tag 3 from rank 2"]),
+        (2, |world| world.send(&vec![0u8; 16 << 20], 1 - world.rank(), 3), &["deadlock: 2 rank", "to receive its"]),
+        (
+            2,
+            |world| if world.rank() == 0 { world.barrier() } else { world.probe(0, 3).map(drop) },
+            &["deadlock: 2 rank", "barrier (", "tag 3 from rank 0"],
+        ),
+        (
+            2,
+            |world| if world.rank() == 0 { world.recv(&mut [0u8], Source::Any, 3).map(drop) } else { Ok(()) },
+            &["stall:", "tag 3 from any rank", "check that some rank sends it"],
+        ),
+        (16, receive_first, &["deadlock: 16 rank", "and so on through 10 more"]),
+    ];
+    for (seed, nodes, (size, program, words)) in on_both_transports(&cases) {
+        let job = Job { checks: Checks { timeout: Some(STUCK), ..REPORTING }, ..Job::new(seed, size, nodes) };
+        let outcome = job.run(program);
+        outcome.errors().for_each(|error| assert_eq!(error.kind(), ErrorKind::TimedOut, "{error}"));
+        assert_few_say(&outcome, size.min(4), words);
+    }
+}
+
+#[test]
+fn many_ranks_that_wait_for_one_name_it_in_a_few_lines() {
+    for (seed, size, nodes) in [(0, 16, Nodes::One), (1, 32, Nodes::Of(4))] {
+        let job = Job { checks: REPORTING, ..Job::new(seed, size, nodes) };
+        let outcome = job.run(|world| rank_1_computes(world).and_then(|()| world.barrier()));
+        outcome.assert_all_succeeded();
+        assert_few_say(&outcome, 4, &["rank 1 is not waiting"]);
+    }
+}
+
+#[test]
+fn only_a_rank_that_does_not_answer_is_lost_and_only_under_a_limit_on_silence() {
+    let limited = Checks { silence: Some(Duration::from_secs(3)), ..Checks::default() };
+    let job = Job { checks: limited, ..Job::new(0, 2, Nodes::Of(1)) };
+    job.run(a_message_from_a_computing_rank).assert_all_succeeded();
+
+    let error = job.run(a_message_from_a_stopped_rank).results.remove(0).unwrap_err();
+    assert_eq!((error.kind(), error.culprit()), (ErrorKind::PeerDied, Some(1)), "{error}");
+    assert_says(&error.to_string(), &["answered nothing for 3 s", "SELVEDGE_CHECKS=off"]);
+
+    for nodes in TRANSPORTS {
+        let unchecked = Checks { timeout: None, stall_report: None, silence: None };
+        let outcome = Job { checks: unchecked, ..Job::new(0, 2, nodes) }.run(a_message_from_a_stopped_rank);
+        outcome.assert_all_succeeded();
+        assert_eq!(outcome.reports, [""; 0]);
+    }
+}
+
+#[test]
+fn a_timeout_ends_every_style_of_waiting() {
+    const TIMEOUT: Duration = Duration::from_secs(4);
+    let waits: [fn(&Comm) -> Error; 4] = [
+        |world| world.barrier().unwrap_err(),
+        |world| world.probe(1, 0).unwrap_err(),
+        |world| {
+            let request = world.ibarrier().unwrap();
+            while !request.test() {
+                compute(Duration::from_millis(20));
+            }
+            request.wait().unwrap_err().error
+        },
+        |world| {
+            let mut receive = pin!(world.irecv(vec![0u8], 1, 0).unwrap());
+            loop {
+                match receive.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                    Poll::Ready(outcome) => break outcome.unwrap_err().error,
+                    Poll::Pending => compute(TIMEOUT / 4),
+                }
+            }
+        },
+    ];
+    for (seed, nodes, wait) in on_both_transports(&waits) {
+        let job = Job { checks: Checks { timeout: Some(TIMEOUT), ..Checks::default() }, ..Job::new(seed, 2, nodes) };
+        let outcome = job.run(move |world| {
+            if world.rank() == 1 {
+                return rank_1_computes(world);
+            }
+            let error = wait(world);
+            assert!((TIMEOUT..2 * TIMEOUT).contains(&now()), "after {:?}", now());
+            Err(error)
+        });
+        for error in outcome.errors() {
+            assert_eq!((error.kind(), error.culprit()), (ErrorKind::TimedOut, Some(1)), "{error}");
+            assert_says(&error.to_string(), &["rank 0 waited 4.0s", "rank 1", "--timeout"]);
+        }
+    }
+}
+
+#[test]
+fn a_large_send_that_nobody_receives_does_not_hold_up_the_end() {
+    for nodes in TRANSPORTS {
+        let outcome = Job::new(0, 2, nodes).run(|world| {
+            if world.rank() == 0 {
+                drop(world.isend(vec![0u8; 16 << 20], 1, 0)?);
+            }
+            Ok(())
+        });
+        outcome.assert_all_succeeded();
+        assert_few_say(&outcome, 1, &["without receiving 1 message"]);
+    }
+}
