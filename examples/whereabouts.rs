@@ -1,4 +1,4 @@
-//! Prints where each rank of a job runs, and which lane takes its messages to each other rank.
+//! Prints where each rank of a job runs, and which transport takes its messages to each other rank.
 //!
 //! Run it under a cluster's launcher to check a new set-up: `srun --mpi=pmix target/release/examples/whereabouts`.
 

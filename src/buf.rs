@@ -59,7 +59,7 @@ impl<T: Pod> Buf<T> {
         const { assert!(align_of::<T>() <= 4096, "a page must align the elements") };
         let layout = std::alloc::Layout::array::<T>(len);
         let layout = layout.map_err(|_| Cause::invalid(format_args!("{len} elements do not fit in memory")))?;
-        Ok(Self::over(Region::zeroed(comm.fabric(), layout.size(), shared)?, len))
+        Ok(Self::over(Region::zeroed(comm.worker(), layout.size(), shared)?, len))
     }
 
     fn over(region: Region, len: usize) -> Self {
@@ -78,7 +78,7 @@ impl<T: Pod> Buf<T> {
         let elements = NonNull::from(Arc::get_mut(&mut owner).expect("the only handle").as_mut());
         let (start, len) = (elements.as_ptr().cast(), elements.len());
         // SAFETY: the owner has lent the elements, and is neither moved nor used until the region has gone.
-        match unsafe { Region::wrap(comm.fabric(), start, len * size_of::<T>(), owner.clone()) } {
+        match unsafe { Region::wrap(comm.worker(), start, len * size_of::<T>(), owner.clone()) } {
             Ok(region) => Ok(Self::over(region, len)),
             Err(error) => {
                 let buffers = Arc::into_inner(owner).expect("the region has dropped its handle");

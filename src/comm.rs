@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use selvedge_coll::exec::Group;
-use selvedge_fabric::{Fabric, Rank};
+use selvedge_coll::exec::CommCore;
+use selvedge_fabric::{Rank, Worker};
 
 use crate::Error;
 use crate::error::Cause;
 
 struct Shared {
-    group: Group,
+    group: CommCore,
     /// This communicator's rank for each of the job's, unless they are the same.
     ranks: Option<HashMap<Rank, usize>>,
 }
@@ -35,7 +35,7 @@ struct Shared {
 pub struct Comm(Arc<Shared>);
 
 impl Comm {
-    pub(crate) fn new(group: Group) -> Self {
+    pub(crate) fn new(group: CommCore) -> Self {
         let ranks = || group.members().iter().enumerate().map(|(rank, &member)| (member, rank));
         let ranks = ranks().any(|(member, rank)| member as usize != rank).then(|| ranks().collect());
         Self(Arc::new(Shared { group, ranks }))
@@ -44,30 +44,30 @@ impl Comm {
     /// This process's number here, from 0.
     #[inline]
     pub fn rank(&self) -> usize {
-        self.group().rank()
+        self.core().rank()
     }
 
     /// How many ranks there are.
     #[inline]
     pub fn size(&self) -> usize {
-        self.group().members().len()
+        self.core().members().len()
     }
 
     /// Moves everything in flight on a little, without waiting. False if nothing could move.
     ///
     /// Calling this now and then during a long computation speeds up the nonblocking calls that it overlaps.
     pub fn progress(&self) -> bool {
-        self.fabric().lock().progress()
+        self.worker().lock().progress()
     }
 
     #[inline]
-    pub(crate) fn group(&self) -> &Group {
+    pub(crate) fn core(&self) -> &CommCore {
         &self.0.group
     }
 
     #[inline]
-    pub(crate) fn fabric(&self) -> &Fabric {
-        self.group().fabric()
+    pub(crate) fn worker(&self) -> &Worker {
+        self.core().worker()
     }
 
     /// The job's rank for `rank` here.
@@ -75,7 +75,7 @@ impl Comm {
     pub(crate) fn member(&self, rank: usize) -> Result<Rank, Cause> {
         let outside =
             || Cause::invalid(format_args!("there is no rank {rank}; ranks go from 0 to {}", self.size() - 1));
-        self.group().members().get(rank).copied().ok_or_else(outside)
+        self.core().members().get(rank).copied().ok_or_else(outside)
     }
 
     /// The rank here of a member.
@@ -86,7 +86,7 @@ impl Comm {
 
     #[cold]
     pub(crate) fn error(&self, call: &'static str, cause: impl Into<Cause>) -> Error {
-        cause.into().of(call, Some(self.group().members()[self.rank()] as usize))
+        cause.into().of(call, Some(self.core().members()[self.rank()] as usize))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use selvedge_coll::exec::ExecError;
-use selvedge_fabric::{FailureKind, Key, ResourceError};
+use selvedge_fabric::{FailureKind, MatchKey, ResourceError};
 
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -79,7 +79,7 @@ impl From<selvedge_fabric::Error> for Cause {
         let (kind, culprit) = match &error {
             Truncated { sender, .. } => (ErrorKind::Truncated, Some(*sender)),
             Cancelled | Closed => (ErrorKind::Closed, None),
-            PeerFinished(peer) => (ErrorKind::PeerFinished, Some(*peer).filter(|&peer| peer != Key::ANY_PEER)),
+            PeerFinished(peer) => (ErrorKind::PeerFinished, Some(*peer).filter(|&peer| peer != MatchKey::ANY_PEER)),
             Failed(failure) => {
                 let kind = match failure.kind {
                     FailureKind::Died => ErrorKind::PeerDied,

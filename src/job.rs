@@ -10,7 +10,7 @@ use selvedge_topo::Placement;
 
 use crate::{Comm, Result, summary};
 
-/// How long the closing barrier is waited for before the lanes are served again.
+/// How long the closing barrier is waited for before the transports are served again.
 const BARRIER_SLICE: Duration = Duration::from_millis(2);
 
 /// What a rank has sent so far, its collectives' messages included.
@@ -41,7 +41,7 @@ struct Launcher {
 
 impl Drop for Launcher {
     fn drop(&mut self) {
-        if !self.world.fabric().is_forked() && !std::thread::panicking() {
+        if !self.world.worker().is_forked() && !std::thread::panicking() {
             let _ = self.link.get_mut().finalize();
         }
     }
@@ -52,7 +52,7 @@ impl Drop for Launcher {
 /// End it with [`finish`](Self::finish). A rank that drops it instead, say through `?`, leaves at once: what it sent
 /// still arrives, and only a rank that waits for it gets an error. Dropping it in a panic fails the job.
 pub struct Job {
-    /// First, so that the lanes close before the launcher is told.
+    /// First, so that the transports close before the launcher is told.
     member: Member,
     launcher: Launcher,
     placement: Placement,
@@ -87,22 +87,22 @@ impl Job {
 
     /// This rank's node. Nodes are numbered from 0, in the order of their lowest ranks.
     pub fn node(&self) -> usize {
-        self.world().group().layout().node_of(self.world().rank())
+        self.world().core().layout().node_of(self.world().rank())
     }
 
     /// How many nodes the job has.
     pub fn node_count(&self) -> usize {
-        self.world().group().layout().node_count()
+        self.world().core().layout().node_count()
     }
 
     /// This rank's position among its node's ranks.
     pub fn local_rank(&self) -> usize {
-        self.world().group().layout().local_rank(self.world().rank())
+        self.world().core().layout().local_rank(self.world().rank())
     }
 
     /// How many ranks this rank's node has.
     pub fn local_size(&self) -> usize {
-        self.world().group().layout().ranks_on(self.node()).len()
+        self.world().core().layout().ranks_on(self.node()).len()
     }
 
     /// The operating system's numbers of the CPUs that this rank runs on, ascending.
@@ -128,7 +128,7 @@ impl Job {
     /// What this rank has sent so far.
     pub fn counters(&self) -> Counters {
         let selvedge_fabric::Counters { node, network, dropped_packets, collectives, waited } =
-            self.member.fabric().lock().counters();
+            self.member.worker().lock().counters();
         Counters {
             node_messages: node.messages,
             node_bytes: node.bytes,

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use selvedge_fabric::{Fabric, OpId, Span};
+use selvedge_fabric::{RequestId, Span, Worker};
 
 use crate::Buf;
 
 /// Out of users' reach, since soundness rests on each implementation: the elements stay where they are, and out of
 /// everyone else's hands, when the value is moved or forgotten.
 pub(crate) mod sealed {
-    use super::{Fabric, OpId};
+    use super::{RequestId, Worker};
 
     /// A generic bound lets users call a sealed trait's methods, so each takes this, which they cannot name or make.
     pub struct Token;
@@ -21,7 +21,7 @@ pub(crate) mod sealed {
     pub trait Held: Send + Sized {
         /// Tells the scope that lent this memory, if one did, of the operation that now uses it.
         #[inline]
-        fn begin(&mut self, _: Token, _: &Fabric, _: OpId) {}
+        fn begin(&mut self, _: Token, _: &Worker, _: RequestId) {}
 
         /// What keeps the memory alive after its request has been dropped.
         fn keep(self, _: Token) -> Box<dyn Send>;
@@ -105,9 +105,9 @@ impl Held for () {
 
 impl<A: Held, B: Held> Held for (A, B) {
     #[inline]
-    fn begin(&mut self, _: Token, fabric: &Fabric, id: OpId) {
-        self.0.begin(Token, fabric, id);
-        self.1.begin(Token, fabric, id);
+    fn begin(&mut self, _: Token, worker: &Worker, id: RequestId) {
+        self.0.begin(Token, worker, id);
+        self.1.begin(Token, worker, id);
     }
 
     fn keep(self, _: Token) -> Box<dyn Send> {

@@ -1,18 +1,18 @@
 //! The type-erased core, for shells such as the MPI library. It is unsafe to use, and may change in any release.
 
 pub use selvedge_coll::call::{Blocks, Call, Shares};
-pub use selvedge_coll::exec::{Buffers, ExecError, Group, Prepared};
+pub use selvedge_coll::exec::{Buffers, CommCore, ExecError, Prepared};
 pub use selvedge_coll::reduction::{ElementType, Operation, Reduction};
 pub use selvedge_coll::schedule::{Form, Forms};
 pub use selvedge_fabric::{
-    Axis, Claimed, Engine, Error, Fabric, FailureKind, Key, Locked, OpId, Rank, Region, Shape, Span, Status,
+    Axis, Claimed, Engine, Error, FailureKind, Locked, MatchKey, Rank, Region, RequestId, Shape, Span, Status, Worker,
 };
 
 use crate::Comm;
 
 /// What runs a communicator's calls.
-pub fn group(comm: &Comm) -> &Group {
-    comm.group()
+pub fn core(comm: &Comm) -> &CommCore {
+    comm.core()
 }
 
 /// The code that a rank gave to [`Job::abort`](crate::Job::abort), if that is what an error's text tells of.

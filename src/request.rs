@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use selvedge_coll::exec::{Prepared, Staged};
-use selvedge_fabric::OpId;
+use selvedge_fabric::RequestId;
 
 use crate::memory::sealed::{Held, Token};
 use crate::{Comm, Failed, Result};
@@ -35,7 +35,7 @@ pub struct Request<B: Held> {
     comm: Comm,
     call: &'static str,
     /// `None` if there is nothing to wait for.
-    id: Option<OpId>,
+    id: Option<RequestId>,
     schedule: Schedule,
     /// `None` once it has been given back.
     held: Option<B>,
@@ -44,9 +44,9 @@ pub struct Request<B: Held> {
 impl<B: Held> Request<B> {
     /// `id` uses no memory but that of `held` and `schedule`.
     #[inline(always)]
-    pub(crate) fn new(comm: &Comm, call: &'static str, id: Option<OpId>, schedule: Schedule, mut held: B) -> Self {
+    pub(crate) fn new(comm: &Comm, call: &'static str, id: Option<RequestId>, schedule: Schedule, mut held: B) -> Self {
         if let Some(id) = id {
-            held.begin(Token, comm.fabric(), id);
+            held.begin(Token, comm.worker(), id);
         }
         Self { comm: comm.clone(), call, id, schedule, held: Some(held) }
     }
@@ -54,7 +54,7 @@ impl<B: Held> Request<B> {
     /// Whether [`wait`](Self::wait) would return at once. If not, it first moves everything in flight on a little.
     #[inline(always)]
     pub fn test(&self) -> bool {
-        self.id.is_none_or(|id| self.comm.fabric().lock().test(id))
+        self.id.is_none_or(|id| self.comm.worker().lock().test(id))
     }
 
     /// Waits until the call is done, and gives the memory back, with the error if there was one.
@@ -76,7 +76,7 @@ impl<B: Held> Request<B> {
     }
 
     #[inline(always)]
-    pub(crate) fn id(&self) -> Option<OpId> {
+    pub(crate) fn id(&self) -> Option<RequestId> {
         self.id
     }
 
@@ -88,13 +88,13 @@ impl<B: Held> Request<B> {
     #[inline(always)]
     pub(crate) fn block(&mut self) -> Outcome {
         let Some(id) = self.id.take() else { return Ok(None) };
-        Ok(Some(self.comm.fabric().lock().wait(id)?))
+        Ok(Some(self.comm.worker().lock().wait(id)?))
     }
 
     pub(crate) fn poll_outcome(&mut self, context: &mut Context<'_>) -> Poll<Outcome> {
         if let Some(id) = self.id {
             let waker = context.waker().clone();
-            let mut engine = self.comm.fabric().lock();
+            let mut engine = self.comm.worker().lock();
             if !engine.test(id) {
                 engine.wake_when_done(id, waker);
                 return Poll::Pending;
@@ -109,7 +109,7 @@ impl<B: Held> Request<B> {
         debug_assert!(self.id.is_none());
         let buffers = self.held.take().expect("a request is not polled again once it is ready");
         if let Schedule::Once(prepared) = self.take_schedule() {
-            self.comm.group().recycle(prepared);
+            self.comm.core().recycle(prepared);
         }
         match result {
             Ok(value) => Ok((buffers, value)),
@@ -118,12 +118,12 @@ impl<B: Held> Request<B> {
     }
 
     #[cold]
-    fn abandon(&mut self, id: OpId) {
+    fn abandon(&mut self, id: RequestId) {
         let (schedule, held) = (self.take_schedule(), self.held.take());
-        if self.comm.fabric().is_forked() {
+        if self.comm.worker().is_forked() {
             return;
         }
-        self.comm.fabric().lock().abandon(id, Box::new((held.map(|held| held.keep(Token)), schedule)));
+        self.comm.worker().lock().abandon(id, Box::new((held.map(|held| held.keep(Token)), schedule)));
     }
 }
 

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 
 use bytemuck::Pod;
 use parking_lot::Mutex;
-use selvedge_fabric::{Fabric, OpId};
+use selvedge_fabric::{RequestId, Worker};
 use smallvec::SmallVec;
 
 use crate::memory::sealed::{Elements, Held, Token, Writable};
@@ -15,21 +15,21 @@ use crate::{Memory, MemoryMut};
 /// The operations of one engine that have been started on a scope's slices. Those that have ended name nothing, and
 /// are only cleared out when room runs short, so that ending one costs the scope nothing.
 struct Account {
-    fabric: Fabric,
-    operations: SmallVec<[OpId; 64]>,
+    worker: Worker,
+    operations: SmallVec<[RequestId; 64]>,
 }
 
 impl Account {
     #[cold]
     fn make_room(&mut self) {
-        let mut engine = self.fabric.lock();
+        let mut engine = self.worker.lock();
         self.operations.retain(|id| !engine.has_ended(*id));
         self.operations.reserve(self.operations.len());
     }
 
     #[inline]
     fn settle(&self) {
-        let mut engine = self.fabric.lock();
+        let mut engine = self.worker.lock();
         for &id in &self.operations {
             engine.cancel(id);
         }
@@ -51,10 +51,10 @@ struct Ledger(Mutex<SmallVec<[Account; 1]>>);
 
 impl Ledger {
     #[inline(always)]
-    fn enter(&self, fabric: &Fabric, id: OpId) {
+    fn enter(&self, worker: &Worker, id: RequestId) {
         let mut accounts = self.0.lock();
-        let at = accounts.iter().position(|account| account.fabric.is(fabric)).unwrap_or_else(|| {
-            accounts.push(Account { fabric: fabric.clone(), operations: SmallVec::new() });
+        let at = accounts.iter().position(|account| account.worker.is(worker)).unwrap_or_else(|| {
+            accounts.push(Account { worker: worker.clone(), operations: SmallVec::new() });
             accounts.len() - 1
         });
         let account = &mut accounts[at];
@@ -68,7 +68,7 @@ impl Ledger {
 impl Drop for Ledger {
     #[inline]
     fn drop(&mut self) {
-        self.0.get_mut().iter().filter(|account| !account.fabric.is_forked()).for_each(Account::settle);
+        self.0.get_mut().iter().filter(|account| !account.worker.is_forked()).for_each(Account::settle);
     }
 }
 
@@ -188,8 +188,8 @@ impl<T> DerefMut for LentMut<'_, T> {
 
 impl<T: Sync> Held for Lent<'_, T> {
     #[inline(always)]
-    fn begin(&mut self, _: Token, fabric: &Fabric, id: OpId) {
-        self.ledger.enter(fabric, id);
+    fn begin(&mut self, _: Token, worker: &Worker, id: RequestId) {
+        self.ledger.enter(worker, id);
     }
 
     /// The entry stays in the ledger, so the scope waits.
@@ -200,8 +200,8 @@ impl<T: Sync> Held for Lent<'_, T> {
 
 impl<T: Send + Sync> Held for LentMut<'_, T> {
     #[inline(always)]
-    fn begin(&mut self, _: Token, fabric: &Fabric, id: OpId) {
-        self.0.begin(Token, fabric, id);
+    fn begin(&mut self, _: Token, worker: &Worker, id: RequestId) {
+        self.0.begin(Token, worker, id);
     }
 
     fn keep(self, _: Token) -> Box<dyn Send> {

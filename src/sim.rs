@@ -1,6 +1,6 @@
 //! Joining and finishing for the ranks of a simulation, which have no launcher.
 
-use selvedge_coll::exec::Group;
+use selvedge_coll::exec::CommCore;
 use selvedge_coll::plan::Settings;
 use selvedge_fabric::{Member, Rank};
 use selvedge_topo::Layout;
@@ -10,7 +10,7 @@ use crate::{Comm, Result};
 /// The communicator of all ranks.
 pub fn world(member: &Member, rank: usize, layout: Layout, settings: Settings) -> Comm {
     let members = (0..layout.size() as Rank).collect();
-    Comm::new(Group::new(member.fabric().clone(), 0, rank, members, layout, settings))
+    Comm::new(CommCore::new(member.worker().clone(), 0, rank, members, layout, settings))
 }
 
 /// Does what [`Job::finish`](crate::Job::finish) does, with `barrier` for the launcher's fence.

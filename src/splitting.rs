@@ -11,7 +11,7 @@ impl Comm {
     /// It counts as a collective call, but sends nothing.
     #[must_use]
     pub fn duplicate(&self) -> Self {
-        Self::new(self.group().duplicate(self.group().new_context(), self.group().settings().clone()))
+        Self::new(self.core().duplicate(self.core().new_context(), self.core().settings().clone()))
     }
 
     /// A [`duplicate`](Self::duplicate) that uses these algorithms, as do the communicators made from it.
@@ -24,9 +24,9 @@ impl Comm {
     /// # Ok::<(), selvedge::Error>(())
     /// ```
     pub fn with_algorithms(&self, choices: &str) -> Result<Self> {
-        let (context, mut settings) = (self.group().new_context(), self.group().settings().clone());
+        let (context, mut settings) = (self.core().new_context(), self.core().settings().clone());
         settings.apply(choices, None).map_err(|error| self.error("with_algorithms", Cause::invalid(error)))?;
-        Ok(Self::new(self.group().duplicate(context, settings)))
+        Ok(Self::new(self.core().duplicate(context, settings)))
     }
 
     /// The ranks that gave the same `color`, in the order of their keys and then of their ranks here.
@@ -41,20 +41,20 @@ impl Comm {
     /// # Ok::<(), selvedge::Error>(())
     /// ```
     pub fn split(&self, color: Option<usize>, key: usize) -> Result<Option<Self>> {
-        let context = self.group().new_context();
+        let context = self.core().new_context();
         let own = [usize::from(color.is_some()), color.unwrap_or(0), key];
         let mut all = vec![[0; 3]; self.size()];
         self.allgather_as("split", &[own], &mut all)?;
         let mut ranks: Vec<_> =
             (0..self.size()).filter(|&rank| color.is_some() && all[rank][..2] == own[..2]).collect();
         ranks.sort_by_key(|&rank| all[rank][2]);
-        Ok(self.group().subgroup(context, &ranks).map(Self::new))
+        Ok(self.core().subgroup(context, &ranks).map(Self::new))
     }
 
     /// The ranks on this rank's node, in their order here. It counts as a collective call, but sends nothing.
     #[must_use]
     pub fn split_by_node(&self) -> Self {
-        let (group, layout) = (self.group(), self.group().layout());
+        let (group, layout) = (self.core(), self.core().layout());
         let node = group.subgroup(group.new_context(), layout.ranks_on(layout.node_of(self.rank())));
         Self::new(node.expect("a rank is on its own node"))
     }
@@ -73,12 +73,12 @@ impl Comm {
                 return Err(Cause::invalid(format_args!("rank {rank} is listed twice; list each rank at most once")));
             }
         }
-        let context = ranks.contains(&self.rank()).then(|| self.group().context_among(ranks));
-        Ok(context.and_then(|context| self.group().subgroup(context, ranks)).map(Self::new))
+        let context = ranks.contains(&self.rank()).then(|| self.core().context_among(ranks));
+        Ok(context.and_then(|context| self.core().subgroup(context, ranks)).map(Self::new))
     }
 
     /// The rank in the whole job of `rank` here, which is how errors name it. `None` if there is no such rank.
     pub fn job_rank(&self, rank: usize) -> Option<usize> {
-        self.group().members().get(rank).map(|&member| member as usize)
+        self.core().members().get(rank).map(|&member| member as usize)
     }
 }

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use selvedge_fabric::{Key, Member, Rank};
+use selvedge_fabric::{MatchKey, Member, Rank};
 
 use crate::{Comm, Counters};
 
@@ -29,7 +29,7 @@ fn words(counters: Counters) -> Words {
 
 /// Sends this rank's counters to rank 0, before it drains. If that has left, nobody wants them.
 pub(crate) fn contribute(world: &Comm, counters: Counters) {
-    let comm = Comm::new(world.group().duplicate(CONTEXT, world.group().settings().clone()));
+    let comm = Comm::new(world.core().duplicate(CONTEXT, world.core().settings().clone()));
     let _ = words(counters).into_iter().try_for_each(|word| comm.send(&[word], 0, 0));
 }
 
@@ -38,7 +38,7 @@ pub(crate) fn print(member: &Member, size: usize, own: Counters, joined: Instant
     let receive = |peer: Rank| {
         let mut theirs = Words::default();
         for word in &mut theirs {
-            *word = member.last_word(Key { context: CONTEXT, tag: 0, peer })?;
+            *word = member.final_message(MatchKey { context: CONTEXT, tag: 0, peer })?;
         }
         Some((peer, theirs))
     };

@@ -30,7 +30,7 @@ use std::panic::{self, AssertUnwindSafe, Location};
 use std::process::{self, ExitCode, ExitStatus, Termination};
 use std::time::Duration;
 
-use selvedge_fabric::libfabric::{job_environment, survey};
+use selvedge_fabric::ofi::{job_environment, survey};
 use selvedge_job::launch::{Failure, Launch, Outcome, Output};
 
 use crate::{Job, Options};

@@ -2,17 +2,17 @@
 //!
 //! These only tell which are done. Each request's own `wait`, which then returns at once, gives its memory and result.
 
-use selvedge_fabric::{Engine, Fabric, OpId};
+use selvedge_fabric::{Engine, RequestId, Worker};
 
 use crate::Request;
 use crate::memory::sealed::{Held, Token};
 
 pub(crate) mod sealed {
-    use super::{Fabric, OpId, Token};
+    use super::{RequestId, Token, Worker};
 
     pub trait Tracked {
         /// `None` if nothing has been started. The id is `None` if there was nothing to wait for.
-        fn operation(&self, _: Token) -> Option<(&Fabric, Option<OpId>)>;
+        fn operation(&self, _: Token) -> Option<(&Worker, Option<RequestId>)>;
     }
 }
 
@@ -36,59 +36,59 @@ impl<P: Tracked + ?Sized> Pending for P {}
 
 impl<B: Held> Tracked for Request<B> {
     #[inline]
-    fn operation(&self, _: Token) -> Option<(&Fabric, Option<OpId>)> {
-        Some((self.comm().fabric(), self.id()))
+    fn operation(&self, _: Token) -> Option<(&Worker, Option<RequestId>)> {
+        Some((self.comm().worker(), self.id()))
     }
 }
 
 impl<P: Pending> Tracked for Option<P> {
     #[inline]
-    fn operation(&self, _: Token) -> Option<(&Fabric, Option<OpId>)> {
+    fn operation(&self, _: Token) -> Option<(&Worker, Option<RequestId>)> {
         self.as_ref()?.operation(Token)
     }
 }
 
 impl<P: Pending + ?Sized> Tracked for &P {
     #[inline]
-    fn operation(&self, _: Token) -> Option<(&Fabric, Option<OpId>)> {
+    fn operation(&self, _: Token) -> Option<(&Worker, Option<RequestId>)> {
         (**self).operation(Token)
     }
 }
 
-/// The positions of the started requests that are done, among those of `fabric`.
+/// The positions of the started requests that are done, among those of `worker`.
 fn done<'a, P: Pending>(
     requests: &'a [P],
-    fabric: &'a Fabric,
+    worker: &'a Worker,
     engine: &'a mut Engine,
 ) -> impl Iterator<Item = usize> + 'a {
     let mut is_done =
-        move |(own, id): (&Fabric, Option<OpId>)| own.is(fabric) && id.is_none_or(|id| engine.is_done(id));
+        move |(own, id): (&Worker, Option<RequestId>)| own.is(worker) && id.is_none_or(|id| engine.is_done(id));
     (0..requests.len()).filter(move |&at| requests[at].operation(Token).is_some_and(&mut is_done))
 }
 
 /// The engines that the started requests belong to. There is one, unless the process has joined several jobs.
-fn fabrics<P: Pending>(requests: &[P]) -> impl Iterator<Item = &Fabric> {
-    let mut last: Option<&Fabric> = None;
+fn workers<P: Pending>(requests: &[P]) -> impl Iterator<Item = &Worker> {
+    let mut last: Option<&Worker> = None;
     let all = requests.iter().filter_map(|request| Some(request.operation(Token)?.0));
-    all.filter(move |&fabric| !last.replace(fabric).is_some_and(|last| last.is(fabric)))
+    all.filter(move |&worker| !last.replace(worker).is_some_and(|last| last.is(worker)))
 }
 
 /// The position of the first request that is done, after moving everything on a little if none was.
 pub fn test_any<P: Pending>(requests: &[P]) -> Option<usize> {
-    fabrics(requests).find_map(|fabric| {
-        let mut engine = fabric.lock();
-        let first = done(requests, fabric, &mut engine).next();
-        first.or_else(|| engine.progress().then(|| done(requests, fabric, &mut engine).next())?)
+    workers(requests).find_map(|worker| {
+        let mut engine = worker.lock();
+        let first = done(requests, worker, &mut engine).next();
+        first.or_else(|| engine.progress().then(|| done(requests, worker, &mut engine).next())?)
     })
 }
 
 /// The positions of all the requests that are done, ascending, after moving everything on a little.
 pub fn test_some<P: Pending>(requests: &[P]) -> Vec<usize> {
     let mut positions = Vec::new();
-    for fabric in fabrics(requests) {
-        let mut engine = fabric.lock();
+    for worker in workers(requests) {
+        let mut engine = worker.lock();
         engine.progress();
-        positions.extend(done(requests, fabric, &mut engine));
+        positions.extend(done(requests, worker, &mut engine));
     }
     positions.sort_unstable();
     positions.dedup();
@@ -100,19 +100,19 @@ pub fn test_all<P: Pending>(requests: &[P]) -> bool {
     requests
         .iter()
         .filter_map(|request| request.operation(Token))
-        .all(|(fabric, id)| id.is_none_or(|id| fabric.lock().test(id)))
+        .all(|(worker, id)| id.is_none_or(|id| worker.lock().test(id)))
 }
 
 /// Waits until a request is done, and gives its position. `None` if none is started.
 pub fn wait_any<P: Pending>(requests: &[P]) -> Option<usize> {
-    let fabric = fabrics(requests).next()?;
+    let worker = workers(requests).next()?;
     let mut found = test_any(requests);
-    if found.is_none() && fabrics(requests).nth(1).is_none() {
+    if found.is_none() && workers(requests).nth(1).is_none() {
         // The requests are looked through again only when one of the engine's has ended.
         let mut ended = None;
-        fabric.lock().wait_until(|engine| {
+        worker.lock().wait_until(|engine| {
             if ended.replace(engine.ended()) != ended {
-                found = done(requests, fabric, engine).next();
+                found = done(requests, worker, engine).next();
             }
             found.is_some()
         });
@@ -131,9 +131,9 @@ pub fn wait_some<P: Pending>(requests: &[P]) -> Vec<usize> {
 
 /// Waits until all the requests are done.
 pub fn wait_all<P: Pending>(requests: &[P]) {
-    for (fabric, id) in requests.iter().filter_map(|request| request.operation(Token)) {
+    for (worker, id) in requests.iter().filter_map(|request| request.operation(Token)) {
         if let Some(id) = id {
-            fabric.lock().wait_for(id);
+            worker.lock().wait_for(id);
         }
     }
 }

@@ -13,7 +13,7 @@ use std::f64::consts::TAU;
 use selvedge::testing::{Path, ranks};
 use selvedge::{Complex, Sum, bf16};
 
-/// Rank counts that make squares, oblongs and lines, on each lane.
+/// Rank counts that make squares, oblongs and lines, on each transport.
 const JOBS: [(usize, Path); 5] =
     [(1, Path::NodeLane), (3, Path::Tcp), (4, Path::NodeLane), (5, Path::TwoNodes), (6, Path::TwoNodes)];
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Key, Rank};
+use crate::{MatchKey, Rank};
 
 pub(crate) const DESCRIPTORS_REMEDY: &str = "raise the limit on open files (ulimit -n)";
 
@@ -20,7 +20,7 @@ pub enum Error {
     /// The receive was withdrawn before any message matched it.
     #[error("the receive was cancelled")]
     Cancelled,
-    /// The peer, which may be [`Key::ANY_PEER`], will never take its part.
+    /// The peer, which may be [`MatchKey::ANY_PEER`], will never take its part.
     #[error("{}", describe_finished(*.0))]
     PeerFinished(Rank),
     /// This rank is no longer in the job.
@@ -33,7 +33,9 @@ pub enum Error {
 
 fn describe_finished(peer: Rank) -> String {
     match peer {
-        Key::ANY_PEER => "every other rank of the communicator has finished; check that one sends this message".into(),
+        MatchKey::ANY_PEER => {
+            "every other rank of the communicator has finished; check that one sends this message".into()
+        }
         _ => format!("rank {peer} has finished without taking its part; check that it makes the matching call"),
     }
 }

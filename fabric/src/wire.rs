@@ -1,8 +1,8 @@
-//! What ranks say to each other: the records that every lane carries, and the packets that hold them on a network.
+//! What ranks say to each other: the records that every transport carries, and the packets that hold them on a network.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::engine::OpId;
+use crate::engine::RequestId;
 use crate::{Rank, Span};
 
 /// Raised whenever the layout or meaning of anything that ranks exchange changes. Joining compares it.
@@ -58,13 +58,13 @@ impl Envelope {
 /// How the sender of an announced message can hand it over. It is the payload of the announcement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Offer {
-    pub sender: OpId,
-    /// [`Offer::PRIVATE`], [`Offer::STRIDED`], or where the bytes lie in the node's shared memory.
+pub(crate) struct Rts {
+    pub sender: RequestId,
+    /// [`Rts::PRIVATE`], [`Rts::STRIDED`], or where the bytes lie in the node's shared memory.
     pub place: u64,
 }
 
-impl Offer {
+impl Rts {
     pub(crate) const PRIVATE: u64 = 0;
     pub(crate) const STRIDED: u64 = 1;
 
@@ -109,34 +109,34 @@ pub(crate) struct Answer {
 pub(crate) enum Record {
     /// A whole message, in the payload.
     Eager(Envelope),
-    /// A message that waits for its receive. The payload is an [`Offer`].
-    Announce(Envelope),
-    /// On a node: the message is matched, so its pieces may take the pool's last slots.
-    Matched { sender: OpId },
+    /// A message that waits for its receive. The payload is an [`Rts`].
+    Rts(Envelope),
+    /// On a node: the message is matched, so its fragments may take the pool's last slots.
+    Matched { sender: RequestId },
     /// On a node: part of a message lies in this slot of the sender's pool.
-    Piece { sender: OpId, slot: u32, offset: usize, len: usize },
+    Fragment { sender: RequestId, slot: u32, offset: usize, len: usize },
     /// On a node: the receiver is done with the sender's shared memory.
-    Taken { sender: OpId },
+    Fin { sender: RequestId },
     /// On a network: a receive for these bytes is posted under `wire_tag`.
-    Grant { sender: OpId, wire_tag: u64, offset: usize, len: usize, last: bool },
+    Cts { sender: RequestId, wire_tag: u64, offset: usize, len: usize, last: bool },
     /// On a network: send the first `len` bytes, which are few, as [`Record::Data`].
-    Fetch { sender: OpId, receiver: OpId, len: usize },
+    Fetch { sender: RequestId, receiver: RequestId, len: usize },
     /// The answer to [`Record::Fetch`], in the payload.
-    Data { receiver: OpId },
-    /// Gives back eager budget.
+    Data { receiver: RequestId },
+    /// Gives back eager credits.
     Credit { bytes: usize },
     /// No more messages or receives will come. If `leaving`, the sender closes once this is acknowledged.
     Goodbye { leaving: bool },
     /// All that came before the goodbye has arrived.
     Acknowledge,
     /// A stalled rank asks whether this one is still in the job.
-    Probe,
+    Ping,
     /// The job is over. The payload says why.
     Failure,
     /// A stalled rank asks how far this one is with a collective, or is `following` a chain of waits.
-    Question { about: OpId, context: u64, tag: u64, following: bool },
+    Question { about: RequestId, context: u64, tag: u64, following: bool },
     /// The payload is an [`Answer`].
-    Answer { about: OpId, following: bool },
+    Answer { about: RequestId, following: bool },
     /// Some rank has reported a stall.
     Reported,
 }
@@ -146,17 +146,17 @@ impl Header {
 
     #[inline(always)]
     pub(crate) fn new(record: Record, payload: Span) -> Self {
-        let id = bytemuck::cast::<OpId, u64>;
+        let id = bytemuck::cast::<RequestId, u64>;
         let envelope = |e: Envelope| [e.context, e.tag, e.len as u64, e.signature];
         let (kind, flag, words) = match record {
             Record::Eager(e) => (1, false, envelope(e)),
-            Record::Announce(e) => (2, false, envelope(e)),
+            Record::Rts(e) => (2, false, envelope(e)),
             Record::Matched { sender } => (3, false, [id(sender), 0, 0, 0]),
-            Record::Piece { sender, slot, offset, len } => {
+            Record::Fragment { sender, slot, offset, len } => {
                 (4, false, [id(sender), slot.into(), offset as u64, len as u64])
             }
-            Record::Taken { sender } => (5, false, [id(sender), 0, 0, 0]),
-            Record::Grant { sender, wire_tag, offset, len, last } => {
+            Record::Fin { sender } => (5, false, [id(sender), 0, 0, 0]),
+            Record::Cts { sender, wire_tag, offset, len, last } => {
                 (6, last, [id(sender), wire_tag, offset as u64, len as u64])
             }
             Record::Fetch { sender, receiver, len } => (7, false, [id(sender), id(receiver), 0, len as u64]),
@@ -164,7 +164,7 @@ impl Header {
             Record::Credit { bytes } => (9, false, [0, 0, 0, bytes as u64]),
             Record::Goodbye { leaving } => (10, leaving, [0; 4]),
             Record::Acknowledge => (11, false, [0; 4]),
-            Record::Probe => (12, false, [0; 4]),
+            Record::Ping => (12, false, [0; 4]),
             Record::Failure => (13, false, [0; 4]),
             Record::Question { about, context, tag, following } => (14, following, [id(about), context, tag, 0]),
             Record::Answer { about, following } => (15, following, [id(about), 0, 0, 0]),
@@ -202,17 +202,17 @@ impl Header {
         let envelope = Envelope { context: first, tag: second, len: third as usize, signature: fourth };
         Some(match self.kind {
             1 if payload == envelope.len => Record::Eager(envelope),
-            2 if payload == size_of::<Offer>() => Record::Announce(envelope),
+            2 if payload == size_of::<Rts>() => Record::Rts(envelope),
             3 => Record::Matched { sender },
-            4 => Record::Piece { sender, slot: second.try_into().ok()?, offset, len },
-            5 => Record::Taken { sender },
-            6 => Record::Grant { sender, wire_tag: second, offset, len, last: flag },
+            4 => Record::Fragment { sender, slot: second.try_into().ok()?, offset, len },
+            5 => Record::Fin { sender },
+            6 => Record::Cts { sender, wire_tag: second, offset, len, last: flag },
             7 => Record::Fetch { sender, receiver: bytemuck::cast(second), len },
             8 => Record::Data { receiver: sender },
             9 => Record::Credit { bytes: len },
             10 => Record::Goodbye { leaving: flag },
             11 => Record::Acknowledge,
-            12 => Record::Probe,
+            12 => Record::Ping,
             13 => Record::Failure,
             14 => Record::Question { about: sender, context: second, tag: third, following: flag },
             15 if payload == size_of::<Answer>() => Record::Answer { about: sender, following: flag },

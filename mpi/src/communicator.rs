@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use selvedge::MAX_TAG;
-use selvedge::raw::{self, Group, Key, Rank};
+use selvedge::raw::{self, CommCore, MatchKey, Rank};
 
 use crate::attached::Attached;
 use crate::attributes::Attributes;
@@ -27,7 +27,7 @@ pub struct Dimension {
 
 pub struct Communicator {
     /// Every rank, local or remote.
-    pub all: Group,
+    pub all: CommCore,
     pub local: Arc<Members>,
     /// Whom ranks in calls refer to: the remote group if there is one, or else the local one.
     pub peers: Arc<Members>,
@@ -53,7 +53,7 @@ pub struct Communicator {
 
 impl Communicator {
     /// `None` if this process is not in `local`.
-    fn within(world: &Group, context: u64, local: Arc<Members>, remote: Option<Arc<Members>>) -> Option<Self> {
+    fn within(world: &CommCore, context: u64, local: Arc<Members>, remote: Option<Arc<Members>>) -> Option<Self> {
         let rank = local.position(world.rank() as Rank)?;
         let (groups, first_peer) = match &remote {
             None => (vec![&local], 0),
@@ -81,7 +81,7 @@ impl Communicator {
     }
 
     /// `MPI_COMM_WORLD` and `MPI_COMM_SELF`.
-    pub fn predefined(world: &Group) -> (Self, Self) {
+    pub fn predefined(world: &CommCore) -> (Self, Self) {
         let named = |handle, name: &str, context, members| {
             let comm = Self::within(world, context, members, None).expect("a process is in both");
             Self { handle: OnceLock::from(handle), name: Mutex::new(name.into()), ..comm }
@@ -103,7 +103,7 @@ impl Communicator {
         if remote.as_ref().is_some_and(|remote| remote.len() == 0) {
             return Ok(COMM_NULL);
         }
-        let world = raw::group(&runtime::get()?.everyone);
+        let world = raw::core(&runtime::get()?.everyone);
         let Some(child) = Self::within(world, context, local, remote) else { return Ok(COMM_NULL) };
         let child = Arc::new(Self { handler: Mutex::new(self.handler.lock().clone()), grid, ..child });
         let handle = COMMUNICATORS.insert(child.clone())?;
@@ -146,21 +146,21 @@ impl Communicator {
 
     /// Where a message goes. `None` for `MPI_PROC_NULL`.
     #[inline(always)]
-    pub fn destination(&self, rank: i32, tag: i32) -> Result<Option<Key>> {
+    pub fn destination(&self, rank: i32, tag: i32) -> Result<Option<MatchKey>> {
         ensure!(tag >= 0, ERR_TAG, "the tag {tag} is negative; tags go from 0 to {MAX_TAG}");
         if rank == PROC_NULL {
             return Ok(None);
         }
-        Ok(Some(Key { context: self.all.context(), tag: tag as u64, peer: self.peers.member(rank)? }))
+        Ok(Some(MatchKey { context: self.all.context(), tag: tag as u64, peer: self.peers.member(rank)? }))
     }
 
     /// What a receive accepts. `None` for `MPI_PROC_NULL`.
     #[inline(always)]
-    pub fn source(&self, rank: i32, tag: i32) -> Result<Option<Key>> {
+    pub fn source(&self, rank: i32, tag: i32) -> Result<Option<MatchKey>> {
         let key = self.destination(if rank == ANY_SOURCE { 0 } else { rank }, if tag == ANY_TAG { 0 } else { tag })?;
-        Ok(key.map(|key| Key {
-            peer: if rank == ANY_SOURCE { Key::ANY_PEER } else { key.peer },
-            tag: if tag == ANY_TAG { Key::ANY_TAG } else { key.tag },
+        Ok(key.map(|key| MatchKey {
+            peer: if rank == ANY_SOURCE { MatchKey::ANY_PEER } else { key.peer },
+            tag: if tag == ANY_TAG { MatchKey::ANY_TAG } else { key.tag },
             ..key
         }))
     }

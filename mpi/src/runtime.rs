@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-use selvedge::raw::{self, Fabric};
+use selvedge::raw::{self, Worker};
 use selvedge::{Comm, Job};
 
 use crate::communicator::Communicator;
@@ -12,7 +12,7 @@ use crate::constants::*;
 use crate::error::{Error, Result, ensure, error};
 
 pub struct Runtime {
-    pub fabric: Fabric,
+    pub worker: Worker,
     /// The Rust library's view of all ranks, from which communicators are cut.
     pub everyone: Comm,
     pub world: Communicator,
@@ -56,14 +56,14 @@ pub fn start(thread_level: i32) -> Result {
     ensure!(!has_started(), ERR_OTHER, "MPI has been initialised before; ask MPI_Initialized first");
     let job = selvedge::init()?;
     let everyone = job.world().clone();
-    let (world, alone) = Communicator::predefined(raw::group(&everyone));
-    let (fabric, main_thread) = (raw::group(&everyone).fabric().clone(), nix::unistd::gettid());
+    let (world, alone) = Communicator::predefined(raw::core(&everyone));
+    let (worker, main_thread) = (raw::core(&everyone).worker().clone(), nix::unistd::gettid());
     if thread_level != THREAD_MULTIPLE {
-        fabric.lock().set_serial_caller();
+        worker.lock().set_serial_caller();
     }
     *JOB.lock() = Some(job);
     RUNNING.store(true, Ordering::Relaxed);
-    RUNTIME.get_or_init(|| Runtime { fabric, everyone, world, alone, thread_level, main_thread });
+    RUNTIME.get_or_init(|| Runtime { worker, everyone, world, alone, thread_level, main_thread });
     Ok(())
 }
 
@@ -77,7 +77,7 @@ pub fn finish() -> Result {
 /// Ends every rank with `code`.
 pub fn abort(code: i32) -> ! {
     match &*JOB.lock() {
-        Some(job) if !raw::group(job.world()).fabric().is_forked() => job.abort(code),
+        Some(job) if !raw::core(job.world()).worker().is_forked() => job.abort(code),
         _ => exit(code),
     }
 }

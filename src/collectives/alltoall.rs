@@ -167,7 +167,7 @@ impl Comm {
             arrived(source, unsafe { std::slice::from_raw_parts_mut(start, bytes.len() / size_of::<T>()) });
         };
         // SAFETY: both slices are borrowed until the call returns, and `Pod` elements take any bytes.
-        unsafe { self.group().run_reporting(&call, buffers, hand_over) }
+        unsafe { self.core().run_reporting(&call, buffers, hand_over) }
             .map_err(|error| self.error("alltoallv_each", error))
     }
 

@@ -51,7 +51,7 @@ impl Planned {
     unsafe fn run(&mut self, buffers: Buffers) -> Result<()> {
         let outcome = Self::next_start(&mut self.prepared, &mut self.starts).and_then(|prepared| {
             // SAFETY: the caller's promise.
-            Ok(unsafe { prepared.run(&mut self.comm.fabric().lock(), buffers) }?)
+            Ok(unsafe { prepared.run(&mut self.comm.worker().lock(), buffers) }?)
         });
         outcome.map_err(|cause| self.comm.error(self.name, cause))
     }
@@ -59,7 +59,7 @@ impl Planned {
     #[inline(always)]
     fn start<B: Held>(&mut self, Holding { held, buffers }: Holding<B>) -> Result<Request<B>, Failed<B>> {
         // SAFETY: the request holds the memory until the operation is done, and a handle that keeps the plan from use.
-        let start = |prepared: &mut Prepared| Ok(unsafe { prepared.start(&mut self.comm.fabric().lock(), buffers) }?);
+        let start = |prepared: &mut Prepared| Ok(unsafe { prepared.start(&mut self.comm.worker().lock(), buffers) }?);
         match Self::next_start(&mut self.prepared, &mut self.starts).and_then(start) {
             Ok(id) => Ok(Request::new(&self.comm, self.name, Some(id), Schedule::Planned(self.prepared.clone()), held)),
             Err(cause) => Err(Failed { error: self.comm.error(self.name, cause), buffers: held }),
@@ -115,7 +115,7 @@ impl<T: Pod> Plan<T> {
                     "this plan is from {name}; only {RECOUNTABLE} takes new counts"
                 )));
             }
-            Ok(comm.group().replan(Planned::idle(prepared)?, &varying::<T>(send_blocks, recv_blocks)?, None)?)
+            Ok(comm.core().replan(Planned::idle(prepared)?, &varying::<T>(send_blocks, recv_blocks)?, None)?)
         };
         replan().map_err(|cause| comm.error("recount", cause))
     }

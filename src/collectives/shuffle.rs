@@ -10,7 +10,7 @@ use bytemuck::Pod;
 use selvedge_coll::exec::{Buffers, ExecError, Series, Staged};
 use selvedge_coll::plan::PlanError;
 use selvedge_coll::sequence::{Counted, InPlace, Next};
-use selvedge_fabric::{Fabric, OpId};
+use selvedge_fabric::{RequestId, Worker};
 
 use super::styles::{Holding, borrowed};
 use crate::error::Cause;
@@ -39,7 +39,7 @@ impl Comm {
     /// Without a `capacity_bytes`, it pauses once it knows what the receive buffer must hold.
     fn counted<T>(&self, rows: Rows, send_bytes: usize, capacity_bytes: Option<usize>) -> Result<Staged, Cause> {
         let per_rank = rows.counts.len().div_ceil(self.size()).max(1);
-        Ok(Series::once(self.group()).stage(self.group(), |member, builder| {
+        Ok(Series::once(self.core()).stage(self.core(), |member, builder| {
             let row_bytes = rows.row_bytes::<T>()?;
             Ok(Counted::new(member, rows.counts, per_rank, row_bytes, send_bytes, capacity_bytes, builder)?)
         })?)
@@ -53,7 +53,7 @@ impl Comm {
         (len_bytes, capacity_bytes): (usize, usize),
         budget_bytes: usize,
     ) -> Result<Staged, Cause> {
-        Ok(series.stage(self.group(), |member, builder| {
+        Ok(series.stage(self.core(), |member, builder| {
             if len_bytes < capacity_bytes {
                 return Err(ExecError::TooShort { side: "receive", len_bytes, needed_bytes: capacity_bytes });
             }
@@ -62,14 +62,14 @@ impl Comm {
     }
 
     fn paged_once<T>(&self, rows: Rows, len_bytes: usize, budget_bytes: usize) -> Result<Staged, Cause> {
-        self.paged::<T>(&mut Series::once(self.group()), rows, (len_bytes, len_bytes), budget_bytes)
+        self.paged::<T>(&mut Series::once(self.core()), rows, (len_bytes, len_bytes), budget_bytes)
     }
 
     /// Runs `staged` until it pauses or is done.
     fn run_staged<T: Pod>(&self, staged: &mut Staged, send: &[T], recv: &mut [T]) -> Result<Next, Cause> {
         // SAFETY: both slices are borrowed until the call returns, and the operation is waited for here.
-        let id = unsafe { staged.start(self.fabric(), borrowed(send, recv)) };
-        self.fabric().lock().wait(id)?;
+        let id = unsafe { staged.start(self.worker(), borrowed(send, recv)) };
+        self.worker().lock().wait(id)?;
         Ok(staged.outcome()?)
     }
 
@@ -97,7 +97,7 @@ impl Comm {
         match staged {
             Ok(mut staged) => {
                 // SAFETY: the request holds the memory and the sequence until the operation is done.
-                let id = unsafe { staged.start(self.fabric(), buffers) };
+                let id = unsafe { staged.start(self.worker(), buffers) };
                 let request = Request::new(self, name, Some(id), Schedule::Staged(staged), held);
                 Ok(Shuffling { request, name, counts: rows.counts.to_vec(), width: rows.width })
             }
@@ -214,7 +214,7 @@ impl Comm {
 
     /// Plans [`shuffle_in_place`](Self::shuffle_in_place)s within buffers of `len` elements.
     pub fn shuffle_in_place_plan<T: Pod>(&self, len: usize, budget_bytes: usize) -> Result<ShufflePlan<T>> {
-        let (series, capacity_bytes) = (Series::planned(self.group()), len.saturating_mul(size_of::<T>()));
+        let (series, capacity_bytes) = (Series::planned(self.core()), len.saturating_mul(size_of::<T>()));
         let mut plan = ShufflePlan { comm: self.clone(), series, capacity_bytes, budget_bytes, element: PhantomData };
         // A shuffle that is never started leaves the plan its scratch.
         let staged = plan.stage(Rows { counts: &vec![0; self.size()], width: 1 }, capacity_bytes);
@@ -306,7 +306,7 @@ impl<B: Held> Future for Shuffling<B> {
 }
 
 impl<B: Held> Tracked for Shuffling<B> {
-    fn operation(&self, _: Token) -> Option<(&Fabric, Option<OpId>)> {
+    fn operation(&self, _: Token) -> Option<(&Worker, Option<RequestId>)> {
         self.request.operation(Token)
     }
 }

@@ -117,7 +117,7 @@ impl Comm {
     /// A refused call uses up its number all the same, as it does on the other ranks.
     #[inline]
     fn accept<'a>(&self, call: Checked<'a>) -> Checked<'a> {
-        call.inspect_err(|_| self.group().skip())
+        call.inspect_err(|_| self.core().skip())
     }
 
     #[inline]
@@ -129,7 +129,7 @@ impl Comm {
         recv: &mut [T],
     ) -> Result<()> {
         // SAFETY: both slices are borrowed until the call returns, and `Pod` elements take any bytes.
-        let run = |call| Ok(unsafe { self.group().run(&call, reduction, borrowed(send, recv)) }?);
+        let run = |call| Ok(unsafe { self.core().run(&call, reduction, borrowed(send, recv)) }?);
         self.accept(call).and_then(run).map_err(|cause| self.error(name, cause))
     }
 
@@ -140,9 +140,9 @@ impl Comm {
         Holding { held, buffers }: Holding<B>,
     ) -> Result<Request<B>, Failed<B>> {
         let start = |call| {
-            let mut prepared = self.group().prepare(&call, reduction)?;
+            let mut prepared = self.core().prepare(&call, reduction)?;
             // SAFETY: the request holds the memory and the schedule until the operation is done.
-            let id = unsafe { prepared.start(&mut self.fabric().lock(), buffers) }?;
+            let id = unsafe { prepared.start(&mut self.worker().lock(), buffers) }?;
             Ok((id, prepared))
         };
         match self.accept(call).and_then(start) {
@@ -156,7 +156,7 @@ impl Comm {
         name: &'static str,
         (call, reduction): (Checked, Option<&Reduction>),
     ) -> Result<P> {
-        let prepared = self.accept(call).and_then(|call| Ok(self.group().plan(&call, reduction)?));
+        let prepared = self.accept(call).and_then(|call| Ok(self.core().plan(&call, reduction)?));
         Ok(Planned::new(self, name, prepared.map_err(|cause| self.error(name, cause))?).into())
     }
 }

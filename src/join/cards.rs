@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use selvedge_fabric::{Fabric, Rank, doubling_distances, ranks_at};
+use selvedge_fabric::{Rank, Worker, doubling_distances, ranks_at};
 use selvedge_job::Bootstrap;
 use selvedge_topo::{CpuSet, Location};
 use serde::{Deserialize, Serialize};
@@ -32,10 +32,10 @@ fn near(rank: usize, size: usize) -> BTreeSet<usize> {
 }
 
 /// Tells the engine the addresses that [`gather`] needs, if there is a network.
-pub(super) fn look_up_partners(fabric: &Fabric, bootstrap: &mut Bootstrap<'_>) -> Result<(), Cause> {
+pub(super) fn look_up_partners(worker: &Worker, bootstrap: &mut Bootstrap<'_>) -> Result<(), Cause> {
     for peer in near(bootstrap.rank(), bootstrap.size()) {
         let address = bootstrap.get(peer, ADDRESS)?;
-        fabric.lock().add_peer(peer as Rank, &address)?;
+        worker.lock().add_peer(peer as Rank, &address)?;
     }
     Ok(())
 }
@@ -52,7 +52,7 @@ pub(super) fn gather(comm: &Comm, own: &Card) -> Result<Vec<Card>, Cause> {
     }
     cards.rotate_right(rank);
 
-    let (mut engine, near) = (comm.fabric().lock(), near(rank, size));
+    let (mut engine, near) = (comm.worker().lock(), near(rank, size));
     for (peer, card) in cards.iter().enumerate().filter(|(peer, _)| !near.contains(peer)) {
         engine.add_peer(peer as Rank, &card.address)?;
     }

@@ -8,10 +8,10 @@ use std::io::Write;
 use std::time::Duration;
 
 use cards::Card;
-use selvedge_coll::exec::{Group, describe_signature};
+use selvedge_coll::exec::{CommCore, describe_signature};
 use selvedge_coll::plan::{Network, Settings};
-use selvedge_fabric::libfabric::prepare_environment;
-use selvedge_fabric::{Checks, Config, Lane, Member, Rank, Threads};
+use selvedge_fabric::ofi::prepare_environment;
+use selvedge_fabric::{Checks, Config, Member, Rank, Threads, Transport};
 use selvedge_job::{Bootstrap, Identity, Neighbours, meet};
 use selvedge_topo::{CpuSet, Layout, Settled, settle};
 use serde::Serialize;
@@ -47,7 +47,7 @@ fn join_through_launcher(options: Result<Options, OptionError>) -> Result<Job> {
     let job = joined.map_err(|cause| cause.of("init", Some(identity.rank)))?;
     // No code of the program's has run meanwhile, so it started none of them.
     if let Some(threads) = Threads::others().filter(|_| was_alone) {
-        job.world().fabric().lock().set_own_threads(threads);
+        job.world().worker().lock().set_own_threads(threads);
     }
     Ok(job)
 }
@@ -132,11 +132,11 @@ fn start(bootstrap: &mut Bootstrap<'_>, options: Options) -> Result<Started, Cau
     let node = pretend_nodes(bootstrap, &terms, host, on_host, options.nodes)?;
 
     let one_node = node.members.len() == size;
-    settings.node_lane = match options.shm {
+    settings.shm = match options.shm {
         Shm::Auto => !(one_node && options.provider.is_some()),
         chosen => chosen == Shm::On,
     };
-    let needed = !(one_node && settings.node_lane);
+    let needed = !(one_node && settings.shm);
     // A provider that was asked for must exist, even if nothing will travel on it.
     let wanted = needed || options.provider.is_some() || options.require_rdma;
     let opened = wanted.then(|| network::open(bootstrap, &options, &terms, &host_ranks, &settled.placement));
@@ -161,7 +161,7 @@ fn start(bootstrap: &mut Bootstrap<'_>, options: Options) -> Result<Started, Cau
     };
     let members = node.members.iter().map(|member| (member.rank as Rank, member.pid)).collect();
     let config = Config {
-        neighbours: settings.node_lane.then_some(selvedge_fabric::Neighbours { members, memory: node.memory }),
+        neighbours: settings.shm.then_some(selvedge_fabric::ShmConfig { members, memory: node.memory }),
         endpoint,
         eager_bytes: options.eager_limit,
         describe_signature,
@@ -170,11 +170,11 @@ fn start(bootstrap: &mut Bootstrap<'_>, options: Options) -> Result<Started, Cau
     };
     let member = Member::start(config, options.progress_thread)?;
     note_crowding(&member, &settled);
-    processes.into_iter().for_each(|(peer, process)| member.fabric().lock().note_process(peer, process));
-    let reached = if needed { cards::look_up_partners(member.fabric(), bootstrap) } else { Ok(()) };
+    processes.into_iter().for_each(|(peer, process)| member.worker().lock().note_process(peer, process));
+    let reached = if needed { cards::look_up_partners(member.worker(), bootstrap) } else { Ok(()) };
     if let Err(cause) = reached.and_then(|()| Ok(bootstrap.fence()?)) {
         // It has sent nothing, and has no peer to take leave of.
-        member.fabric().lock().close();
+        member.worker().lock().close();
         return Err(cause);
     }
     let provider = choice.map(|choice| choice.provider);
@@ -184,9 +184,16 @@ fn start(bootstrap: &mut Bootstrap<'_>, options: Options) -> Result<Started, Cau
 impl Started {
     /// Learns of all other ranks, and gives their communicator.
     fn introduce(&mut self, rank: usize, size: usize) -> Result<Comm, Cause> {
-        let fabric = self.member.fabric().clone();
+        let worker = self.member.worker().clone();
         let group = |context, layout, settings: &Settings| {
-            Comm::new(Group::new(fabric.clone(), context, rank, (0..size as Rank).collect(), layout, settings.clone()))
+            Comm::new(CommCore::new(
+                worker.clone(),
+                context,
+                rank,
+                (0..size as Rank).collect(),
+                layout,
+                settings.clone(),
+            ))
         };
         let cards =
             cards::gather(&group(cards::CONTEXT, Layout::of_nodes(0..size as u32), &self.settings), &self.card)?;
@@ -201,7 +208,7 @@ impl Started {
                 placement.nic = nic;
             }
         }
-        tracing::debug!(rank, size, cpus = %placement.cpus, self.settings.node_lane, "joined the job");
+        tracing::debug!(rank, size, cpus = %placement.cpus, self.settings.shm, "joined the job");
         let layout = Layout::new(cards.iter().map(|card| card.location));
         self.settings.ranks_per_cpu = cards::ranks_per_cpu(&cards);
         let untuned = self.apply_tuning(&layout);
@@ -209,7 +216,7 @@ impl Started {
             let notices = cards::notices(&cards).chain(untuned);
             notices.for_each(|notice| drop(writeln!(std::io::stderr(), "selvedge: {notice}")));
         }
-        fabric.lock().forget_traffic();
+        worker.lock().forget_traffic();
         Ok(group(0, layout, &self.settings))
     }
 
@@ -224,9 +231,11 @@ impl Started {
                 file.display()
             ));
         };
-        for (lane, limit) in [(Lane::Node, entry.shm_eager_limit), (Lane::Network, entry.network_eager_limit)] {
+        for (transport, limit) in
+            [(Transport::Shm, entry.shm_eager_limit), (Transport::Network, entry.network_eager_limit)]
+        {
             if let Some(bytes) = limit.filter(|_| self.options.eager_limit.is_none()) {
-                self.member.fabric().lock().set_eager_limit(lane, bytes);
+                self.member.worker().lock().set_eager_limit(transport, bytes);
             }
         }
         None
@@ -268,5 +277,5 @@ fn settle_across_hosts(rank: usize, cards: &[Card], met: usize, options: &Option
 fn note_crowding(member: &Member, settled: &selvedge_topo::Settled) {
     let cpus = &settled.placement.cpus;
     let only = cpus.iter().next().filter(|_| cpus.len() == 1);
-    member.fabric().lock().set_crowded(settled.oversubscribed, only);
+    member.worker().lock().set_oversubscribed(settled.oversubscribed, only);
 }

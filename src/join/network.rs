@@ -1,9 +1,9 @@
 //! Opens this rank's endpoint where the others can reach it, and checks that they have opened the same kind.
 
 use selvedge_fabric::endpoint::{Endpoint, Limits};
-use selvedge_fabric::libfabric::devices::Port;
-use selvedge_fabric::libfabric::interfaces::{self, Host, Network};
-use selvedge_fabric::libfabric::{self, Choice, Listen, Request};
+use selvedge_fabric::ofi::devices::Port;
+use selvedge_fabric::ofi::interfaces::{self, Host, Network};
+use selvedge_fabric::ofi::{self, Choice, Listen, OpenOptions};
 use selvedge_job::Bootstrap;
 use selvedge_topo::{Machine, Placement};
 
@@ -77,7 +77,7 @@ pub(super) fn note_device(choice: &Choice, placement: &mut Placement) {
 fn describe(choice: &Choice, limits: Limits) -> String {
     let Limits { message_bytes, packet_bytes, tag_bits, .. } = limits;
     let is_in_use = |port: &Port| port.is_usable() && device_of(choice) == Some(&port.device);
-    let link = libfabric::devices::ports().into_iter().find(is_in_use).and_then(|port| port.link_layer);
+    let link = ofi::devices::ports().into_iter().find(is_in_use).and_then(|port| port.link_layer);
     let rail = link.map(|link| format!(" on {link}")).unwrap_or_default();
     format!(
         "{}{rail} (packets of {packet_bytes} bytes, messages of {message_bytes}, {tag_bits}-bit tags)",
@@ -93,10 +93,10 @@ pub(super) fn open(
     host_ranks: &[usize],
     placement: &Placement,
 ) -> Result<(Box<dyn Endpoint>, Choice), Cause> {
-    let is_device = |name: &&str| libfabric::devices::ports().iter().any(|port| port.device == *name);
+    let is_device = |name: &&str| ofi::devices::ports().iter().any(|port| port.device == *name);
     let device = options.interface.as_deref().filter(is_device);
     let listen = choose_address(bootstrap, options.interface.as_deref().filter(|_| device.is_none()), host_ranks)?;
-    let request = Request {
+    let request = OpenOptions {
         library: options.libfabric.clone(),
         provider: options.provider.clone(),
         require_rdma: options.require_rdma,
@@ -108,7 +108,7 @@ pub(super) fn open(
         size: bootstrap.size() as _,
         strict: options.strict,
     };
-    let (endpoint, choice) = libfabric::open(&request).map_err(Cause::setup)?;
+    let (endpoint, choice) = ofi::open(&request).map_err(Cause::setup)?;
     // RDMA hardware needs no common subnet.
     if let (Err(why), false) = (listen, choice.rdma) {
         return Err(Cause::setup(why));

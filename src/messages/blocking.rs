@@ -1,7 +1,7 @@
 //! The sends, receives and probes that return when they are done.
 
 use bytemuck::Pod;
-use selvedge_fabric::{Engine, Key};
+use selvedge_fabric::{Engine, MatchKey};
 
 use super::{Source, Status, Tag};
 use crate::error::Cause;
@@ -15,8 +15,8 @@ impl Comm {
     }
 
     #[inline(always)]
-    fn send_and_wait<T: Pod>(&self, data: &[T], key: Key, synchronous: bool) -> Result<(), Cause> {
-        let mut engine = self.fabric().lock();
+    fn send_and_wait<T: Pod>(&self, data: &[T], key: MatchKey, synchronous: bool) -> Result<(), Cause> {
+        let mut engine = self.worker().lock();
         // SAFETY: `data` is borrowed until the operation is done, below.
         let id = engine.send(key, unsafe { span(data) }, synchronous);
         engine.flush();
@@ -42,11 +42,11 @@ impl Comm {
     pub fn recv<T: Pod>(&self, into: &mut [T], from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Status> {
         self.named("recv", || {
             let key = self.key(from, tag)?;
-            let mut engine = self.fabric().lock();
+            let mut engine = self.worker().lock();
             // SAFETY: `into` is borrowed until the operation is done, below.
             let into = unsafe { span(&raw mut *into) };
-            if engine.is_at_leisure()
-                && let Ok(len) = engine.recv_at_once(key, None, (into, None), true)
+            if engine.is_idle()
+                && let Ok(len) = engine.try_recv(key, None, (into, None), true)
             {
                 return self.status(selvedge_fabric::Status { peer: key.peer, tag: key.tag, len }, size_of::<T>());
             }
@@ -63,7 +63,7 @@ impl Comm {
     ) -> Result<Status> {
         self.named("sendrecv", || {
             let (to, from) = (self.key(to, send_tag)?, self.key(from, recv_tag)?);
-            let mut engine = self.fabric().lock();
+            let mut engine = self.worker().lock();
             // SAFETY: both are borrowed until their operations are done, below.
             let (data, into) = unsafe { (span(data), span(&raw mut *into)) };
             let (send, recv) = (engine.send(to, data, false), engine.recv(from, into));
@@ -80,11 +80,11 @@ impl Comm {
     /// Waits until `look` finds the message that `key` matches.
     fn wait_for_message<R>(
         &self,
-        key: Key,
-        look: impl Fn(&mut Engine, Key) -> Result<Option<R>, selvedge_fabric::Error>,
+        key: MatchKey,
+        look: impl Fn(&mut Engine, MatchKey) -> Result<Option<R>, selvedge_fabric::Error>,
     ) -> Result<R, Cause> {
         let mut found = None;
-        self.fabric().lock().wait_until(|engine| {
+        self.worker().lock().wait_until(|engine| {
             found = look(engine, key).transpose();
             if found.is_none() {
                 engine.note_probing(key);
@@ -105,7 +105,7 @@ impl Comm {
     pub fn try_probe(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Option<Status>> {
         self.named("try_probe", || {
             let key = self.key(from, tag)?;
-            let mut engine = self.fabric().lock();
+            let mut engine = self.worker().lock();
             let mut found = engine.probe(key)?;
             if found.is_none() && engine.progress() {
                 found = engine.probe(key)?;
@@ -121,7 +121,7 @@ impl Comm {
             let len_bytes = claimed.status().len;
             let allocated = bytemuck::allocation::try_zeroed_vec::<T>(len_bytes.div_ceil(size_of::<T>()));
             let (fits, mut elements) = (allocated.is_ok(), allocated.unwrap_or_default());
-            let mut engine = self.fabric().lock();
+            let mut engine = self.worker().lock();
             // SAFETY: `elements` lives, untouched, until the operation is done, below.
             let id = engine.recv_claimed(claimed, unsafe { span(&raw mut *elements) });
             let outcome = engine.wait(id);

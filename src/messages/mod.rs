@@ -9,7 +9,7 @@ mod persistent;
 
 pub use nonblocking::Receive;
 pub use persistent::{Persistent, start_all};
-use selvedge_fabric::Key;
+use selvedge_fabric::MatchKey;
 
 use crate::error::Cause;
 use crate::{Comm, ErrorKind};
@@ -72,17 +72,17 @@ impl Status {
 
 impl Comm {
     #[inline(always)]
-    fn key(&self, source: impl Into<Source>, tag: impl Into<Tag>) -> Result<Key, Cause> {
+    fn key(&self, source: impl Into<Source>, tag: impl Into<Tag>) -> Result<MatchKey, Cause> {
         let peer = match source.into() {
             Source::Rank(rank) => self.member(rank)?,
-            Source::Any => Key::ANY_PEER,
+            Source::Any => MatchKey::ANY_PEER,
         };
         let tag = match tag.into() {
             Tag::Is(tag @ ..=MAX_TAG) => tag.into(),
             Tag::Is(tag) => return Err(Cause::invalid(format_args!("tag {tag} is over the largest, {MAX_TAG}"))),
-            Tag::Any => Key::ANY_TAG,
+            Tag::Any => MatchKey::ANY_TAG,
         };
-        Ok(Key { context: self.group().context(), tag, peer })
+        Ok(MatchKey { context: self.core().context(), tag, peer })
     }
 
     /// The status of a message that is to be elements of `element_bytes`.

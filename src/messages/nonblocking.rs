@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytemuck::Pod;
-use selvedge_fabric::{Fabric, Key, OpId, Span};
+use selvedge_fabric::{MatchKey, RequestId, Span, Worker};
 
 use super::{Source, Status, Tag};
 use crate::error::Cause;
@@ -27,7 +27,7 @@ pub(super) enum Action {
 
 impl Action {
     #[inline(always)]
-    pub(super) fn start(self, engine: &mut selvedge_fabric::Engine, key: Key, span: Span) -> Option<OpId> {
+    pub(super) fn start(self, engine: &mut selvedge_fabric::Engine, key: MatchKey, span: Span) -> Option<RequestId> {
         match self {
             Self::Receive => Some(engine.recv(key, span)),
             send => engine.send(key, span, send == Self::SendSynchronous),
@@ -41,13 +41,13 @@ impl Comm {
         &self,
         call: &'static str,
         action: Action,
-        key: Result<Key, Cause>,
+        key: Result<MatchKey, Cause>,
         mut memory: B,
     ) -> Result<Request<B>, Failed<B>> {
         match key {
             Ok(key) => {
                 // SAFETY: the request holds the memory until the operation is done.
-                let id = action.start(&mut self.fabric().lock(), key, unsafe { span(memory.elements(Token)) });
+                let id = action.start(&mut self.worker().lock(), key, unsafe { span(memory.elements(Token)) });
                 Ok(Request::new(self, call, id, Schedule::None, memory))
             }
             Err(cause) => Err(Failed { error: self.error(call, cause), buffers: memory }),
@@ -112,7 +112,7 @@ impl<B: Held> Receive<B> {
     /// Gives the memory back: with no status if the receive was withdrawn, leaving any message for the next one, or
     /// with the message if one had matched it already.
     pub fn cancel(mut self) -> Result<(B, Option<Status>), Failed<B>> {
-        let cancelled = self.request.id().is_some_and(|id| self.request.comm().fabric().lock().cancel(id));
+        let cancelled = self.request.id().is_some_and(|id| self.request.comm().worker().lock().cancel(id));
         let outcome = self.request.block();
         if cancelled {
             self.request.give_back(Ok(None))
@@ -141,7 +141,7 @@ impl<B: Held> Future for Receive<B> {
 
 impl<B: Held> Tracked for Receive<B> {
     #[inline(always)]
-    fn operation(&self, _: Token) -> Option<(&Fabric, Option<OpId>)> {
+    fn operation(&self, _: Token) -> Option<(&Worker, Option<RequestId>)> {
         self.request.operation(Token)
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
-use selvedge_fabric::{Fabric, Key, OpId, Standing};
+use selvedge_fabric::{MatchKey, RequestId, Standing, Worker};
 
 use super::nonblocking::Action;
 use super::{Source, Status, Tag};
@@ -18,7 +18,7 @@ use crate::{Comm, Failed, Memory, MemoryMut, Request, Result};
 pub struct Persistent<T: Pod, B: Memory<T>> {
     comm: Comm,
     action: Action,
-    key: Key,
+    key: MatchKey,
     /// One of these two has the memory.
     idle: Option<B>,
     started: Option<Request<B>>,
@@ -30,15 +30,15 @@ impl Comm {
     fn persistent<T: Pod, B: Memory<T>>(
         &self,
         action: Action,
-        key: Result<Key, Cause>,
+        key: Result<MatchKey, Cause>,
         memory: B,
     ) -> Result<Persistent<T, B>, Failed<B>> {
         let key = match key {
             Ok(key) => key,
             Err(cause) => return Err(Failed { error: self.error(name(action), cause), buffers: memory }),
         };
-        self.fabric().lock().prepare_recv(key);
-        let room = self.fabric().stand_by(1);
+        self.worker().lock().prepare_recv(key);
+        let room = self.worker().stand_by(1);
         Ok(Persistent {
             comm: self.clone(),
             action,
@@ -115,7 +115,7 @@ impl<T: Pod, B: Memory<T>> Persistent<T, B> {
     /// Withdraws a started receive that no message has matched, and gives `None`. Otherwise the same as `wait`.
     pub fn cancel(&mut self) -> Result<Option<Status>> {
         if let Some(id) = self.started.as_ref().and_then(Request::id) {
-            self.comm.fabric().lock().cancel(id);
+            self.comm.worker().lock().cancel(id);
         }
         self.wait()
     }
@@ -147,7 +147,7 @@ pub fn start_all<'a, T: Pod, B: Memory<T> + 'a>(
 
 impl<T: Pod, B: Memory<T>> Tracked for Persistent<T, B> {
     #[inline]
-    fn operation(&self, _: Token) -> Option<(&Fabric, Option<OpId>)> {
+    fn operation(&self, _: Token) -> Option<(&Worker, Option<RequestId>)> {
         self.started.operation(Token)
     }
 }

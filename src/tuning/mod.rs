@@ -33,7 +33,7 @@ impl Shape {
         Self {
             extent: Extent::of(layout),
             ranks_per_cpu: settings.ranks_per_cpu,
-            shm: settings.node_lane,
+            shm: settings.shm,
             provider: provider.map(str::to_ascii_lowercase),
         }
     }
@@ -49,8 +49,9 @@ impl fmt::Display for Shape {
         if self.ranks_per_cpu > 1 {
             write!(f, ", {} to a CPU", self.ranks_per_cpu)?;
         }
-        let lanes: Vec<_> = self.shm.then_some("shared memory").into_iter().chain(self.provider.as_deref()).collect();
-        write!(f, ", over {}", lanes.join(" and "))
+        let transports: Vec<_> =
+            self.shm.then_some("shared memory").into_iter().chain(self.provider.as_deref()).collect();
+        write!(f, ", over {}", transports.join(" and "))
     }
 }
 
@@ -88,7 +89,7 @@ impl Tuning {
         }
     }
 
-    /// The rules for the communicators of `job`: those measured over the same lanes, on CPUs as crowded.
+    /// The rules for the communicators of `job`: those measured over the same transports, on CPUs as crowded.
     pub(crate) fn rules_within(&self, job: &Shape) -> Arc<[(Extent, Rules)]> {
         let alike = |Entry { shape, .. }: &&Entry| {
             (shape.shm, shape.ranks_per_cpu) == (job.shm, job.ranks_per_cpu)

@@ -5,7 +5,7 @@ use selvedge_coll::plan::Collective;
 use crate::support::{Way, ways};
 use crate::trial::{Kind, Trial};
 
-/// Blocks of this many elements are past a piece and the node lane's eager limit; for up to 3 ranks, past tcp's too.
+/// Blocks of this many elements are past a piece and the shared-memory transport's eager limit; for up to 3 ranks, past tcp's too.
 fn long(size: usize) -> usize {
     if size <= 3 { 26_001 } else { 9_001 }
 }

@@ -50,7 +50,7 @@ fn flood(world: &Comm, count: usize, len: usize) {
             assert_same(&got[..status.len_bytes], message(status.tag));
         }
     }
-    // The receives in flight; and for each sender, its eager budget and the buffers of its lane.
+    // The receives in flight; and for each sender, its eager budget and the buffers of its transport.
     let constant = (8 << 20) + 256 * len + senders * (3 << 20);
     let grown = memory("VmHWM:") - before;
     println!(

@@ -8,7 +8,7 @@ use nix::time::{ClockId, clock_gettime};
 use nix::unistd::Pid;
 use selvedge::{Comm, Max, Result};
 
-use crate::jobs::{LANES, compute, descriptors, side_by_side};
+use crate::jobs::{TRANSPORTS, compute, descriptors, side_by_side};
 use crate::mixed;
 use crate::support::Way;
 
@@ -19,7 +19,7 @@ fn processor_time() -> Duration {
 /// It counts processor time, which other load on the machine hardly changes.
 #[test]
 fn five_ranks_on_two_cores_give_way_to_each_other() {
-    side_by_side(LANES, |&way, slot| {
+    side_by_side(TRANSPORTS, |&way, slot| {
         slot.ranks(way, 5).launch(|| {
             let (allowed, mut two) = (sched_getaffinity(Pid::this()).unwrap(), CpuSet::new());
             (0..CpuSet::count())

@@ -3,7 +3,7 @@
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use selvedge::{Buf, ErrorKind, Sum};
 
-use crate::jobs::{LANES, assert_says, descriptors, reports, side_by_side};
+use crate::jobs::{TRANSPORTS, assert_says, descriptors, reports, side_by_side};
 use crate::support::Way;
 
 fn limit(resource: Resource, most: u64) {
@@ -18,7 +18,7 @@ fn mapped_bytes() -> u64 {
 
 #[test]
 fn too_little_memory_fails_one_call_and_not_the_job() {
-    side_by_side(LANES, |&way, slot| {
+    side_by_side(TRANSPORTS, |&way, slot| {
         slot.ranks(way, 2).run(|job| {
             let world = job.world();
             limit(Resource::RLIMIT_AS, mapped_bytes() + (128 << 20));

@@ -1,4 +1,4 @@
-//! Memory that a rank has taken back is never written again, by a peer or by a lane.
+//! Memory that a rank has taken back is never written again, by a peer or by a transport.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::NonNull;

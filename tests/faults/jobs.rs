@@ -16,8 +16,8 @@ use crate::support::Way;
 const CASE_VARIABLE: &str = "SELVEDGE_TEST_CASE";
 const AT_ONCE: usize = 10;
 
-/// Both lanes, each alone.
-pub const LANES: [Way; 2] = [Way("node"), Way("tcp")];
+/// Both transports, each alone.
+pub const TRANSPORTS: [Way; 2] = [Way("node"), Way("tcp")];
 
 /// One case's right to start a job.
 pub struct Slot(usize);
@@ -50,9 +50,9 @@ pub fn side_by_side<C: Debug + Sync>(cases: impl IntoIterator<Item = C>, run: im
     assert!(failed.is_empty(), "these cases failed: {failed:?}");
 }
 
-/// Each of `cases` over each lane.
-pub fn on_both_lanes<C: Copy>(cases: &[C]) -> impl Iterator<Item = (Way<'static>, C)> {
-    cases.iter().flat_map(|&case| LANES.map(|way| (way, case)))
+/// Each of `cases` over each transport.
+pub fn on_both_transports<C: Copy>(cases: &[C]) -> impl Iterator<Item = (Way<'static>, C)> {
+    cases.iter().flat_map(|&case| TRANSPORTS.map(|way| (way, case)))
 }
 
 #[track_caller]

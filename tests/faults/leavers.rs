@@ -4,7 +4,7 @@ use nix::sys::signal::{Signal, raise};
 use nix::unistd::Pid;
 use selvedge::{ErrorKind, Result};
 
-use crate::jobs::{Stopped, assert_says, compute, on_both_lanes, reports, side_by_side};
+use crate::jobs::{Stopped, assert_says, compute, on_both_transports, reports, side_by_side};
 use crate::support::Way;
 
 /// Among this many, joining opens no connection between rank 0 and the stranger.
@@ -59,7 +59,7 @@ fn a_rank_that_was_never_contacted_is_said_to_have_left_or_died() {
 
 #[test]
 fn the_summary_does_not_hide_that_a_rank_has_finished() {
-    side_by_side(on_both_lanes(&[(0, 1), (2, 0)]), |&(way, (waiter, finisher)), slot| {
+    side_by_side(on_both_transports(&[(0, 1), (2, 0)]), |&(way, (waiter, finisher)), slot| {
         let job = slot.ranks(way, 3).env("SELVEDGE_SUMMARY", "on");
         job.inspect(|exits| assert_says(reports(exits)[0], &["summary of 3 of 3 ranks"])).run(|job| {
             if job.world().rank() == waiter {
@@ -72,7 +72,7 @@ fn the_summary_does_not_hide_that_a_rank_has_finished() {
 
 #[test]
 fn the_summary_passes_over_a_rank_that_left() {
-    side_by_side(on_both_lanes(&[1]), |&(way, leaver), slot| {
+    side_by_side(on_both_transports(&[1]), |&(way, leaver), slot| {
         let job = slot.ranks(way, 4).env("SELVEDGE_SUMMARY", "on");
         job.inspect(|exits| assert_says(reports(exits)[0], &["summary of 3 of 4 ranks"])).launch(|| {
             let job = selvedge::init()?;

@@ -2,15 +2,15 @@
 
 use std::process::Command;
 
-use crate::jobs::{LANES, assert_says, compute, reports, side_by_side};
+use crate::jobs::{TRANSPORTS, assert_says, compute, reports, side_by_side};
 
 #[test]
 fn the_summary_counts_calls_and_bytes_and_names_the_slowest_rank() {
-    side_by_side(LANES, |&way, slot| {
+    side_by_side(TRANSPORTS, |&way, slot| {
         let job = slot.ranks(way, 3).env("SELVEDGE_SUMMARY", "on").inspect(|exits| {
             let summary = reports(exits).join("\n");
-            let lane = if way.provider().is_some() { "network" } else { "shared memory" };
-            let traffic = format!("{lane}: 6 messages, 6000 bytes");
+            let transport = if way.provider().is_some() { "network" } else { "shared memory" };
+            let traffic = format!("{transport}: 6 messages, 6000 bytes");
             assert_says(&summary, &["summary of 3 of 3 ranks", "calls: 3 in all", &traffic, "slowest: rank 2,"]);
             assert_eq!(summary.matches("summary of").count(), 1);
         });
@@ -31,6 +31,9 @@ fn the_command_logs_at_the_level_asked_for() {
     };
     let [debug, quiet, wrong] = [" Debug ", "", "loud"].map(run);
     assert!(debug.0 && quiet.0 && !wrong.0 && !quiet.1.contains("DEBUG"), "{debug:?} {quiet:?}");
-    assert_says(&debug.1, &["joined the job rank=0", "joined the job rank=1", "planned a call", "closed the lanes"]);
+    assert_says(
+        &debug.1,
+        &["joined the job rank=0", "joined the job rank=1", "planned a call", "closed the transports"],
+    );
     assert_says(&wrong.1, &["SELVEDGE_LOG", "debug"]);
 }

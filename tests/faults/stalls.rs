@@ -4,13 +4,13 @@ use fastrand::Rng;
 use nix::sys::signal::{Signal, raise};
 use selvedge::ErrorKind;
 
-use crate::jobs::{LANES, Stopped, assert_says, compute, process_of, reports, side_by_side};
+use crate::jobs::{Stopped, TRANSPORTS, assert_says, compute, process_of, reports, side_by_side};
 use crate::mixed;
 use crate::support::Way;
 
 #[test]
 fn a_deadlock_is_reported_and_ended_by_the_timeout() {
-    side_by_side(LANES, |&way, slot| {
+    side_by_side(TRANSPORTS, |&way, slot| {
         let job = slot.ranks(way, 2).env("SELVEDGE_STALL_REPORT", "1s").env("SELVEDGE_TIMEOUT", "8");
         let job = job.inspect(|exits| assert_says(reports(exits)[0], &["deadlock: 2 rank", "tag 3 from rank 0"]));
         job.launch(|| {
@@ -48,7 +48,7 @@ fn a_stopped_process_is_lost_under_the_limit_on_silence_unless_the_checks_are_of
 /// They wait for long enough to ask each other about their calls.
 #[test]
 fn threads_that_are_late_on_their_own_duplicates_do_not_disagree() {
-    side_by_side(LANES, |&way, slot| {
+    side_by_side(TRANSPORTS, |&way, slot| {
         slot.ranks(way, 3).inspect(|exits| assert_eq!(reports(exits), [""; 0])).run(|job| {
             std::thread::scope(|scope| {
                 let threads = [0, 1, 2].map(|number| {

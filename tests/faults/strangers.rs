@@ -9,13 +9,13 @@ use std::time::Duration;
 use fastrand::Rng;
 use nix::sys::socket::{SockaddrIn, getsockname, getsockopt, sockopt};
 
-use crate::jobs::{descriptors, on_both_lanes, side_by_side};
+use crate::jobs::{descriptors, on_both_transports, side_by_side};
 use crate::mixed;
 use crate::support::Way;
 
 #[test]
 fn jobs_that_start_together_never_meet() {
-    side_by_side(on_both_lanes(&[1, 2, 3]), |&(way, seed), slot| {
+    side_by_side(on_both_transports(&[1, 2, 3]), |&(way, seed), slot| {
         slot.ranks(way, 2).run(|job| {
             let mut random = Rng::with_seed(seed);
             for _ in 0..40 {

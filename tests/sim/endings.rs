@@ -1,20 +1,20 @@
 //! Ranks that fail, die, finish or leave never make another wait for ever, and lose nothing that they sent.
 
-use selvedge_fabric::{Error, FailureKind, Key, OpId, Rank};
+use selvedge_fabric::{Error, FailureKind, MatchKey, Rank, RequestId};
 
 use crate::span;
 use crate::world::{World, pattern, seeds};
 
-fn key(peer: usize) -> Key {
-    Key { context: 0, tag: 0, peer: peer as Rank }
+fn key(peer: usize) -> MatchKey {
+    MatchKey { context: 0, tag: 0, peer: peer as Rank }
 }
 
 /// Every rank but the last waits for the next one, so only one of them waits for the last.
-fn wait_in_a_chain(world: &mut World) -> Vec<OpId> {
+fn wait_in_a_chain(world: &mut World) -> Vec<RequestId> {
     (0..world.size() - 1).map(|rank| world.engines[rank].recv(key(rank + 1), span(&mut []))).collect()
 }
 
-fn assert_all_blame_the_last(world: &mut World, waits: Vec<OpId>, kind: FailureKind) {
+fn assert_all_blame_the_last(world: &mut World, waits: Vec<RequestId>, kind: FailureKind) {
     // Asking after each is what makes it waited for.
     world.run_until(|world| {
         waits.iter().zip(&mut world.engines).map(|(&id, engine)| engine.is_done(id)).min() == Some(true)

@@ -16,9 +16,9 @@ use selvedge::{Comm, Result};
 use selvedge_coll::exec::describe_signature;
 use selvedge_coll::plan::Settings;
 use selvedge_fabric::endpoint::Limits;
-use selvedge_fabric::in_memory::{Network, Weather};
-use selvedge_fabric::virtual_time::{self, Simulation};
-use selvedge_fabric::{Checks, Config, Member, Neighbours, Rank};
+use selvedge_fabric::sim::virtual_time::{self, Simulation};
+use selvedge_fabric::sim::{FaultModel, Network};
+use selvedge_fabric::{Checks, Config, Member, Rank, ShmConfig};
 use selvedge_topo::Layout;
 
 /// As long as a progress thread stays away.
@@ -129,7 +129,7 @@ impl Job {
             packet_window: [4, 32][random.usize(..2)],
             tag_bits: 16,
         };
-        let weather = Weather { most_delay: random.u64(..10), refusal_percent: random.u8(..30), limits };
+        let weather = FaultModel { most_delay: random.u64(..10), refusal_percent: random.u8(..30), limits };
         let network = Network::new(self.size, self.seed, weather);
         let layout = Layout::of_nodes((0..self.size).map(|rank| self.node_of(rank) as u32));
         let memories = Vec::from_iter((0..layout.node_count()).map(|_| memfd_create("node", MFdFlags::MFD_CLOEXEC)));
@@ -138,16 +138,16 @@ impl Job {
             let members = local.map(|peer| (peer as Rank, std::process::id() as i32)).collect();
             let memory = memories[self.node_of(rank)].as_ref().unwrap().try_clone().unwrap();
             let config = Config {
-                neighbours: Some(Neighbours { members, memory }),
+                neighbours: Some(ShmConfig { members, memory }),
                 endpoint: (layout.node_count() > 1).then(|| network.endpoint(rank as Rank)),
                 describe_signature,
                 checks: self.checks,
                 ..Config::new(rank as Rank, self.size, self.seed ^ 0x5eed)
             };
             let member = Member::start(config, false).unwrap();
-            let mut engine = member.fabric().lock();
+            let mut engine = member.worker().lock();
             (0..self.size as Rank).for_each(|peer| engine.add_peer(peer, &[]).unwrap());
-            engine.set_crowded(self.ranks_per_cpu > 1, Some((rank / self.ranks_per_cpu) as u32));
+            engine.set_oversubscribed(self.ranks_per_cpu > 1, Some((rank / self.ranks_per_cpu) as u32));
             drop(engine);
             let mut settings = Settings::default();
             settings.ranks_per_cpu = self.ranks_per_cpu as _;
@@ -175,7 +175,7 @@ impl Job {
         set_clock(Duration::ZERO);
         let (size, fenced) = (self.size, Rc::new(Cell::new(0)));
         let ranks = self.start(&mut random).into_iter().map(|(member, world)| {
-            let (fabric, program, fenced) = (member.fabric().clone(), program.clone(), fenced.clone());
+            let (worker, program, fenced) = (member.worker().clone(), program.clone(), fenced.clone());
             let coroutine = Coroutine::with_stack(DefaultStack::new(1 << 20).unwrap(), move |yielder, ()| {
                 YIELDER.set(yielder);
                 // After a panic nothing may wait, so nothing is dropped.
@@ -189,7 +189,7 @@ impl Job {
                     Some(fenced.get() == size)
                 })
             });
-            (fabric, coroutine, None::<Pause>)
+            (worker, coroutine, None::<Pause>)
         });
         let mut ranks = ManuallyDrop::new(Vec::from_iter(ranks));
         let mut results = Vec::from_iter((0..size).map(|_| None));

@@ -1,6 +1,6 @@
 //! Tagged messages arrive whole and in order, whatever the network does.
 
-use selvedge_fabric::{Error, Key, OpId, Rank};
+use selvedge_fabric::{Error, MatchKey, Rank, RequestId};
 
 use crate::span;
 use crate::world::{World, pattern, seeds};
@@ -11,8 +11,8 @@ struct Message {
     tag: u64,
     data: Vec<u8>,
     room: Vec<u8>,
-    send: Option<OpId>,
-    recv: Option<OpId>,
+    send: Option<RequestId>,
+    recv: Option<RequestId>,
 }
 
 /// Each rank starts its sends and its receives in the list's order, but at any pace, so the nth message of a pair
@@ -34,14 +34,14 @@ fn every_message_reaches_its_own_receive() {
         while sent < messages.len() || received < messages.len() {
             if world.random.u8(..100) < sends_percent {
                 let Some(message) = messages.get_mut(sent) else { continue };
-                let key = Key { context: 7, tag: message.tag, peer: message.to };
+                let key = MatchKey { context: 7, tag: message.tag, peer: message.to };
                 let synchronous = world.random.u8(..5) == 0;
                 message.send = world.engines[message.from as usize].send(key, span(&mut message.data), synchronous);
                 assert!(!synchronous || message.send.is_some() || sent < received, "seed {seed}");
                 sent += 1;
             } else if let Some(message) = messages.get_mut(received) {
-                let tag = if world.random.bool() { message.tag } else { Key::ANY_TAG };
-                let key = Key { context: 7, tag, peer: message.from };
+                let tag = if world.random.bool() { message.tag } else { MatchKey::ANY_TAG };
+                let key = MatchKey { context: 7, tag, peer: message.from };
                 message.recv = Some(world.engines[message.to as usize].recv(key, span(&mut message.room)));
                 received += 1;
             }
@@ -74,7 +74,7 @@ fn a_flood_beyond_every_budget_loses_nothing() {
     for (seed, per_node) in [(1, 1), (2, 2)] {
         let mut data: Vec<_> = (0..6000).map(|label| pattern(label, [1, 700, 9000][label as usize % 3])).collect();
         let mut world = World::new(seed, 2, per_node);
-        let key = |peer| Key { context: 0, tag: 0, peer };
+        let key = |peer| MatchKey { context: 0, tag: 0, peer };
         let sends: Vec<_> =
             data.iter_mut().filter_map(|data| world.engines[0].send(key(1), span(data), false)).collect();
         (0..20_000).for_each(|_| world.step());
@@ -93,12 +93,13 @@ fn a_flood_beyond_every_budget_loses_nothing() {
 fn a_strangers_packets_are_counted_and_change_nothing() {
     let (mut data, mut room) = (pattern(1, 500), vec![0; 500]);
     let mut world = World::new(3, 2, 1);
-    let recv = world.engines[1].recv(Key { context: 0, tag: Key::ANY_TAG, peer: Key::ANY_PEER }, span(&mut room));
+    let recv = world.engines[1]
+        .recv(MatchKey { context: 0, tag: MatchKey::ANY_TAG, peer: MatchKey::ANY_PEER }, span(&mut room));
     (0..200)
         .for_each(|len| world.network.intrude(1, if len % 2 == 0 { pattern(len as u64, len) } else { vec![0; len] }));
     world.run_until(|world| world.engines[1].counters().dropped_packets == 200);
     assert!(!world.engines[1].is_done(recv));
-    world.engines[0].send(Key { context: 0, tag: 4, peer: 1 }, span(&mut data), false);
+    world.engines[0].send(MatchKey { context: 0, tag: 4, peer: 1 }, span(&mut data), false);
     world.run_until(|world| world.engines[1].is_done(recv));
     assert_eq!(room, data);
 }

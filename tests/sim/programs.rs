@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 use fastrand::Rng;
-use selvedge_fabric::{Call, Checks, Engine, Error, FailureKind, Key, OpId, Rank, Task};
+use selvedge_fabric::{CallId, Checks, Engine, Error, FailureKind, MatchKey, Rank, RequestId, Task};
 
 use crate::span;
 use crate::steps::{AllAtOnce, Step};
@@ -32,9 +32,9 @@ impl Buffer {
 }
 
 enum Kind {
-    Send { key: Key, synchronous: bool },
-    Recv(Key),
-    Collective(Call, Box<AllAtOnce>),
+    Send { key: MatchKey, synchronous: bool },
+    Recv(MatchKey),
+    Collective(CallId, Box<AllAtOnce>),
 }
 
 /// One rank's part in an event.
@@ -45,7 +45,7 @@ struct Action {
 }
 
 impl Action {
-    fn start(&mut self, engine: &mut Engine) -> Option<OpId> {
+    fn start(&mut self, engine: &mut Engine) -> Option<RequestId> {
         match &mut self.kind {
             Kind::Send { key, synchronous } => engine.send(*key, span(self.buffers[0].contents()), *synchronous),
             Kind::Recv(key) => Some(engine.recv(*key, span(self.buffers[0].contents()))),
@@ -72,7 +72,7 @@ enum Stage {
 struct Program {
     actions: Vec<Action>,
     started: usize,
-    in_flight: Vec<(usize, OpId)>,
+    in_flight: Vec<(usize, RequestId)>,
     stage: Stage,
     errors: Vec<Error>,
     wrong_buffers: usize,
@@ -130,8 +130,12 @@ fn any_pair(random: &mut Rng, size: usize) -> ([usize; 2], [Vec<u8>; 2]) {
 
 fn add_message(programs: &mut [Program], random: &mut Rng) {
     let (([from, to], [data, room]), tag) = (any_pair(random, programs.len()), random.u64(..2));
-    let send = Kind::Send { key: Key { context: 0, tag, peer: to as Rank }, synchronous: random.u8(..5) == 0 };
-    let recv = Kind::Recv(Key { context: 0, tag: if random.bool() { tag } else { Key::ANY_TAG }, peer: from as Rank });
+    let send = Kind::Send { key: MatchKey { context: 0, tag, peer: to as Rank }, synchronous: random.u8(..5) == 0 };
+    let recv = Kind::Recv(MatchKey {
+        context: 0,
+        tag: if random.bool() { tag } else { MatchKey::ANY_TAG },
+        peer: from as Rank,
+    });
     for (rank, kind, contents) in [(from, send, &data), (to, recv, &room)] {
         let buffers = vec![Buffer::new(contents, &data)];
         programs[rank].actions.push(Action { kind, buffers, blocks: random.bool() });
@@ -139,15 +143,15 @@ fn add_message(programs: &mut [Program], random: &mut Rng) {
 }
 
 fn add_collective(programs: &mut [Program], random: &mut Rng, number: u64) {
-    let call = Call { context: 1, number, signature: random.u64(1..), resumable: false };
+    let call = CallId { context: 1, number, signature: random.u64(1..), resumable: false };
     let mut parts: Vec<(Box<AllAtOnce>, Vec<Buffer>)> = programs.iter().map(|_| Default::default()).collect();
-    for tag in (Call::first_tag(number)..).take(random.usize(1..5)) {
+    for tag in (CallId::first_tag(number)..).take(random.usize(1..5)) {
         let ([from, to], [ours, theirs]) = any_pair(random, programs.len());
         let (first, second, left) =
             if random.bool() { (Step::Swap, Step::Swap, &theirs) } else { (Step::Send, Step::Recv(None), &ours) };
         let sides = [(from, to, first, Buffer::new(&ours, left)), (to, from, second, Buffer::new(&theirs, &ours))];
         for (rank, peer, step, mut buffer) in sides {
-            parts[rank].0.steps.push((step, Key { context: 1, tag, peer: peer as Rank }, span(buffer.contents())));
+            parts[rank].0.steps.push((step, MatchKey { context: 1, tag, peer: peer as Rank }, span(buffer.contents())));
             parts[rank].1.push(buffer);
         }
     }

@@ -2,7 +2,9 @@
 
 use std::ptr::NonNull;
 
-use selvedge_fabric::{Advance, Axis, Combine, Error, FailureKind, Fold, Key, OpId, Port, Rank, Shape, Span, Task};
+use selvedge_fabric::{
+    Advance, Axis, Combine, Error, FailureKind, Fold, MatchKey, Rank, RequestId, Shape, Span, Task, TaskContext,
+};
 
 use crate::span;
 use crate::world::{World, pattern, seeds};
@@ -17,22 +19,22 @@ pub enum Step {
 /// Starts all its steps at once.
 #[derive(Default)]
 pub struct AllAtOnce {
-    pub steps: Vec<(Step, Key, Span)>,
+    pub steps: Vec<(Step, MatchKey, Span)>,
     pub signature: u64,
     left: usize,
 }
 
 impl Task for AllAtOnce {
-    fn advance(&mut self, port: &mut Port<'_>) -> Advance {
+    fn advance(&mut self, context: &mut TaskContext<'_>) -> Advance {
         for (step, key, span) in self.steps.drain(..) {
             self.left += 1;
             match step {
-                Step::Send => self.left -= usize::from(port.send(0, key, self.signature, span)),
-                Step::Recv(fold) => port.recv(0, key, self.signature, span, fold),
-                Step::Swap => port.swap(0, key, self.signature, span),
+                Step::Send => self.left -= usize::from(context.send(0, key, self.signature, span)),
+                Step::Recv(fold) => context.recv(0, key, self.signature, span, fold),
+                Step::Swap => context.swap(0, key, self.signature, span),
             }
         }
-        self.left -= std::iter::from_fn(|| port.next_finished()).count();
+        self.left -= std::iter::from_fn(|| context.next_finished()).count();
         if self.left == 0 { Advance::Done } else { Advance::Waiting }
     }
 
@@ -80,7 +82,7 @@ impl Block {
 }
 
 fn run(world: &mut World, tasks: &mut [AllAtOnce]) -> Vec<Result<(), Error>> {
-    let mut ids: Vec<OpId> = Vec::new();
+    let mut ids: Vec<RequestId> = Vec::new();
     for (rank, task) in tasks.iter_mut().enumerate() {
         // SAFETY: the task is left alone until it is done, below.
         ids.push(unsafe { world.engines[rank].start_task(NonNull::from(task as &mut dyn Task)) });
@@ -120,8 +122,8 @@ fn every_step_leaves_what_its_definition_says() {
                     ([Step::Send, Step::Recv(Some(fold))], [ours, differences])
                 }
             };
-            tasks[from as usize].steps.push((steps[0], Key { context: 1, tag, peer: to }, source.span()));
-            tasks[to as usize].steps.push((steps[1], Key { context: 1, tag, peer: from }, target.span()));
+            tasks[from as usize].steps.push((steps[0], MatchKey { context: 1, tag, peer: to }, source.span()));
+            tasks[to as usize].steps.push((steps[1], MatchKey { context: 1, tag, peer: from }, target.span()));
             blocks.extend([source, target].into_iter().zip(results));
         }
         tasks.iter_mut().for_each(|task| world.random.shuffle(&mut task.steps));
@@ -138,7 +140,7 @@ fn steps_that_differ_in_length_or_signature_fail_the_job_and_write_nothing() {
         let mut world = World::any(seed);
         let (len, other_signature) = (world.any_len(), world.random.bool());
         let (mut data, mut room) = (pattern(seed, len), vec![0; len + usize::from(!other_signature)]);
-        let key = |peer| Key { context: 1, tag: 0, peer };
+        let key = |peer| MatchKey { context: 1, tag: 0, peer };
         let mut tasks: Vec<AllAtOnce> = (0..world.size()).map(|_| AllAtOnce::default()).collect();
         tasks[0].steps.push((Step::Send, key(1), span(&mut data)));
         tasks[1].steps.push((Step::Recv(None), key(0), span(&mut room)));

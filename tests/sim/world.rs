@@ -1,11 +1,11 @@
-//! A whole job in one thread: engines on the in-memory lane and on real node lanes, taking turns as a seed decides.
+//! A whole job in one thread: engines on the in-memory transport and on real shared-memory transports, taking turns as a seed decides.
 
 use std::time::Duration;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use selvedge_fabric::endpoint::Limits;
-use selvedge_fabric::in_memory::{Network, Weather};
-use selvedge_fabric::{Checks, Config, Engine, Neighbours, Rank};
+use selvedge_fabric::sim::{FaultModel, Network};
+use selvedge_fabric::{Checks, Config, Engine, Rank, ShmConfig};
 
 /// A job that has run this long in simulated time hangs.
 const DEADLINE: Duration = Duration::from_secs(300);
@@ -20,7 +20,7 @@ pub struct World {
     pub now: Duration,
     quiet_turns: u32,
     /// How many turns in a row must do nothing for time to pass.
-    patience: u32,
+    backoff: u32,
 }
 
 impl World {
@@ -34,7 +34,7 @@ impl World {
             packet_window: [4, 32][random.usize(..2)],
             tag_bits: 16,
         };
-        let weather = Weather { most_delay: random.u64(..30), refusal_percent: random.u8(..40), limits };
+        let weather = FaultModel { most_delay: random.u64(..30), refusal_percent: random.u8(..40), limits };
         let node_eager_bytes = random.bool().then_some(8192);
         Self::with(seed, random, [size, per_node], weather, Checks::default(), node_eager_bytes)
     }
@@ -44,9 +44,9 @@ impl World {
         let mut random = fastrand::Rng::with_seed(seed);
         let inject_bytes = [16, 128][random.usize(..2)];
         let limits = Limits { inject_bytes, message_bytes: 1024, packet_bytes: 1024, packet_window: 32, tag_bits: 16 };
-        let weather = Weather { most_delay: random.u64(..20), refusal_percent: random.u8(..40), limits };
+        let weather = FaultModel { most_delay: random.u64(..20), refusal_percent: random.u8(..40), limits };
         let mut world = Self::with(seed, random, [size, per_node], weather, checks, Some(200));
-        world.patience = 20 * size as u32;
+        world.backoff = 20 * size as u32;
         world
     }
 
@@ -54,7 +54,7 @@ impl World {
         seed: u64,
         random: fastrand::Rng,
         [size, per_node]: [usize; 2],
-        weather: Weather,
+        weather: FaultModel,
         checks: Checks,
         node_eager_bytes: Option<usize>,
     ) -> Self {
@@ -66,7 +66,7 @@ impl World {
             for &rank in node {
                 let members = node.iter().map(|&rank| (rank, std::process::id() as i32)).collect();
                 let mut config = Config { checks, ..Config::new(rank, size, seed ^ 0x5eed) };
-                config.neighbours = Some(Neighbours { members, memory: memory.try_clone().unwrap() });
+                config.neighbours = Some(ShmConfig { members, memory: memory.try_clone().unwrap() });
                 config.eager_bytes = node_eager_bytes.filter(|_| per_node > 1);
                 config.endpoint = (per_node < size).then(|| network.endpoint(rank));
                 let mut engine = Engine::new(config).unwrap();
@@ -75,7 +75,7 @@ impl World {
             }
         }
         let stopped = vec![false; size];
-        Self { seed, random, network, engines, stopped, now: Duration::ZERO, quiet_turns: 0, patience: 500 }
+        Self { seed, random, network, engines, stopped, now: Duration::ZERO, quiet_turns: 0, backoff: 500 }
     }
 
     /// Two to six ranks, on one node or on several.
@@ -95,15 +95,15 @@ impl World {
         let engine = &mut self.engines[rank];
         for _ in 0..turns {
             self.network.damage_node_lane(engine);
-            self.quiet_turns = if engine.turn() { 0 } else { self.quiet_turns + 1 };
+            self.quiet_turns = if engine.progress() { 0 } else { self.quiet_turns + 1 };
             engine.run_deferred();
         }
-        if self.quiet_turns > self.patience {
+        if self.quiet_turns > self.backoff {
             self.quiet_turns = 0;
             self.now += Duration::from_millis(250);
             assert!(self.now < DEADLINE, "seed {}: the job hangs", self.seed);
             for (engine, _) in self.engines.iter_mut().zip(&self.stopped).filter(|(_, stopped)| !**stopped) {
-                engine.tick(self.now);
+                engine.handle_timeout(self.now);
             }
         }
     }

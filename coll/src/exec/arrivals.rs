@@ -4,15 +4,15 @@
 
 use std::ops::Range as Interval;
 
-use selvedge_fabric::{Fabric, OpId};
+use selvedge_fabric::{RequestId, Worker};
 
-use super::{Buffers, ExecError, Group};
+use super::{Buffers, CommCore, ExecError};
 use crate::call::Call;
 use crate::plan::PlanError;
 use crate::schedule::{Buffer, Builder, Step};
 
 /// Waits for an operation if it is dropped, so that unwinding cannot free memory that is in flight.
-struct InFlight<'a>(&'a Fabric, OpId);
+struct InFlight<'a>(&'a Worker, RequestId);
 
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {
@@ -43,7 +43,7 @@ fn add_flags(builder: &mut Builder, rank: usize, ranks: usize) -> Result<Vec<Int
     Ok(blocks)
 }
 
-impl Group {
+impl CommCore {
     /// Makes a blocking alltoallv that has no bound, and calls `arrived` once for each rank, outside all locks, with
     /// the bytes of the receive buffer that came from it. The exchange never touches those again.
     ///
@@ -55,7 +55,7 @@ impl Group {
         buffers: Buffers,
         mut arrived: impl FnMut(usize, Interval<usize>),
     ) -> Result<(), ExecError> {
-        let (fabric, ranks) = (self.fabric(), self.members().len());
+        let (worker, ranks) = (self.worker(), self.members().len());
         let (mut prepared, blocks) = self.prepare_extended(call, |builder| add_flags(builder, self.rank(), ranks))?;
         let (mut ready, mut awaited): (Vec<_>, Vec<_>) = (0..ranks).partition(|&peer| blocks[peer].is_empty());
         let flags = prepared.parts().scratch.as_ref().map_or(std::ptr::null_mut(), |scratch| scratch.start());
@@ -67,10 +67,10 @@ impl Group {
             }
         }
         // SAFETY: the caller's promise, and the operation is waited for here, even in a panic.
-        let in_flight = InFlight(fabric, unsafe { prepared.start(&mut fabric.lock(), buffers) }?);
+        let in_flight = InFlight(worker, unsafe { prepared.start(&mut worker.lock(), buffers) }?);
         while !ready.is_empty() || !awaited.is_empty() {
             ready.drain(..).for_each(|peer| arrived(peer, blocks[peer].clone()));
-            fabric.lock().wait_until(|engine| {
+            worker.lock().wait_until(|engine| {
                 // SAFETY: flags are written only under the engine's lock, which is held.
                 ready.extend(awaited.extract_if(.., |peer| unsafe { flags.add(*peer).read() } != 0));
                 !ready.is_empty() || awaited.is_empty() || engine.is_done(in_flight.1)
@@ -80,7 +80,7 @@ impl Group {
             }
         }
         let id = std::mem::ManuallyDrop::new(in_flight).1;
-        let outcome = fabric.lock().wait(id);
+        let outcome = worker.lock().wait(id);
         self.recycle_scratch(&mut prepared);
         Ok(outcome.map(drop)?)
     }

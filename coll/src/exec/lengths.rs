@@ -4,9 +4,9 @@
 
 use std::ptr::NonNull;
 
-use selvedge_fabric::{Advance, Port, Rank, Task};
+use selvedge_fabric::{Advance, Rank, Task, TaskContext};
 
-use super::run::Run;
+use super::graph::Run;
 use crate::algorithms::alltoallv::{Length, padded_slot_bytes};
 use crate::call::Call;
 use crate::plan::Algorithm;
@@ -79,8 +79,8 @@ impl Lengths {
 }
 
 impl Task for Lengths {
-    fn advance(&mut self, port: &mut Port<'_>) -> Advance {
-        let advance = self.run().advance(port);
+    fn advance(&mut self, context: &mut TaskContext<'_>) -> Advance {
+        let advance = self.run().advance(context);
         if advance != Advance::Done {
             return advance;
         }
@@ -88,7 +88,7 @@ impl Task for Lengths {
             // SAFETY: the schedule's scratch holds all the slots, and no step is in flight.
             let sent = Length::from_le(unsafe { self.slot(self.peers.len() + rank).read_unaligned() });
             if sent != expected {
-                port.disagree(
+                context.disagree(
                     member,
                     format_args!("it sent {sent} bytes in an alltoallv, and {expected} were expected"),
                 );

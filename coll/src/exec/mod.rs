@@ -2,18 +2,18 @@
 
 mod arrivals;
 mod cache;
+mod comm_core;
 mod fit;
-mod group;
+mod graph;
+mod inline;
 mod key;
 mod lengths;
 mod local;
 mod prepared;
-mod run;
 mod signature;
-mod sprint;
 mod staged;
 
-pub use group::Group;
+pub use comm_core::CommCore;
 pub use prepared::{Buffers, Prepared};
 pub use signature::describe_signature;
 pub use staged::{Series, Staged};

@@ -3,13 +3,13 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use selvedge_fabric::{Call, Engine, Locked, Miss, OpId, Rank, Region, Standing, Task};
+use selvedge_fabric::{CallId, Engine, Locked, Miss, Rank, Region, RequestId, Standing, Task};
 
 use super::ExecError;
+use super::graph::Run;
 use super::key::CallKey;
 use super::lengths::Lengths;
 use super::local::Bases;
-use super::run::Run;
 use crate::schedule::Builder;
 
 /// The caller's memory for one call. A call in place has only `recv`.
@@ -106,7 +106,7 @@ impl Prepared {
         let scratch = scratch.as_ref().map_or(std::ptr::null_mut(), Region::start);
         // SAFETY: the caller's promise; `needed` and the scratch cover the schedule's extents.
         run.aim(*context, *number, unsafe { Bases::new(send.cast(), recv.cast(), scratch) });
-        engine.note_call(Call { context: *context, number: *number, signature: run.signature, resumable: false });
+        engine.note_call(CallId { context: *context, number: *number, signature: run.signature, resumable: false });
         Ok(parts)
     }
 
@@ -122,10 +122,10 @@ impl Prepared {
     /// Until the operation is done, this value is moved at most; the buffers are initialised and disjoint; nothing
     /// else writes either; and nothing else reads `recv`.
     #[inline]
-    pub unsafe fn start(&mut self, engine: &mut Engine, buffers: Buffers) -> Result<OpId, ExecError> {
+    pub unsafe fn start(&mut self, engine: &mut Engine, buffers: Buffers) -> Result<RequestId, ExecError> {
         // SAFETY: the caller's promise.
         let parts = unsafe { self.aim(engine, buffers) }?;
-        Ok(match parts.sprint(engine, false) {
+        Ok(match parts.run_inline(engine, false) {
             Ok(()) => engine.done_task(),
             // SAFETY: the caller's promise, which also leaves the parts, on the heap, to the engine.
             Err(miss) => unsafe { parts.go_on(engine, miss) },
@@ -141,27 +141,27 @@ impl Prepared {
         // SAFETY: the caller's promise.
         let parts = unsafe { self.aim(engine, buffers) }?;
         // SAFETY: the caller's promise.
-        parts.sprint(engine, true).or_else(|miss| unsafe { parts.run_on(engine, miss) })
+        parts.run_inline(engine, true).or_else(|miss| unsafe { parts.run_on(engine, miss) })
     }
 }
 
 impl Parts {
     #[inline(always)]
-    fn sprint(&mut self, engine: &mut Engine, polling: bool) -> Result<(), Miss> {
-        let fit = !self.run.sprint.strides.is_empty() && engine.is_at_leisure();
-        if fit { self.run.sprint(engine, polling) } else { Err(Miss::Unfit) }
+    fn run_inline(&mut self, engine: &mut Engine, polling: bool) -> Result<(), Miss> {
+        let fit = !self.run.inline.steps.is_empty() && engine.is_idle();
+        if fit { self.run.run_inline(engine, polling) } else { Err(Miss::Unfit) }
     }
 
-    /// Hands the engine what is left after a sprint. The parts are then left alone until it is done.
+    /// Hands the engine what is left after an inline run. The parts are then left alone until it is done.
     #[inline(always)]
-    unsafe fn go_on(&mut self, engine: &mut Engine, miss: Miss) -> OpId {
+    unsafe fn go_on(&mut self, engine: &mut Engine, miss: Miss) -> RequestId {
         let Self { run, lengths, scratch, .. } = self;
-        if miss == Miss::NotYet && engine.is_at_leisure() {
+        if miss == Miss::NotYet && engine.is_idle() {
             // SAFETY: the caller's promise.
-            return unsafe { engine.rest_task(NonNull::from(run)) };
+            return unsafe { engine.suspend_task(NonNull::from(run)) };
         }
         let scratch = scratch.as_ref().map_or(std::ptr::null_mut(), Region::start);
-        // SAFETY: the lengths are those of this schedule, which has just been aimed and, having them, never sprints.
+        // SAFETY: the lengths are those of this schedule, which has just been aimed and, having them, never runs inline.
         let task: &mut dyn Task = if lengths.are_carried() { unsafe { lengths.wrap(run, scratch) } } else { run };
         // SAFETY: the caller's promise.
         unsafe { engine.start_task(NonNull::from(task)) }

@@ -3,12 +3,12 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use selvedge_fabric::{Advance, Call, Fabric, OpId, Port, Region, Task};
+use selvedge_fabric::{Advance, CallId, Region, RequestId, Task, TaskContext, Worker};
 
+use super::graph::Run;
 use super::local::Bases;
-use super::run::Run;
 use super::signature::sign_sequence;
-use super::{Buffers, ExecError, Group};
+use super::{Buffers, CommCore, ExecError};
 use crate::plan::PlanError;
 use crate::schedule::{Buffer, Builder};
 use crate::sequence::{Member, Next, Sequence};
@@ -30,10 +30,10 @@ unsafe impl Send for Workspace {}
 unsafe impl Sync for Workspace {}
 
 impl Workspace {
-    fn new(fabric: &Fabric, len: usize) -> Result<Self, ExecError> {
+    fn new(worker: &Worker, len: usize) -> Result<Self, ExecError> {
         let mut scratch = match len {
             ..=HEAP_SCRATCH_BYTES => Scratch::Heap(vec![0; len]),
-            _ => Scratch::Registered(Region::zeroed(fabric, len, false)?),
+            _ => Scratch::Registered(Region::zeroed(worker, len, false)?),
         };
         let start = match &mut scratch {
             Scratch::Heap(bytes) => bytes.as_mut_ptr(),
@@ -60,19 +60,19 @@ pub struct Series {
 
 impl Series {
     /// For one sequence, which is the group's next call.
-    pub fn once(group: &Group) -> Self {
+    pub fn once(group: &CommCore) -> Self {
         Self { context: group.context() | 1, number: group.next_number() - 1, workspace: None }
     }
 
     /// For any number. Making it is the group's next call.
-    pub fn planned(group: &Group) -> Self {
+    pub fn planned(group: &CommCore) -> Self {
         Self { context: group.new_context() | 1, number: 0, workspace: None }
     }
 
     /// Gives the sequence that `make` gives its number and its scratch. A refusal uses up the number too.
     pub fn stage<S: Sequence + 'static>(
         &mut self,
-        group: &Group,
+        group: &CommCore,
         make: impl FnOnce(Member, &mut Builder) -> Result<S, ExecError>,
     ) -> Result<Staged, ExecError> {
         self.number += 1;
@@ -83,7 +83,7 @@ impl Series {
         let sequence = Box::new(make(group.member(), &mut builder)?);
         let needed = sequence.scratch_bytes();
         let kept = self.workspace.take().filter(|kept| kept.len_bytes() >= needed);
-        let workspace = kept.map_or_else(|| Workspace::new(group.fabric(), needed).map(Arc::new), Ok)?;
+        let workspace = kept.map_or_else(|| Workspace::new(group.worker(), needed).map(Arc::new), Ok)?;
         self.workspace = Some(workspace.clone());
         let mut run = Run::new(group.members().clone());
         run.signature = sign_sequence(sequence.kind(), group.salt());
@@ -137,11 +137,11 @@ impl Stages {
 }
 
 impl Task for Stages {
-    fn advance(&mut self, port: &mut Port<'_>) -> Advance {
+    fn advance(&mut self, context: &mut TaskContext<'_>) -> Advance {
         if self.next != Ok(Next::Run) {
             return Advance::Done;
         }
-        let advance = self.run.advance(port);
+        let advance = self.run.advance(context);
         self.between = advance == Advance::Done;
         if self.between { Advance::CallOut } else { advance }
     }
@@ -177,7 +177,7 @@ impl Staged {
     ///
     /// # Safety
     /// As for [`Prepared::start`](super::Prepared::start).
-    pub unsafe fn start(&mut self, fabric: &Fabric, Buffers { send, recv }: Buffers) -> OpId {
+    pub unsafe fn start(&mut self, worker: &Worker, Buffers { send, recv }: Buffers) -> RequestId {
         let stages = self.stages();
         if let Ok(Next::Pause { .. }) = stages.next {
             stages.sequence.resume(recv.len());
@@ -186,8 +186,8 @@ impl Staged {
         stages.bases = unsafe { Bases::new(send.cast(), recv.cast(), stages.workspace.1) };
         stages.lens = [send.len(), recv.len()];
         stages.ask();
-        let ((context, number), mut engine) = (stages.identity, fabric.lock());
-        engine.note_call(Call { context, number, signature: stages.run.signature, resumable: true });
+        let ((context, number), mut engine) = (stages.identity, worker.lock());
+        engine.note_call(CallId { context, number, signature: stages.run.signature, resumable: true });
         // SAFETY: the stages are on the heap, and the caller leaves them alone until the operation is done.
         unsafe { engine.start_task(self.0) }
     }

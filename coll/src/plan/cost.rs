@@ -74,12 +74,8 @@ impl Model {
             widest: widest as f64,
             narrowest: narrowest as f64,
             nics: f64::from(nics.count_ones().max(1)),
-            crowding: if layout.node_count() == 1 && settings.node_lane {
-                settings.ranks_per_cpu.max(1) as f64
-            } else {
-                1.0
-            },
-            local: if settings.node_lane { &SHARED_MEMORY } else { remote },
+            crowding: if layout.node_count() == 1 && settings.shm { settings.ranks_per_cpu.max(1) as f64 } else { 1.0 },
+            local: if settings.shm { &SHARED_MEMORY } else { remote },
             remote,
             nic,
         }

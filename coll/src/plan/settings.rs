@@ -58,7 +58,7 @@ pub struct Settings {
     /// What joins the nodes.
     pub network: Network,
     /// Whether the ranks of a node talk through shared memory, and not through the network's provider.
-    pub node_lane: bool,
+    pub shm: bool,
     /// The most ranks that take turns on one CPU.
     pub ranks_per_cpu: usize,
     /// What was measured to be fastest, which counts where nothing is forced.
@@ -92,7 +92,7 @@ impl Default for Settings {
             radix: None,
             throttle: None,
             network: Network::default(),
-            node_lane: true,
+            shm: true,
             ranks_per_cpu: 1,
             tuning: Arc::default(),
         }
@@ -137,7 +137,7 @@ impl Settings {
                 let rdma = either("network", "tcp", "rdma", "tcp or rdma")?;
                 self.network = if rdma { Network::Rdma } else { Network::Tcp };
             }
-            "shm" => self.node_lane = either("shm", "off", "on", "on or off")?,
+            "shm" => self.shm = either("shm", "off", "on", "on or off")?,
             _ => self.force(key.parse()?, value)?,
         }
         Ok(())
@@ -182,7 +182,7 @@ impl fmt::Display for Settings {
             .chain(self.radix.map(|radix| format!("radix={radix}")))
             .chain(self.throttle.map(|throttle| format!("throttle={throttle}")))
             .chain((self.network == Network::Rdma).then(|| "network=rdma".into()))
-            .chain((!self.node_lane).then(|| "shm=off".into()))
+            .chain((!self.shm).then(|| "shm=off".into()))
             .collect();
         if items.is_empty() { f.write_str("auto") } else { f.write_str(&items.join(",")) }
     }

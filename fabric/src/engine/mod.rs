@@ -1,24 +1,16 @@
-//! The protocol: one rank's requests, match tables and lanes, as a state machine that reads no clock and never waits.
+//! The protocol: one rank's requests, match tables and transports, as a state machine that reads no clock and never waits.
 //!
-//! A message that is small and within its receiver's budget travels *eagerly*. Any other is *announced*, and its
-//! bytes follow by [`pieces`] or [`direct`] on a node, and by [`rendezvous`] on a network.
+//! A message that is small and within its receiver's credits travels *eagerly*. Any other is *announced*, and its
+//! bytes follow by fragments or direct on a node, and by rendezvous on a network.
 
-mod at_once;
-mod calls;
-mod closing;
-mod direct;
+mod completion;
+mod eager;
 mod eager_limit;
-mod failure;
-mod forsaken;
-mod liveness;
-mod op;
-mod pieces;
+pub(crate) mod matching;
 mod progress;
 mod receive;
-mod rendezvous;
-mod request;
-mod send;
-mod stalls;
+pub(crate) mod request;
+pub(crate) mod send;
 mod table;
 mod task;
 
@@ -26,31 +18,33 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-pub use at_once::Miss;
-pub use calls::Call;
-pub use eager_limit::Lane;
+pub use crate::health::liveness::Checks;
+pub use crate::health::mismatches::CallId;
+pub use completion::Status;
+pub use eager::Miss;
+pub use eager_limit::Transport;
 use hashbrown::HashMap;
-pub use liveness::Checks;
-pub use op::OpId;
-pub(crate) use progress::Bed;
+pub(crate) use progress::WaitSet;
 pub use receive::Claimed;
-pub use request::Status;
-use table::OpTable;
-pub use task::{Advance, Port, Task};
+pub use request::RequestId;
+use table::RequestTable;
+pub use task::{Advance, Task, TaskContext};
 pub(crate) use task::{Callout, contain_panic};
 
-use crate::bell::Bell;
 use crate::endpoint::{Access, Endpoint};
-use crate::matching::{Body, Posted, Unexpected};
-use crate::memory::{RegionTable, Stash, Tracked};
-use crate::net::NetLane;
-use crate::node::{Neighbours, NodeLane, SharedBlock};
+use crate::engine::matching::{Body, Posted, Unexpected};
+use crate::health::{liveness, mismatches, shutdown, stalls, unmatchable};
+use crate::memory::{RegionEntry, RegionTable, UnexpectedBuffer};
 use crate::queue::{Queue, Queues, Worklist};
+use crate::transport::net::NetTransport;
+use crate::transport::shm::doorbell::Doorbell;
+use crate::transport::shm::{SharedBlock, ShmConfig, ShmTransport};
+use crate::transport::{net::rendezvous, shm::fragments};
 use crate::{Failure, INITIAL_REQUESTS, Rank, ResourceError, Span};
 
-/// Up to these lengths a message is eager whenever its lane and its budget allow. A longer one is only if it gains.
-const NODE_EAGER_BYTES: usize = 32 << 10;
-const NETWORK_EAGER_BYTES: usize = 16 << 10;
+/// Up to these lengths a message is eager whenever its transport and its credits allow. A longer one is only if it gains.
+pub(crate) const SHM_EAGER_BYTES: usize = 32 << 10;
+pub(crate) const NETWORK_EAGER_BYTES: usize = 16 << 10;
 
 /// What an engine is made of.
 pub struct Config {
@@ -60,11 +54,11 @@ pub struct Config {
     pub size: usize,
     /// The job's random secret. Packets without it are dropped.
     pub job_key: u64,
-    /// The ranks that the node lane reaches.
-    pub neighbours: Option<Neighbours>,
+    /// The ranks that the shared-memory transport reaches.
+    pub neighbours: Option<ShmConfig>,
     /// What reaches all other ranks.
     pub endpoint: Option<Box<dyn Endpoint>>,
-    /// The longest message that is sent without asking, as far as each lane can.
+    /// The longest message that is sent without asking, as far as each transport can.
     pub eager_bytes: Option<usize>,
     /// Puts the signature of a collective's message into words.
     pub describe_signature: fn(u64) -> String,
@@ -73,7 +67,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// A rank with no lanes yet.
+    /// A rank with no transports yet.
     pub fn new(rank: Rank, size: usize, job_key: u64) -> Self {
         let describe_signature = |signature| format!("{signature:#x}");
         Self {
@@ -114,16 +108,16 @@ pub struct Counters {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Route {
-    Own,
-    /// With the peer's position in the node lane.
-    Node(u32),
+pub(crate) enum Route {
+    Loopback,
+    /// With the peer's position in the shared-memory transport.
+    Shm(u32),
     Network,
 }
 
 /// What a peer has said of itself, in the order that it can happen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Presence {
+pub(crate) enum Presence {
     Running,
     /// It will start nothing more.
     Finished,
@@ -131,27 +125,27 @@ enum Presence {
     Gone,
 }
 
-struct Peer {
-    route: Route,
-    presence: Presence,
-    eager_bytes: usize,
+pub(crate) struct Peer {
+    pub(crate) route: Route,
+    pub(crate) presence: Presence,
+    pub(crate) eager_bytes: usize,
     /// How much more of this rank's eager data the peer will hold unmatched.
-    budget: usize,
-    /// Budget to give back to the peer.
-    owed: usize,
-    /// Records that the lane has had no room for.
-    outbox: Queue,
-    pieces: pieces::PeerState,
-    rendezvous: rendezvous::PeerState,
-    liveness: liveness::PeerState,
+    pub(crate) credits: usize,
+    /// Credit to give back to the peer.
+    pub(crate) credits_due: usize,
+    /// Records that the transport has had no room for.
+    pub(crate) outbox: Queue,
+    pub(crate) fragments: fragments::PeerState,
+    pub(crate) rendezvous: rendezvous::PeerState,
+    pub(crate) liveness: liveness::PeerState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
+pub(crate) enum Phase {
     Running,
     /// The job has failed, and this rank is passing on the cause.
     Failing,
-    /// The lanes touch no memory any more, and every request is done.
+    /// The transports touch no memory any more, and every request is done.
     Closed,
 }
 
@@ -168,110 +162,112 @@ pub(crate) struct Deferred {
 /// One rank's end of a job.
 pub struct Engine {
     /// First, so that the endpoint closes before any memory goes.
-    network: Option<NetLane>,
-    pub(crate) node: Option<NodeLane>,
-    rank: Rank,
-    peers: Vec<Peer>,
-    /// What each peer's budget starts at.
-    budget: usize,
-    describe_signature: fn(u64) -> String,
+    pub(crate) network: Option<NetTransport>,
+    pub(crate) shm: Option<ShmTransport>,
+    pub(crate) rank: Rank,
+    pub(crate) peers: Vec<Peer>,
+    /// What each peer's credits starts at.
+    pub(crate) credits: usize,
+    pub(crate) describe_signature: fn(u64) -> String,
 
-    ops: OpTable,
-    serial: u64,
+    pub(crate) ops: RequestTable,
+    pub(crate) serial: u64,
     /// How many operations have ended.
-    ended: u64,
+    pub(crate) ended: u64,
     /// Operations that are not done; those of them that receive; those that need the network polled.
-    pending: usize,
-    receiving: usize,
-    remote: usize,
-    wakers: HashMap<u32, Waker>,
+    pub(crate) pending: usize,
+    pub(crate) receiving: usize,
+    pub(crate) remote: usize,
+    pub(crate) wakers: HashMap<u32, Waker>,
     /// The memory of requests that were dropped in flight.
-    orphans: HashMap<u32, Box<dyn Send>>,
-    deliveries: HashMap<u32, request::Delivery>,
-    deferred: Deferred,
+    pub(crate) orphans: HashMap<u32, Box<dyn Send>>,
+    pub(crate) deliveries: HashMap<u32, completion::Delivery>,
+    pub(crate) deferred: Deferred,
 
-    posted: Posted,
-    unexpected: Unexpected,
-    stash: Stash,
-    regions: RegionTable,
+    pub(crate) posted: Posted,
+    pub(crate) unexpected: Unexpected,
+    pub(crate) unexpected_buffer: UnexpectedBuffer,
+    pub(crate) regions: RegionTable,
 
-    outgoing: Queues<send::Outgoing>,
+    pub(crate) outgoing: Queues<send::Outgoing>,
     /// Peers whose outbox has entries.
-    backlogged: Worklist,
+    pub(crate) backlogged: Worklist,
     /// The entries of every queue of operations.
-    op_queues: Queues<OpId>,
+    pub(crate) op_queues: Queues<RequestId>,
     /// Peers with large messages under way.
-    streaming: Worklist,
-    pieces: pieces::State,
-    direct: Queue,
-    rendezvous: rendezvous::State,
-    tasks: task::State,
+    pub(crate) streaming: Worklist,
+    pub(crate) fragments: fragments::State,
+    pub(crate) direct: Queue,
+    pub(crate) rendezvous: rendezvous::State,
+    pub(crate) tasks: task::State,
 
-    phase: Phase,
-    failure: Option<Arc<Failure>>,
-    closing: closing::State,
-    liveness: liveness::State,
+    pub(crate) phase: Phase,
+    pub(crate) failure: Option<Arc<Failure>>,
+    pub(crate) closing: shutdown::State,
+    pub(crate) liveness: liveness::State,
     pub(crate) checks: Checks,
-    stalls: stalls::State,
-    forsaken: forsaken::State,
-    calls: calls::Log,
+    pub(crate) stalls: stalls::State,
+    pub(crate) unmatchable: unmatchable::State,
+    pub(crate) calls: mismatches::Log,
     /// The time of the last tick.
-    now: Duration,
-    turns: u32,
+    pub(crate) now: Duration,
+    pub(crate) turns: u32,
     /// Ranks outnumber cores.
-    pub(crate) crowded: bool,
+    pub(crate) oversubscribed: bool,
     /// Grows whenever something happens that a waiting thread may care about.
-    activity: u64,
+    pub(crate) activity: u64,
     pub(crate) counters: Counters,
 }
 
 impl Engine {
     /// An engine for ranks that drive it themselves, as in a simulation. Programs use a [`Member`](crate::Member).
     pub fn new(config: Config) -> Result<Self, ResourceError> {
-        let bell = config.neighbours.is_some().then(Bell::new).transpose()?;
-        Self::with_bell(config, bell.map(Arc::new))
+        let doorbell = config.neighbours.is_some().then(Doorbell::new).transpose()?;
+        Self::with_doorbell(config, doorbell.map(Arc::new))
     }
 
-    pub(crate) fn with_bell(config: Config, bell: Option<Arc<Bell>>) -> Result<Self, ResourceError> {
+    pub(crate) fn with_doorbell(config: Config, doorbell: Option<Arc<Doorbell>>) -> Result<Self, ResourceError> {
         let Config { rank, size, job_key, neighbours, endpoint, eager_bytes, describe_signature, checks } = config;
-        let neighbours = neighbours.filter(|neighbours| neighbours.members.len() > 1).zip(bell);
-        let node = neighbours.map(|(neighbours, bell)| NodeLane::new(rank, neighbours, job_key, bell)).transpose()?;
-        let network = endpoint.map(|endpoint| NetLane::new(endpoint, rank, size, job_key)).transpose()?;
+        let neighbours = neighbours.filter(|neighbours| neighbours.members.len() > 1).zip(doorbell);
+        let node = neighbours
+            .map(|(neighbours, doorbell)| ShmTransport::new(rank, neighbours, job_key, doorbell))
+            .transpose()?;
+        let network = endpoint.map(|endpoint| NetTransport::new(endpoint, rank, size, job_key)).transpose()?;
 
         let limit = |usual: usize, largest: usize| eager_bytes.unwrap_or(usual).max(Body::INLINE_BYTES).min(largest);
-        let network_eager = network.as_ref().map_or(0, |lane| limit(usize::MAX, lane.largest_payload()));
+        let network_eager = network.as_ref().map_or(0, |transport| limit(usize::MAX, transport.largest_payload()));
         let mut routes = vec![(Route::Network, network_eager); size];
-        routes[rank as usize] = (Route::Own, limit(NETWORK_EAGER_BYTES, 64 << 10));
-        if let Some(lane) = &node {
-            for peer in 0..lane.peer_count() {
-                let eager_bytes = limit(usize::MAX, lane.largest_payload());
-                routes[lane.rank_of(peer) as usize] = (Route::Node(peer as u32), eager_bytes);
+        routes[rank as usize] = (Route::Loopback, limit(NETWORK_EAGER_BYTES, 64 << 10));
+        if let Some(transport) = &node {
+            for peer in 0..transport.peer_count() {
+                let eager_bytes = limit(usize::MAX, transport.largest_payload());
+                routes[transport.rank_of(peer) as usize] = (Route::Shm(peer as u32), eager_bytes);
             }
         }
         if let (None, Some(peer)) = (&network, routes.iter().position(|route| route.0 == Route::Network)) {
-            return Err(ResourceError(format!("no lane reaches rank {peer}")));
+            return Err(ResourceError(format!("no transport reaches rank {peer}")));
         }
-        let node_peers = node.as_ref().map_or(0, NodeLane::peer_count);
-        let budget = ((64 << 20) / size).min(1 << 20);
+        let node_peers = node.as_ref().map_or(0, ShmTransport::peer_count);
+        let credits = ((64 << 20) / size).min(1 << 20);
         let peer = |(route, eager_bytes)| Peer {
             route,
             presence: Presence::Running,
             eager_bytes,
-            budget,
-            owed: 0,
+            credits,
+            credits_due: 0,
             outbox: Queue::default(),
-            pieces: Default::default(),
+            fragments: Default::default(),
             rendezvous: Default::default(),
             liveness: Default::default(),
         };
         Ok(Self {
             network,
-            node,
+            shm: node,
             rank,
             peers: routes.into_iter().map(peer).collect(),
-            budget,
+            credits,
             describe_signature,
-            ops: OpTable::new(),
+            ops: RequestTable::new(),
             serial: 0,
             ended: 0,
             pending: 0,
@@ -283,13 +279,13 @@ impl Engine {
             deferred: Deferred { callouts: Vec::with_capacity(64), ..Deferred::default() },
             posted: Posted::new(),
             unexpected: Unexpected::new(),
-            stash: Stash::new()?,
+            unexpected_buffer: UnexpectedBuffer::new()?,
             regions: RegionTable::default(),
             outgoing: Queues::new(),
             backlogged: Worklist::new(size),
             op_queues: Queues::new(),
             streaming: Worklist::new(size),
-            pieces: pieces::State::new(node_peers),
+            fragments: fragments::State::new(node_peers),
             direct: Queue::default(),
             rendezvous: rendezvous::State::new(),
             tasks: task::State::new(),
@@ -299,11 +295,11 @@ impl Engine {
             liveness: Default::default(),
             checks,
             stalls: Default::default(),
-            forsaken: Default::default(),
-            calls: calls::Log::new(),
+            unmatchable: Default::default(),
+            calls: mismatches::Log::new(),
             now: Duration::ZERO,
             turns: 0,
-            crowded: false,
+            oversubscribed: false,
             activity: 0,
             counters: Counters::default(),
         })
@@ -312,17 +308,17 @@ impl Engine {
     /// Says where a peer's endpoint is. Until then, what is sent to it over the network waits.
     pub fn add_peer(&mut self, peer: Rank, address: &[u8]) -> Result<(), ResourceError> {
         match &mut self.network {
-            Some(lane) if self.peers[peer as usize].route == Route::Network => lane.add_peer(peer, address),
+            Some(transport) if self.peers[peer as usize].route == Route::Network => transport.add_peer(peer, address),
             _ => Ok(()),
         }
     }
 
     /// Says whether ranks outnumber cores, in which case a waiting one gives way at once, and to which `cpu` this
     /// one is bound, if to one alone.
-    pub fn set_crowded(&mut self, crowded: bool, cpu: Option<u32>) {
-        self.crowded = crowded;
-        if let Some(lane) = &self.node {
-            lane.set_cpu(cpu);
+    pub fn set_oversubscribed(&mut self, oversubscribed: bool, cpu: Option<u32>) {
+        self.oversubscribed = oversubscribed;
+        if let Some(transport) = &self.shm {
+            transport.set_cpu(cpu);
         }
     }
 
@@ -344,29 +340,29 @@ impl Engine {
         self.unexpected.reserve(requests);
         self.outgoing.reserve(2 * requests);
         self.op_queues.reserve(2 * requests);
-        self.pieces.reserve(requests);
+        self.fragments.reserve(requests);
         self.tasks.reserve(requests);
     }
 
-    /// The lane that a [`Route::Node`] was made from.
+    /// The transport that a [`Route::Shm`] was made from.
     #[inline(always)]
-    fn node(&mut self) -> &mut NodeLane {
-        self.node.as_mut().expect("a node route has a node lane")
+    pub(crate) fn shm(&mut self) -> &mut ShmTransport {
+        self.shm.as_mut().expect("a node route has a shared-memory transport")
     }
 
-    /// The lane of a [`Route::Network`], until the engine is closed.
+    /// The transport of a [`Route::Network`], until the engine is closed.
     #[inline]
-    fn network(&mut self) -> &mut NetLane {
-        self.network.as_mut().expect("a network route has a network lane")
+    pub(crate) fn network(&mut self) -> &mut NetTransport {
+        self.network.as_mut().expect("a network route has a network transport")
     }
 
     #[inline]
-    fn peer(&mut self, rank: Rank) -> &mut Peer {
+    pub(crate) fn peer(&mut self, rank: Rank) -> &mut Peer {
         &mut self.peers[rank as usize]
     }
 
     pub(crate) fn allocate_shared(&mut self, len: usize) -> Result<Option<SharedBlock>, ResourceError> {
-        self.node.as_mut().map_or(Ok(None), |lane| lane.allocate_shared(len))
+        self.shm.as_mut().map_or(Ok(None), |transport| transport.allocate_shared(len))
     }
 
     /// Registers a contiguous region until it is untracked. False if there is no need.
@@ -374,15 +370,16 @@ impl Engine {
         let Some(start) = span.contiguous().filter(|_| !span.is_empty() && !self.regions.covers(span)) else {
             return Ok(false);
         };
-        let registration = self.network.as_mut().map(|lane| lane.register(span, Access::ReadWrite)).transpose()?;
-        self.regions.insert(start, Tracked { len: span.len(), registration, shared });
+        let registration =
+            self.network.as_mut().map(|transport| transport.register(span, Access::ReadWrite)).transpose()?;
+        self.regions.insert(start, RegionEntry { len: span.len(), registration, shared });
         Ok(true)
     }
 
     pub(crate) fn untrack(&mut self, start: *mut u8) {
         let registration = self.regions.remove(start).and_then(|tracked| tracked.registration);
-        if let (Some(lane), Some(registration)) = (&mut self.network, registration) {
-            lane.deregister(registration);
+        if let (Some(transport), Some(registration)) = (&mut self.network, registration) {
+            transport.deregister(registration);
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Starts receives and probes, and brings each together with its message.
 
-use super::calls::Stage;
-use super::op::{Op, Owner, Receiving};
-use super::send::budget_for;
-use super::{Engine, OpId, Presence, Route, Status};
-use crate::matching::{Arrival, Body};
-use crate::wire::{Envelope, Offer, Record, Wait};
-use crate::{Error, Fold, Key, Rank, Span};
+use super::{Engine, Presence, RequestId, Route, Status};
+use crate::engine::matching::{Arrival, Body};
+use crate::engine::request::{Owner, Receiving, Request};
+use crate::engine::send::credits_for;
+use crate::health::mismatches::CallStage;
+use crate::wire::{Envelope, Record, Rts, Wait};
+use crate::{Error, Fold, MatchKey, Rank, Span};
 
 /// A message that a probe has taken out of matching, so that no other receive can get it.
 #[derive(Debug)]
@@ -27,28 +27,28 @@ fn status_of(arrival: &Arrival) -> Status {
 impl Engine {
     /// Starts to receive into `span` the oldest message that `key` matches. Its peer is a rank of the job, or any.
     #[inline(always)]
-    pub fn recv(&mut self, key: Key, span: Span) -> OpId {
+    pub fn recv(&mut self, key: MatchKey, span: Span) -> RequestId {
         let id = self.start_recv(key, 0, span, None, Owner::Caller);
         self.set_off_receive(id);
         id
     }
 
     #[inline(always)]
-    fn set_off_receive(&mut self, id: OpId) {
-        if let Some(&mut Op { receiving: Receiving::Matched, key, .. }) = self.live(id) {
+    fn set_off_receive(&mut self, id: RequestId) {
+        if let Some(&mut Request { receiving: Receiving::Matched, key, .. }) = self.live(id) {
             self.set_off(key.peer);
         }
     }
 
     #[inline(always)]
-    pub(super) fn start_recv(
+    pub(crate) fn start_recv(
         &mut self,
-        key: Key,
+        key: MatchKey,
         signature: u64,
         span: Span,
         fold: Option<Fold>,
         owner: Owner,
-    ) -> OpId {
+    ) -> RequestId {
         if !self.accepts(owner) {
             return self.refuse(key.rebuilt(), owner);
         }
@@ -61,7 +61,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    pub(super) fn post(&mut self, index: u32) {
+    pub(crate) fn post(&mut self, index: u32) {
         if self.unexpected.is_empty() || !self.take_unexpected(index) {
             self.posted.push(index, |index| self.ops[index as usize].key.rebuilt());
         }
@@ -74,18 +74,18 @@ impl Engine {
     }
 
     /// Prepares for receives with the wildcards of `key`, so that they allocate nothing.
-    pub fn prepare_recv(&mut self, key: Key) {
+    pub fn prepare_recv(&mut self, key: MatchKey) {
         self.unexpected.prepare(key);
     }
 
     /// The message that a receive with `key` would take, if it has come. An error if it never will.
-    pub fn probe(&mut self, key: Key) -> Result<Option<Status>, Error> {
+    pub fn probe(&mut self, key: MatchKey) -> Result<Option<Status>, Error> {
         if !self.accepts(Owner::Caller) {
             return Err(self.closed_error());
         }
         let found = self.unexpected.peek(key).map(|arrival| status_of(&arrival));
         let named = self.peers.get(key.peer as usize).map(|peer| (peer.presence, peer.route));
-        if found.is_none() && named.map_or_else(|| self.is_doomed(key), |peer| peer.0 != Presence::Running) {
+        if found.is_none() && named.map_or_else(|| self.probe_is_unmatchable(key), |peer| peer.0 != Presence::Running) {
             return Err(Error::PeerFinished(key.peer));
         }
         if found.is_none() && named.is_none_or(|peer| peer.1 == Route::Network) {
@@ -96,17 +96,17 @@ impl Engine {
     }
 
     /// Notes that the caller waits for a message that a probe has not found.
-    pub fn note_probing(&mut self, key: Key) {
+    pub fn note_probing(&mut self, key: MatchKey) {
         self.note_idle_wait(Wait::RECEIVE, key);
     }
 
     /// Like [`probe`](Self::probe), but the message is then the caller's alone.
-    pub fn claim(&mut self, key: Key) -> Result<Option<Claimed>, Error> {
+    pub fn claim(&mut self, key: MatchKey) -> Result<Option<Claimed>, Error> {
         Ok(self.probe(key)?.and_then(|_| self.unexpected.take(key)).map(Claimed))
     }
 
     /// Starts to receive a message that was claimed from this engine.
-    pub fn recv_claimed(&mut self, Claimed(arrival): Claimed, span: Span) -> OpId {
+    pub fn recv_claimed(&mut self, Claimed(arrival): Claimed, span: Span) -> RequestId {
         if !self.accepts(Owner::Caller) {
             return self.refuse(arrival.key(), Owner::Caller);
         }
@@ -121,24 +121,24 @@ impl Engine {
             Body::Inline(bytes) => {
                 Span::lend(&bytes[..envelope.len], |data| self.take_eager(index, source, envelope, data));
             }
-            Body::Stashed(stashed) => {
-                self.take_eager(index, source, envelope, self.stash.span(stashed));
-                self.stash.free(stashed);
+            Body::Buffered(buffered) => {
+                self.take_eager(index, source, envelope, self.unexpected_buffer.span(buffered));
+                self.unexpected_buffer.free(buffered);
             }
-            Body::WithSender(offer) => self.take_announced(index, source, envelope, offer),
+            Body::WithSender(rts) => self.take_announced(index, source, envelope, rts),
         }
     }
 
     /// Fetches the receives of messages that are about to be matched, so that their cache misses overlap.
-    pub(super) fn foresee(&self, peer: Rank, envelopes: impl Iterator<Item = Envelope>) {
+    pub(crate) fn foresee(&self, peer: Rank, envelopes: impl Iterator<Item = Envelope>) {
         for Envelope { context, tag, .. } in envelopes {
-            self.posted.foresee(Key { context, tag, peer }).inspect(|&index| self.ops.prefetch(index));
+            self.posted.foresee(MatchKey { context, tag, peer }).inspect(|&index| self.ops.prefetch(index));
         }
     }
 
     #[inline(always)]
     fn find_receive(&mut self, peer: Rank, envelope: Envelope) -> Option<u32> {
-        let key = Key { context: envelope.context, tag: envelope.tag, peer };
+        let key = MatchKey { context: envelope.context, tag: envelope.tag, peer };
         self.posted.take_match(key, |index| {
             let op = &self.ops[index as usize];
             (op.key.rebuilt(), op.serial)
@@ -146,7 +146,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    pub(super) fn on_eager(&mut self, source: Rank, envelope: Envelope, data: Span) {
+    pub(crate) fn on_eager(&mut self, source: Rank, envelope: Envelope, data: Span) {
         match self.find_receive(source, envelope) {
             Some(index) => self.take_eager(index, source, envelope, data),
             None => self.keep_eager(source, envelope.rebuilt(), data.rebuilt()),
@@ -158,7 +158,7 @@ impl Engine {
         let body = if data.len() <= Body::INLINE_BYTES {
             Ok(Body::Inline(data.to_array()))
         } else {
-            self.stash.put(data).map(Body::Stashed)
+            self.unexpected_buffer.put(data).map(Body::Buffered)
         };
         match body {
             Ok(body) => self.unexpected.push(Arrival { source, envelope, body }),
@@ -166,10 +166,10 @@ impl Engine {
         }
     }
 
-    pub(super) fn on_announce(&mut self, source: Rank, envelope: Envelope, offer: Offer) {
+    pub(crate) fn on_rts(&mut self, source: Rank, envelope: Envelope, rts: Rts) {
         match self.find_receive(source, envelope) {
-            Some(index) => self.take_announced(index, source, envelope, offer),
-            None => self.unexpected.push(Arrival { source, envelope, body: Body::WithSender(offer) }),
+            Some(index) => self.take_announced(index, source, envelope, rts),
+            None => self.unexpected.push(Arrival { source, envelope, body: Body::WithSender(rts) }),
         }
     }
 
@@ -194,7 +194,7 @@ impl Engine {
             (sent, expected) if sent == expected => format!("sent {sent} bytes"),
             (sent, expected) => format!("sent {sent} bytes where {expected} were expected"),
         };
-        let stage = Stage::In(op.signature);
+        let stage = CallStage::In(op.signature);
         self.disagree((source, envelope.signature, &deed), (self.rank, stage), envelope.tag);
     }
 
@@ -203,23 +203,23 @@ impl Engine {
         if self.pair(index, source, envelope) {
             self.deliver_whole(index, data);
         }
-        self.return_budget(source, envelope.len);
+        self.return_credits(source, envelope.len);
     }
 
     /// Notes that an eager message of `len` bytes is no longer held.
     #[inline(always)]
-    pub(super) fn return_budget(&mut self, source: Rank, len: usize) {
-        let (budget, peer) = (self.budget, self.peer(source));
-        peer.owed += budget_for(len);
-        if peer.owed >= budget / 4 {
-            let bytes = std::mem::take(&mut peer.owed);
+    pub(crate) fn return_credits(&mut self, source: Rank, len: usize) {
+        let (credits, peer) = (self.credits, self.peer(source));
+        peer.credits_due += credits_for(len);
+        if peer.credits_due >= credits / 4 {
+            let bytes = std::mem::take(&mut peer.credits_due);
             self.tell(source, Record::Credit { bytes });
         }
     }
 
     /// Ends a receive with all of its message, or keeps that until a swap's own has gone.
     #[inline(always)]
-    pub(super) fn deliver_whole(&mut self, index: u32, data: Span) {
+    pub(crate) fn deliver_whole(&mut self, index: u32, data: Span) {
         let op = &mut self.ops[index as usize];
         if op.may_overwrite(data.len()) {
             op.deliver(0, data);
@@ -232,42 +232,42 @@ impl Engine {
     fn hold_whole(&mut self, index: u32, data: Span) {
         let op = &mut self.ops[index as usize];
         op.requested = data.len();
-        match self.stash.put(data) {
-            Ok(stashed) => op.held = Some(stashed),
+        match self.unexpected_buffer.put(data) {
+            Ok(buffered) => op.held = Some(buffered),
             Err(error) => self.fail_with(error.into()),
         }
     }
 
     /// Delivers what a swap had to hold back, now that more of its own bytes have gone.
-    pub(super) fn resume_swap(&mut self, index: u32) {
+    pub(crate) fn resume_swap(&mut self, index: u32) {
         let op = self.op(index);
         let (peer, ready) = (op.key.peer, op.may_overwrite(op.message_len));
-        if let Some(stashed) = op.held.take_if(|_| ready) {
-            self.deliver_whole(index, self.stash.span(stashed));
-            return self.stash.free(stashed);
+        if let Some(buffered) = op.held.take_if(|_| ready) {
+            self.deliver_whole(index, self.unexpected_buffer.span(buffered));
+            return self.unexpected_buffer.free(buffered);
         }
         match self.peer(peer).route {
-            Route::Node(position) => self.consume_held_pieces(peer, position as usize),
+            Route::Shm(position) => self.consume_held_fragments(peer, position as usize),
             _ => self.deliver_held_segments(),
         }
     }
 
-    fn take_announced(&mut self, index: u32, source: Rank, envelope: Envelope, offer: Offer) {
+    fn take_announced(&mut self, index: u32, source: Rank, envelope: Envelope, rts: Rts) {
         if !self.pair(index, source, envelope) {
             return;
         }
         let op = self.op(index);
-        op.offer = offer;
-        let direct = Offer::is_shared(offer.place) && (!op.swap || Offer::is_shared(op.place));
+        op.rts = rts;
+        let direct = Rts::is_shared(rts.place) && (!op.swap || Rts::is_shared(op.place));
         match self.peer(source).route {
-            Route::Node(_) if direct => self.start_direct(index),
-            Route::Node(position) => self.expect_pieces(index, position as usize),
+            Route::Shm(_) if direct => self.start_direct(index),
+            Route::Shm(position) => self.expect_fragments(index, position as usize),
             Route::Network => self.start_rendezvous(index),
-            Route::Own => self.take_own(index, offer.sender),
+            Route::Loopback => self.take_own(index, rts.sender),
         }
     }
 
-    fn take_own(&mut self, index: u32, sender: OpId) {
+    fn take_own(&mut self, index: u32, sender: RequestId) {
         // A send to this rank itself is withdrawn only when the rank has stopped receiving.
         if let Some(span) = self.live(sender).map(|op| op.span) {
             self.deliver_whole(index, span);

@@ -1,152 +1,287 @@
-//! What a caller does with an operation that it has started.
+//! The one kind of request, from its start to its end: a send, a receive, both at once, or a task.
 
-use std::task::Waker;
+use bytemuck::{Pod, Zeroable};
 
-use super::op::{End, Owner, Receiving};
-use super::{Engine, OpId};
-use crate::{Error, Rank};
+use super::{Engine, Phase, Route};
+use crate::memory::Buffered;
+use crate::wire::Rts;
+use crate::{Fold, MatchKey, Span};
 
-/// The message that a receive took or a probe found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status {
-    /// The other rank.
-    pub peer: Rank,
-    /// The message's tag.
-    pub tag: u64,
-    /// The message's length. 0 for a send or a task.
-    pub len: usize,
+/// Names an operation until its outcome is taken. Peers use it too, and a stale one names nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct RequestId {
+    pub(crate) index: u32,
+    generation: u32,
 }
 
-/// Holds the memory of a receive that nobody waits for, and is told how many bytes have come.
-pub type Delivery = Box<dyn Fn(usize) + Send>;
+/// Who is told when an operation ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Caller,
+    /// Nobody: its request was dropped.
+    Orphan,
+    Step {
+        task: u32,
+        step: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum End {
+    /// The slot holds no operation.
+    Vacant,
+    Pending,
+    Success,
+    Cancelled,
+    PeerFinished,
+    /// The job failed, or this rank finished.
+    Closed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sending {
+    /// It is over, or was never a send.
+    No,
+    /// In the outbox.
+    Queued,
+    RtsSent,
+    Matched,
+    /// The receiver will ask for no more.
+    Cleared,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Receiving {
+    /// It is over, or was never a receive.
+    No,
+    Posted,
+    Matched,
+    /// A task, whose steps do the work.
+    Task,
+}
+
+/// The fields that a small message needs come first, to share cache lines.
+#[repr(C, align(128))]
+pub(crate) struct Request {
+    pub serial: u64,
+    /// Once a receive is matched, the message's.
+    pub key: MatchKey,
+    pub owner: Owner,
+    pub end: End,
+    pub sending: Sending,
+    pub receiving: Receiving,
+    /// It sends and receives the same bytes.
+    pub swap: bool,
+    pub synchronous: bool,
+    /// Its caller has waited for it or tested it since the last round.
+    pub awaited: bool,
+    /// It needs the network polled.
+    pub remote: bool,
+    /// Incoming segments that hold staging.
+    pub staged: u8,
+    /// Outgoing segments that are granted and not complete.
+    pub segments_out: u32,
+    pub span: Span,
+    /// Of the incoming message.
+    pub message_len: usize,
+    pub signature: u64,
+    pub fold: Option<Fold>,
+
+    /// This side's [`Rts::place`].
+    pub place: u64,
+    /// Bytes handed to the transport.
+    pub sent: usize,
+    /// Bytes that the send has no more need of, which a swap may therefore overwrite.
+    pub settled: usize,
+    /// The sender's.
+    pub rts: Rts,
+    /// Incoming bytes asked for on a network, seen on a node, or to be reached by a direct copy.
+    pub requested: usize,
+    pub received: usize,
+    /// A swap's whole incoming message, until its own has gone.
+    pub held: Option<Buffered>,
+    /// Rounds in a row in which it was waited for and stood at the bytes `moved`.
+    pub waited: u32,
+    pub moved: usize,
+}
+
+impl Request {
+    #[inline(always)]
+    pub(crate) fn vacant() -> Self {
+        Self {
+            serial: 0,
+            key: MatchKey { context: 0, tag: 0, peer: 0 },
+            owner: Owner::Caller,
+            end: End::Vacant,
+            sending: Sending::No,
+            receiving: Receiving::No,
+            swap: false,
+            synchronous: false,
+            awaited: false,
+            remote: false,
+            staged: 0,
+            segments_out: 0,
+            span: Span::EMPTY,
+            message_len: 0,
+            signature: 0,
+            fold: None,
+            place: Rts::PRIVATE,
+            sent: 0,
+            settled: 0,
+            rts: Rts::zeroed(),
+            requested: 0,
+            received: 0,
+            held: None,
+            waited: 0,
+            moved: 0,
+        }
+    }
+
+    pub(crate) fn is_pending_message(&self) -> bool {
+        self.end == End::Pending && self.receiving != Receiving::Task
+    }
+
+    /// The longest message that a receive can take.
+    #[inline]
+    pub(crate) fn capacity(&self) -> usize {
+        self.fold.as_ref().map_or(self.span.len(), |fold| fold.message_bytes(self.span))
+    }
+
+    /// How much of the matched message it takes.
+    #[inline]
+    pub(crate) fn wanted(&self) -> usize {
+        self.message_len.min(self.capacity())
+    }
+
+    /// Whether incoming bytes up to `end` may be written yet.
+    #[inline]
+    pub(crate) fn may_overwrite(&self, end: usize) -> bool {
+        !self.swap || end <= self.settled
+    }
+
+    /// Stores or reduces the bytes of the message from `offset`, dropping what does not fit.
+    #[inline(always)]
+    pub(crate) fn deliver(&self, offset: usize, data: Span) {
+        match &self.fold {
+            Some(fold) => fold.apply(self.span, offset, data),
+            None if offset < self.span.len() => {
+                data.copy_to(0, self.span, offset, data.len().min(self.span.len() - offset));
+            }
+            None => {}
+        }
+    }
+}
 
 impl Engine {
-    /// Whether the operation's memory is the caller's again. Asking tells the engine that somebody waits for it.
-    #[inline(always)]
-    pub fn is_done(&mut self, id: OpId) -> bool {
-        self.live(id).map(|op| op.awaited = true).is_none()
-    }
-
-    /// The same, for one that nobody waits for yet.
+    /// Whether `owner` may start an operation. A task goes on while its rank finishes.
     #[inline]
-    pub fn has_ended(&mut self, id: OpId) -> bool {
-        self.live(id).is_none()
+    pub(crate) fn accepts(&self, owner: Owner) -> bool {
+        self.phase == Phase::Running && (owner != Owner::Caller || !self.closing.draining)
     }
 
-    /// The outcome of an operation that is done. Its id then names nothing.
-    ///
-    /// # Panics
-    /// If it is not done.
+    /// A new operation, which sends nothing unless the caller goes on to say so.
     #[inline(always)]
-    pub fn take(&mut self, id: OpId) -> Result<Status, Error> {
-        self.take_success(id).ok_or_else(|| self.take_error(id))
+    pub(crate) fn insert(
+        &mut self,
+        key: MatchKey,
+        signature: u64,
+        span: Span,
+        owner: Owner,
+        receiving: Receiving,
+    ) -> RequestId {
+        self.serial += 1;
+        self.activity += 1;
+        let remote = self.network.is_some()
+            && receiving != Receiving::Task
+            && self.peers.get(key.peer as usize).is_none_or(|peer| peer.route == Route::Network);
+        self.pending += 1;
+        self.remote += usize::from(remote);
+        self.receiving += usize::from(receiving != Receiving::No);
+        let index = self.ops.vacant();
+        let op = &mut self.ops[index as usize];
+        *op = Request::vacant();
+        (op.serial, op.key, op.signature, op.span) = (self.serial, key.rebuilt(), signature, span.rebuilt());
+        (op.owner, op.end, op.receiving, op.remote) = (owner, End::Pending, receiving, remote);
+        RequestId { index, generation: self.serial as u32 }
     }
 
-    /// The same, if it is done and has no error. Otherwise it is left as it is.
-    #[inline(always)]
-    pub fn take_success(&mut self, id: OpId) -> Option<Status> {
-        assert!(self.id_of(id.index) == id, "an outcome is taken once");
-        let op = &self.ops[id.index as usize];
-        if op.end != End::Success || op.message_len > op.span.len() {
-            return None;
-        }
-        let status = Status { peer: op.key.peer, tag: op.key.tag, len: op.message_len };
-        self.ops.remove(id.index as usize);
-        Some(status)
-    }
-
+    /// An operation that [`accepts`](Self::accepts) refused, which is over before it began.
     #[cold]
-    fn take_error(&mut self, id: OpId) -> Error {
-        let op = &self.ops[id.index as usize];
-        let (peer, len) = (op.key.peer, op.message_len);
-        let error = match op.end {
-            End::Success => Error::Truncated { sender: peer, message_bytes: len, buffer_bytes: op.span.len() },
-            End::Cancelled => Error::Cancelled,
-            End::PeerFinished => Error::PeerFinished(peer),
-            End::Closed => self.closed_error(),
-            End::Pending | End::Vacant => panic!("an outcome is taken once, when the operation is done"),
-        };
-        self.ops.remove(id.index as usize);
-        error
+    pub(crate) fn refuse(&mut self, key: MatchKey, owner: Owner) -> RequestId {
+        let id = self.insert(key, 0, Span::EMPTY, owner, Receiving::No);
+        self.end(id.index, End::Closed);
+        id
     }
 
-    /// Withdraws a receive that no message has matched, and says whether it did. Anything else runs on.
     #[inline]
-    pub fn cancel(&mut self, id: OpId) -> bool {
-        let unmatched = self.live(id).is_some_and(|op| op.receiving == Receiving::Posted);
-        if unmatched {
-            self.withdraw(id.index, End::Cancelled);
-        }
-        unmatched
+    pub(crate) fn op(&mut self, index: u32) -> &mut Request {
+        &mut self.ops[index as usize]
     }
 
-    /// Ends an operation that its peer has not taken up.
-    pub(super) fn withdraw(&mut self, index: u32, end: End) {
-        if self.op(index).receiving == Receiving::Posted {
-            self.posted.remove(index, |index| self.ops[index as usize].key);
-        }
-        self.end(index, end);
+    #[inline(always)]
+    pub(crate) fn id_of(&self, index: u32) -> RequestId {
+        RequestId { index, generation: self.ops[index as usize].serial as u32 }
     }
 
-    /// Gives up on an operation: it is cancelled if it can be, and `memory` is dropped once it is done.
-    pub fn abandon(&mut self, id: OpId, memory: Box<dyn Send>) {
-        self.cancel(id);
-        if let Some(op) = self.live(id) {
-            op.owner = Owner::Orphan;
-            self.orphans.insert(id.index, memory);
-            self.deferred.wakers.extend(self.wakers.remove(&id.index));
+    /// The operation, unless it has ended.
+    #[inline(always)]
+    pub(crate) fn live(&mut self, id: RequestId) -> Option<&mut Request> {
+        self.ops.get_mut(id.index as usize).filter(|op| op.serial as u32 == id.generation && op.end == End::Pending)
+    }
+
+    /// Every operation that has not ended and that `wanted` picks.
+    pub(crate) fn pending_ops(&self, wanted: impl Fn(&Request) -> bool) -> Vec<u32> {
+        self.ops.pending().filter(|(_, op)| wanted(op)).map(|(index, _)| index).collect()
+    }
+
+    #[inline]
+    pub(crate) fn end_sending(&mut self, index: u32) {
+        let op = self.op(index);
+        (op.sending, op.settled) = (Sending::No, op.span.len());
+        if op.receiving == Receiving::No {
+            self.end(index, End::Success);
         } else {
-            let _ = self.take(id);
-            self.deferred.orphans.push(memory);
+            self.resume_swap(index);
         }
     }
 
-    /// Lets a receive run on without its caller. If it succeeds, `delivery` is called at once, under the engine's lock.
-    pub fn detach(&mut self, id: OpId, delivery: Delivery) {
-        self.deliveries.insert(id.index, delivery);
-        match self.live(id) {
-            Some(op) => op.owner = Owner::Orphan,
-            None => self.end_orphan(id.index),
+    #[inline(always)]
+    pub(crate) fn end_receiving(&mut self, index: u32) {
+        self.receiving -= 1;
+        let op = self.op(index);
+        op.receiving = Receiving::No;
+        if op.sending == Sending::No {
+            self.end(index, End::Success);
         }
     }
 
-    /// Clears away an operation that has ended with nobody to take its outcome.
+    /// Ends an operation whose memory no transport or peer will touch again.
+    #[inline(always)]
+    pub(crate) fn end(&mut self, index: u32, end: End) {
+        let op = &mut self.ops[index as usize];
+        op.end = end;
+        self.pending -= 1;
+        self.ended += 1;
+        self.activity += 1;
+        self.remote -= usize::from(op.remote);
+        self.receiving -= usize::from(op.receiving != Receiving::No);
+        if op.owner != Owner::Caller || !self.wakers.is_empty() {
+            self.tell_owner(index, end);
+        }
+    }
+
     #[inline(never)]
-    pub(super) fn end_orphan(&mut self, index: u32) {
-        if let Some(delivery) = self.deliveries.remove(&index) {
-            let op = &self.ops[index as usize];
-            if op.end == End::Success {
-                delivery(op.wanted());
+    fn tell_owner(&mut self, index: u32, end: End) {
+        match self.ops[index as usize].owner {
+            Owner::Caller => self.deferred.wakers.extend(self.wakers.remove(&index)),
+            Owner::Orphan => self.end_orphan(index),
+            Owner::Step { task, step } => {
+                self.ops.remove(index as usize);
+                if end == End::Success {
+                    self.tasks.finish_step(task, step);
+                }
             }
-            self.deferred.orphans.push(Box::new(delivery));
         }
-        self.ops.remove(index as usize);
-        self.deferred.orphans.extend(self.orphans.remove(&index));
-    }
-
-    /// Wakes `waker`, in place of any earlier one, when an operation that is not yet done ends.
-    pub fn wake_when_done(&mut self, id: OpId, waker: Waker) {
-        // Dropping a waker runs the caller's code; waking it instead would poll the future for ever.
-        if let Some(earlier) = self.wakers.insert(id.index, waker) {
-            self.deferred.orphans.push(Box::new(earlier));
-        }
-    }
-
-    /// Whether a future is pending, so that somebody must drive the engine.
-    #[inline]
-    pub(crate) fn has_wakers(&self) -> bool {
-        !self.wakers.is_empty()
-    }
-
-    /// Grows whenever an operation ends, or must be asked after again to count as waited for.
-    #[inline]
-    pub fn ended(&self) -> u64 {
-        self.ended
-    }
-
-    /// Whether any operation is in flight.
-    #[inline]
-    pub fn has_pending(&self) -> bool {
-        self.pending > 0
     }
 }

@@ -1,29 +1,29 @@
-//! Starts sends, and gets records into their lanes in order, now or when there is room.
+//! Starts sends, and gets records into their transports in order, now or when there is room.
 
-use super::op::{Op, Owner, Receiving, Sending};
-use super::{Engine, NETWORK_EAGER_BYTES, NODE_EAGER_BYTES, OpId, Presence, Route};
-use crate::matching::Body;
-use crate::memory::Stash;
-use crate::wire::{Envelope, Offer, Record};
-use crate::{Key, Rank, Span};
+use super::{Engine, NETWORK_EAGER_BYTES, Presence, RequestId, Route, SHM_EAGER_BYTES};
+use crate::engine::matching::Body;
+use crate::engine::request::{Owner, Receiving, Request, Sending};
+use crate::memory::UnexpectedBuffer;
+use crate::wire::{Envelope, Record, Rts};
+use crate::{MatchKey, Rank, Span};
 
 /// With more receives than this posted, a rank that sends also reads now and then.
 const FLOOD_RECEIVES: usize = 512;
 
 /// An entry of an outbox.
 #[derive(Clone, Copy)]
-pub(super) enum Outgoing {
-    /// A message, to go eagerly or be announced as the budget then allows.
-    Message(OpId),
+pub(crate) enum Outgoing {
+    /// A message, to go eagerly or be announced as the credits then allows.
+    Message(RequestId),
     /// The answer to a fetch.
     Data {
-        sender: OpId,
-        receiver: OpId,
+        sender: RequestId,
+        receiver: RequestId,
         len: usize,
     },
     /// The answer to a question.
     Answer {
-        about: OpId,
+        about: RequestId,
         context: u64,
         tag: u64,
         following: bool,
@@ -33,8 +33,8 @@ pub(super) enum Outgoing {
 
 /// What holding an eager message costs its receiver, beyond what its announcement would.
 #[inline]
-pub(super) fn budget_for(len: usize) -> usize {
-    if len <= Body::INLINE_BYTES { 0 } else { Stash::block_bytes(len) }
+pub(crate) fn credits_for(len: usize) -> usize {
+    if len <= Body::INLINE_BYTES { 0 } else { UnexpectedBuffer::block_bytes(len) }
 }
 
 impl Engine {
@@ -43,14 +43,14 @@ impl Engine {
     /// A `synchronous` send is not done until a receive has matched it. If more are likely to follow at once, the
     /// message may wait for them until the next turn.
     #[inline(always)]
-    pub fn send(&mut self, key: Key, span: Span, synchronous: bool) -> Option<OpId> {
+    pub fn send(&mut self, key: MatchKey, span: Span, synchronous: bool) -> Option<RequestId> {
         let id = self.start_send(key, 0, span, Owner::Caller, synchronous);
-        // The peer may be flooding this rank too, and then neither lane drains until somebody reads.
+        // The peer may be flooding this rank too, and then neither transport drains until somebody reads.
         if id.is_some() && !self.peer(key.peer).outbox.is_empty() {
-            self.turn();
+            self.progress();
         } else if self.receiving > FLOOD_RECEIVES && self.counters.node.messages.is_multiple_of(32) && self.is_running()
         {
-            self.poll_node();
+            self.poll_shm();
         }
         if id.is_some() || self.peers[key.peer as usize].route == Route::Network {
             self.set_off(key.peer);
@@ -59,7 +59,7 @@ impl Engine {
     }
 
     /// Moves what it can to `peer` now, since the caller may be about to compute.
-    pub(super) fn set_off(&mut self, peer: Rank) {
+    pub(crate) fn set_off(&mut self, peer: Rank) {
         while self.is_running() && self.stream(peer) {}
         if self.is_running() && self.peer(peer).route == Route::Network {
             let flushed = self.network().flush_first(peer);
@@ -68,20 +68,20 @@ impl Engine {
     }
 
     #[inline(always)]
-    pub(super) fn start_send(
+    pub(crate) fn start_send(
         &mut self,
-        key: Key,
+        key: MatchKey,
         signature: u64,
         span: Span,
         owner: Owner,
         synchronous: bool,
-    ) -> Option<OpId> {
+    ) -> Option<RequestId> {
         if !self.accepts(owner) {
             return Some(self.refuse(key.rebuilt(), owner));
         }
         self.count(key.peer, span);
         let place = self.place(key.peer, span, false);
-        let may_be_eager = !synchronous && !Offer::is_shared(place) && self.peer(key.peer).outbox.is_empty();
+        let may_be_eager = !synchronous && !Rts::is_shared(place) && self.peer(key.peer).outbox.is_empty();
         if may_be_eager && self.try_eager(key, signature, span) {
             return None;
         }
@@ -91,7 +91,7 @@ impl Engine {
         Some(id)
     }
 
-    fn queue_message(&mut self, id: OpId, place: u64) {
+    fn queue_message(&mut self, id: RequestId, place: u64) {
         let op = self.op(id.index);
         (op.sending, op.place) = (Sending::Queued, place);
         let peer = op.key.peer;
@@ -99,13 +99,13 @@ impl Engine {
     }
 
     /// Starts to trade `span` for the peer's, without a second buffer.
-    pub(super) fn start_swap(&mut self, key: Key, signature: u64, span: Span, owner: Owner) {
+    pub(crate) fn start_swap(&mut self, key: MatchKey, signature: u64, span: Span, owner: Owner) {
         if !self.accepts(owner) {
             return;
         }
         self.count(key.peer, span);
         let place = self.place(key.peer, span, true);
-        let may_be_eager = !Offer::is_shared(place) && self.peer(key.peer).outbox.is_empty();
+        let may_be_eager = !Rts::is_shared(place) && self.peer(key.peer).outbox.is_empty();
         let sent = may_be_eager && self.try_eager(key, signature, span);
         let id = self.insert(key, signature, span, owner, Receiving::Posted);
         self.op(id.index).swap = true;
@@ -118,43 +118,43 @@ impl Engine {
     }
 
     #[inline(always)]
-    pub(super) fn count(&mut self, peer: Rank, span: Span) {
+    pub(crate) fn count(&mut self, peer: Rank, span: Span) {
         let traffic = match self.peers[peer as usize].route {
-            Route::Own => return,
-            Route::Node(_) => &mut self.counters.node,
+            Route::Loopback => return,
+            Route::Shm(_) => &mut self.counters.node,
             Route::Network => &mut self.counters.network,
         };
         traffic.messages += 1;
         traffic.bytes += span.len() as u64;
     }
 
-    /// The [`Offer::place`] of a new message.
+    /// The [`Rts::place`] of a new message.
     #[inline(always)]
     fn place(&self, peer: Rank, span: Span, swap: bool) -> u64 {
-        let private = if span.contiguous().is_some() { Offer::PRIVATE } else { Offer::STRIDED };
+        let private = if span.contiguous().is_some() { Rts::PRIVATE } else { Rts::STRIDED };
         self.shared_place(peer, span, swap).unwrap_or(private)
     }
 
     #[inline(always)]
-    pub(super) fn try_eager(&mut self, key: Key, signature: u64, span: Span) -> bool {
-        let (peer, cost) = (self.peer(key.peer), budget_for(span.len()));
-        if span.len() > peer.eager_bytes || cost > peer.budget {
+    pub(crate) fn try_eager(&mut self, key: MatchKey, signature: u64, span: Span) -> bool {
+        let (peer, cost) = (self.peer(key.peer), credits_for(span.len()));
+        if span.len() > peer.eager_bytes || cost > peer.credits {
             return false;
         }
         if span.len() > NETWORK_EAGER_BYTES && !self.gains_by_eagerness(key.peer, signature, span.len()) {
             return false;
         }
         let peer = self.peer(key.peer);
-        peer.budget -= cost;
+        peer.credits -= cost;
         let envelope = Envelope { context: key.context, tag: key.tag, len: span.len(), signature };
         let sent = match (peer.route, peer.presence) {
-            (Route::Node(position), Presence::Running) => {
-                self.node().try_send(position as usize, Record::Eager(envelope), span)
+            (Route::Shm(position), Presence::Running) => {
+                self.shm().try_send(position as usize, Record::Eager(envelope), span)
             }
             _ => self.emit(key.peer, Record::Eager(envelope), span.rebuilt()),
         };
         if !sent {
-            self.peer(key.peer).budget += cost;
+            self.peer(key.peer).credits += cost;
         }
         sent
     }
@@ -162,31 +162,34 @@ impl Engine {
     /// Whether a long message is better sent whole than announced.
     fn gains_by_eagerness(&mut self, peer: Rank, signature: u64, len: usize) -> bool {
         match self.peer(peer).route {
-            Route::Own => true,
-            // Pieces let the receiver copy while the sender does, but in a collective both are busy anyway.
-            Route::Node(_) => len <= NODE_EAGER_BYTES || signature != 0,
+            Route::Loopback => true,
+            // Fragments let the receiver copy while the sender does, but in a collective both are busy anyway.
+            Route::Shm(_) => len <= SHM_EAGER_BYTES || signature != 0,
             // Two more copies save a round trip, which a stream hides anyway.
             Route::Network => !self.network().has_packets_for(peer),
         }
     }
 
-    /// Puts a record in its lane. False if there is no room.
+    /// Puts a record in its transport. False if there is no room.
     #[inline(never)]
-    pub(super) fn emit(&mut self, peer: Rank, record: Record, payload: Span) -> bool {
+    pub(crate) fn emit(&mut self, peer: Rank, record: Record, payload: Span) -> bool {
         match self.peers[peer as usize].route {
             _ if self.peers[peer as usize].presence == Presence::Gone => false,
-            Route::Node(position) => self.node().try_send(position as usize, record, payload),
+            Route::Shm(position) => self.shm().try_send(position as usize, record, payload),
             Route::Network => self.emit_on_network(peer, record, payload),
-            Route::Own => self.emit_to_self(record, payload),
+            Route::Loopback => self.emit_to_self(record, payload),
         }
     }
 
     fn emit_on_network(&mut self, peer: Rank, record: Record, payload: Span) -> bool {
         let sent = self.network().try_send(peer, record, payload);
-        let (sent, owed) = (self.or_fail(sent), self.peer(peer).owed);
-        // Budget rides along where it can, so that it seldom needs a packet of its own.
-        if sent && owed >= self.budget / 16 && self.network().try_add(peer, Record::Credit { bytes: owed }) {
-            self.peer(peer).owed = 0;
+        let (sent, credits_due) = (self.or_fail(sent), self.peer(peer).credits_due);
+        // Credit rides along where it can, so that it seldom needs a packet of its own.
+        if sent
+            && credits_due >= self.credits / 16
+            && self.network().try_add(peer, Record::Credit { bytes: credits_due })
+        {
+            self.peer(peer).credits_due = 0;
         }
         sent
     }
@@ -197,12 +200,12 @@ impl Engine {
         true
     }
 
-    pub(super) fn tell(&mut self, peer: Rank, record: Record) {
+    pub(crate) fn tell(&mut self, peer: Rank, record: Record) {
         self.say(peer, Outgoing::Control(record));
     }
 
     /// Sends `outgoing` after all that was said to `peer` before.
-    pub(super) fn say(&mut self, peer: Rank, outgoing: Outgoing) {
+    pub(crate) fn say(&mut self, peer: Rank, outgoing: Outgoing) {
         if !self.peer(peer).outbox.is_empty() || !self.try_say(peer, outgoing) {
             self.outgoing.push(&mut self.peers[peer as usize].outbox, outgoing);
             self.backlogged.add(peer);
@@ -227,28 +230,28 @@ impl Engine {
         }
     }
 
-    fn try_message(&mut self, id: OpId) -> bool {
-        let Some(&mut Op { key, signature, span, place, synchronous, .. }) = self.live(id) else { return true };
-        if !synchronous && !Offer::is_shared(place) && self.try_eager(key, signature, span) {
+    fn try_message(&mut self, id: RequestId) -> bool {
+        let Some(&mut Request { key, signature, span, place, synchronous, .. }) = self.live(id) else { return true };
+        if !synchronous && !Rts::is_shared(place) && self.try_eager(key, signature, span) {
             self.end_sending(id.index);
             return true;
         }
         // First, because a message to this rank itself may be over before `emit` returns.
-        self.op(id.index).sending = Sending::Announced;
+        self.op(id.index).sending = Sending::RtsSent;
         let envelope = Envelope { context: key.context, tag: key.tag, len: span.len(), signature };
-        let offer = Offer { sender: id, place };
-        if !Span::lend(bytemuck::bytes_of(&offer), |offer| self.emit(key.peer, Record::Announce(envelope), offer)) {
+        let rts = Rts { sender: id, place };
+        if !Span::lend(bytemuck::bytes_of(&rts), |rts| self.emit(key.peer, Record::Rts(envelope), rts)) {
             self.op(id.index).sending = Sending::Queued;
             return false;
         }
-        if matches!(self.peer(key.peer).route, Route::Node(_)) && !Offer::is_shared(place) {
-            self.send_pieces_ahead(key.peer, id);
+        if matches!(self.peer(key.peer).route, Route::Shm(_)) && !Rts::is_shared(place) {
+            self.send_fragments_ahead(key.peer, id);
         }
         true
     }
 
-    /// Empties outboxes as far as the lanes allow. What was for a peer that is gone is dropped.
-    pub(super) fn drain_outboxes(&mut self) -> bool {
+    /// Empties outboxes as far as the transports allow. What was for a peer that is gone is dropped.
+    pub(crate) fn drain_outboxes(&mut self) -> bool {
         let mut worked = false;
         for position in (0..self.backlogged.len()).rev() {
             let peer = self.backlogged.take(position);

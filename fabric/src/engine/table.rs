@@ -3,39 +3,39 @@
 
 use std::ops::{Index, IndexMut};
 
-use super::op::{End, Op};
+use crate::engine::request::{End, Request};
 
-pub(super) struct OpTable {
-    slots: Vec<Op>,
+pub(crate) struct RequestTable {
+    slots: Vec<Request>,
     /// The slots from here on are vacant, and not in `free`.
     used: u32,
     free: Vec<u32>,
 }
 
-impl OpTable {
-    pub(super) fn new() -> Self {
+impl RequestTable {
+    pub(crate) fn new() -> Self {
         let mut table = Self { slots: Vec::new(), used: 0, free: Vec::new() };
         table.reserve(crate::INITIAL_REQUESTS);
         table
     }
 
-    pub(super) fn reserve(&mut self, more: usize) {
+    pub(crate) fn reserve(&mut self, more: usize) {
         self.slots.reserve(more.saturating_sub(self.free.len() + self.slots.len() - self.used as usize));
         self.free.reserve(self.slots.capacity() - self.free.len());
     }
 
-    pub(super) fn capacity(&self) -> usize {
+    pub(crate) fn capacity(&self) -> usize {
         self.slots.capacity()
     }
 
     /// One more than the highest index.
-    pub(super) fn slots(&self) -> u32 {
+    pub(crate) fn slots(&self) -> u32 {
         self.used
     }
 
     /// A slot for the caller to overwrite.
     #[inline(always)]
-    pub(super) fn vacant(&mut self) -> u32 {
+    pub(crate) fn vacant(&mut self) -> u32 {
         self.free.pop().unwrap_or_else(|| {
             if self.used as usize == self.slots.len() {
                 self.grow();
@@ -50,13 +50,16 @@ impl OpTable {
         if self.slots.len() == self.slots.capacity() {
             self.slots.reserve(1);
             // Messages reach their receives in any order, and with many each would miss in the TLB too.
-            crate::memory::prefer_huge_pages(self.slots.as_mut_ptr().cast(), self.slots.capacity() * size_of::<Op>());
+            crate::memory::prefer_huge_pages(
+                self.slots.as_mut_ptr().cast(),
+                self.slots.capacity() * size_of::<Request>(),
+            );
         }
-        self.slots.push(Op::vacant());
+        self.slots.push(Request::vacant());
     }
 
     #[inline(always)]
-    pub(super) fn remove(&mut self, index: usize) {
+    pub(crate) fn remove(&mut self, index: usize) {
         self.slots[index].end = End::Vacant;
         self.free.push(index as u32);
         // Requests end in any order. Starting afresh keeps the next ones side by side.
@@ -68,35 +71,35 @@ impl OpTable {
 
     /// Starts to fetch the part of an operation that a small message needs.
     #[inline(always)]
-    pub(super) fn prefetch(&self, index: u32) {
+    pub(crate) fn prefetch(&self, index: u32) {
         let start = self.slots.as_ptr().wrapping_add(index as usize).cast::<u8>();
-        [0, 64].into_iter().for_each(|offset| crate::copy::claim_line(start.wrapping_add(offset)));
+        [0, 64].into_iter().for_each(|offset| crate::transport::shm::copy::claim_line(start.wrapping_add(offset)));
     }
 
     /// Any slot, vacant or not.
     #[inline]
-    pub(super) fn get_mut(&mut self, index: usize) -> Option<&mut Op> {
+    pub(crate) fn get_mut(&mut self, index: usize) -> Option<&mut Request> {
         self.slots.get_mut(index)
     }
 
     /// The operations that have not ended.
-    pub(super) fn pending(&self) -> impl Iterator<Item = (u32, &Op)> {
+    pub(crate) fn pending(&self) -> impl Iterator<Item = (u32, &Request)> {
         (0..self.used).zip(&self.slots).filter(|(_, op)| op.end == End::Pending)
     }
 }
 
-impl Index<usize> for OpTable {
-    type Output = Op;
+impl Index<usize> for RequestTable {
+    type Output = Request;
 
     #[inline]
-    fn index(&self, index: usize) -> &Op {
+    fn index(&self, index: usize) -> &Request {
         &self.slots[index]
     }
 }
 
-impl IndexMut<usize> for OpTable {
+impl IndexMut<usize> for RequestTable {
     #[inline]
-    fn index_mut(&mut self, index: usize) -> &mut Op {
+    fn index_mut(&mut self, index: usize) -> &mut Request {
         &mut self.slots[index]
     }
 }

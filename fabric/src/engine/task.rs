@@ -5,10 +5,10 @@ use std::ptr::NonNull;
 
 use slab::Slab;
 
-use super::op::{End, Owner, Receiving};
-use super::{Call, Engine, Miss, OpId, Phase};
+use super::{CallId, Engine, Miss, Phase, RequestId};
+use crate::engine::request::{End, Owner, Receiving};
 use crate::queue::{Queue, Queues};
-use crate::{FailureKind, Fold, Key, Rank, Span};
+use crate::{FailureKind, Fold, MatchKey, Rank, Span};
 
 /// What a task needs next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub enum Advance {
 /// An operation of many steps.
 pub trait Task: Send {
     /// Starts the steps that can start, and does a little local work. The engine's lock is held.
-    fn advance(&mut self, port: &mut Port<'_>) -> Advance;
+    fn advance(&mut self, port: &mut TaskContext<'_>) -> Advance;
 
     /// Does what may be slow, may panic or is the caller's code, outside the lock. An error fails the job.
     fn call_out(&mut self) -> Result<(), String>;
@@ -36,35 +36,35 @@ pub trait Task: Send {
         true
     }
 
-    /// Goes on [at once](Engine::recv_at_once), to its end if it can. Only a task that [rests](Engine::rest_task) is
+    /// Goes on [at once](Engine::try_recv), to its end if it can. Only a task that [rests](Engine::suspend_task) is
     /// asked, and only while the engine has nothing else to do.
-    fn hurry(&mut self, _: &mut Engine) -> Result<(), Miss> {
+    fn resume(&mut self, _: &mut Engine) -> Result<(), Miss> {
         Err(Miss::Unfit)
     }
 }
 
-/// A task's way to the lanes. Steps match on `key`; ranks that differ in `signature` or in length fail the job.
-pub struct Port<'a> {
+/// A task's way to the transports. Steps match on `key`; ranks that differ in `signature` or in length fail the job.
+pub struct TaskContext<'a> {
     engine: &'a mut Engine,
     task: u32,
 }
 
-impl Port<'_> {
+impl TaskContext<'_> {
     /// Starts a send. True if it is over already, in which case it is not reported again.
     #[inline]
-    pub fn send(&mut self, step: u32, key: Key, signature: u64, from: Span) -> bool {
+    pub fn send(&mut self, step: u32, key: MatchKey, signature: u64, from: Span) -> bool {
         self.engine.start_send(key, signature, from, Owner::Step { task: self.task, step }, false).is_none()
     }
 
     /// Starts a receive.
     #[inline]
-    pub fn recv(&mut self, step: u32, key: Key, signature: u64, into: Span, fold: Option<Fold>) {
+    pub fn recv(&mut self, step: u32, key: MatchKey, signature: u64, into: Span, fold: Option<Fold>) {
         self.engine.start_recv(key, signature, into, fold, Owner::Step { task: self.task, step });
     }
 
     /// Starts to trade `span` for that of the peer's swap.
     #[inline]
-    pub fn swap(&mut self, step: u32, key: Key, signature: u64, span: Span) {
+    pub fn swap(&mut self, step: u32, key: MatchKey, signature: u64, span: Span) {
         self.engine.start_swap(key, signature, span, Owner::Step { task: self.task, step });
     }
 
@@ -91,7 +91,7 @@ struct TaskPointer(NonNull<dyn Task>);
 unsafe impl Send for TaskPointer {}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum TaskState {
     Waiting,
     /// It is running or queued to.
     Runnable,
@@ -99,62 +99,62 @@ enum Stage {
     CalledOut,
 }
 
-struct Slot {
+struct TaskSlot {
     task: TaskPointer,
     op: u32,
-    call: Call,
-    stage: Stage,
+    call: CallId,
+    stage: TaskState,
     finished: Queue,
 }
 
-pub(super) struct State {
-    slots: Slab<Slot>,
+pub(crate) struct State {
+    slots: Slab<TaskSlot>,
     queues: Queues<u32>,
     runnable: Queue,
     /// One that has not been advanced yet.
-    resting: Option<u32>,
+    suspended: Option<u32>,
 }
 
 impl State {
-    pub(super) fn new() -> Self {
-        Self { slots: Slab::with_capacity(64), queues: Queues::new(), runnable: Queue::default(), resting: None }
+    pub(crate) fn new() -> Self {
+        Self { slots: Slab::with_capacity(64), queues: Queues::new(), runnable: Queue::default(), suspended: None }
     }
 
-    pub(super) fn reserve(&mut self, requests: usize) {
+    pub(crate) fn reserve(&mut self, requests: usize) {
         self.slots.reserve(requests);
         self.queues.reserve(2 * requests);
     }
 
     #[inline]
-    pub(super) fn has_runnable(&self) -> bool {
+    pub(crate) fn has_runnable(&self) -> bool {
         !self.runnable.is_empty()
     }
 
     #[inline]
-    pub(super) fn finish_step(&mut self, task: u32, step: u32) {
+    pub(crate) fn finish_step(&mut self, task: u32, step: u32) {
         let slot = &mut self.slots[task as usize];
         self.queues.push(&mut slot.finished, step);
-        if slot.stage == Stage::Waiting {
-            slot.stage = Stage::Runnable;
+        if slot.stage == TaskState::Waiting {
+            slot.stage = TaskState::Runnable;
             self.queues.push(&mut self.runnable, task);
         }
     }
 
-    pub(super) fn op_of(&self, task: u32) -> u32 {
+    pub(crate) fn op_of(&self, task: u32) -> u32 {
         self.slots[task as usize].op
     }
 
-    pub(super) fn ops(&self) -> impl Iterator<Item = u32> {
+    pub(crate) fn ops(&self) -> impl Iterator<Item = u32> {
         self.slots.iter().map(|(_, slot)| slot.op)
     }
 
     /// Those that are running.
-    pub(super) fn calls(&self) -> impl Iterator<Item = Call> {
+    pub(crate) fn calls(&self) -> impl Iterator<Item = CallId> {
         self.slots.iter().map(|(_, slot)| slot.call)
     }
 
-    pub(super) fn is_called_out(&self) -> bool {
-        self.slots.iter().any(|(_, slot)| slot.stage == Stage::CalledOut)
+    pub(crate) fn is_called_out(&self) -> bool {
+        self.slots.iter().any(|(_, slot)| slot.stage == TaskState::CalledOut)
     }
 }
 
@@ -189,7 +189,7 @@ impl Engine {
     /// # Safety
     /// Until the operation is done, `task` stays where it is and nothing else uses it.
     #[inline]
-    pub unsafe fn start_task(&mut self, task: NonNull<dyn Task>) -> OpId {
+    pub unsafe fn start_task(&mut self, task: NonNull<dyn Task>) -> RequestId {
         // SAFETY: the caller's promise.
         let (id, slot) = unsafe { self.insert_task(task) };
         if let Some(slot) = slot {
@@ -199,41 +199,42 @@ impl Engine {
         id
     }
 
-    /// Takes a task that can do nothing until a message comes, on an engine that [is at leisure](Self::is_at_leisure).
-    /// It is advanced at the next turn, unless a wait can first [hurry](Task::hurry) it to its end.
+    /// Takes a task that can do nothing until a message comes, on an engine that [is idle](Self::is_idle).
+    /// It is advanced at the next turn, unless a wait can first [resume](Task::resume) it to its end.
     ///
     /// # Safety
     /// As for [`start_task`](Self::start_task).
     #[inline(always)]
-    pub unsafe fn rest_task(&mut self, task: NonNull<dyn Task>) -> OpId {
-        debug_assert!(self.tasks.resting.is_none());
+    pub unsafe fn suspend_task(&mut self, task: NonNull<dyn Task>) -> RequestId {
+        debug_assert!(self.tasks.suspended.is_none());
         let id;
         // SAFETY: the caller's promise.
-        (id, self.tasks.resting) = unsafe { self.insert_task(task) };
+        (id, self.tasks.suspended) = unsafe { self.insert_task(task) };
         id
     }
 
     /// The operation of a call that has been done at once.
     #[inline]
-    pub fn done_task(&mut self) -> OpId {
-        let id = self.insert(Key { context: 0, tag: 0, peer: self.rank }, 0, Span::EMPTY, Owner::Caller, Receiving::No);
+    pub fn done_task(&mut self) -> RequestId {
+        let id =
+            self.insert(MatchKey { context: 0, tag: 0, peer: self.rank }, 0, Span::EMPTY, Owner::Caller, Receiving::No);
         self.end(id.index, End::Success);
         id
     }
 
     /// Unsafe as [`start_task`](Self::start_task) is. A task that is refused gets no slot.
     #[inline(always)]
-    unsafe fn insert_task(&mut self, task: NonNull<dyn Task>) -> (OpId, Option<u32>) {
-        let key = Key { context: 0, tag: 0, peer: self.rank };
+    unsafe fn insert_task(&mut self, task: NonNull<dyn Task>) -> (RequestId, Option<u32>) {
+        let key = MatchKey { context: 0, tag: 0, peer: self.rank };
         if !self.accepts(Owner::Caller) {
             return (self.refuse(key.rebuilt(), Owner::Caller), None);
         }
         let id = self.insert(key, 0, Span::EMPTY, Owner::Caller, Receiving::Task);
-        let slot = Slot {
+        let slot = TaskSlot {
             task: TaskPointer(task),
             op: id.index,
             call: self.latest_call(),
-            stage: Stage::Runnable,
+            stage: TaskState::Runnable,
             finished: Queue::default(),
         };
         (id, Some(self.tasks.slots.insert(slot) as u32))
@@ -241,19 +242,19 @@ impl Engine {
 
     /// Advances the task that rests, if one does.
     #[inline(always)]
-    pub(super) fn rouse_task(&mut self) -> bool {
-        self.tasks.resting.is_some() && self.tasks.resting.take().map(|task| self.run_task(task)).is_some()
+    pub(crate) fn fall_back(&mut self) -> bool {
+        self.tasks.suspended.is_some() && self.tasks.suspended.take().map(|task| self.run_task(task)).is_some()
     }
 
     /// Hurries the task that rests, if that is all there is to do.
     #[inline(always)]
-    pub(crate) fn hurry_task(&mut self) -> Result<(), Miss> {
+    pub(crate) fn resume_task(&mut self) -> Result<(), Miss> {
         let alone = || self.pending == 1 && self.backlogged.is_empty() && self.accepts(Owner::Caller);
-        let task = self.tasks.resting.filter(|_| alone()).ok_or(Miss::Unfit)? as usize;
-        let Slot { task: mut pointer, op, .. } = self.tasks.slots[task];
-        // SAFETY: `rest_task`'s contract gives the engine the task, and it is not called out.
-        unsafe { pointer.0.as_mut() }.hurry(self)?;
-        self.tasks.resting = None;
+        let task = self.tasks.suspended.filter(|_| alone()).ok_or(Miss::Unfit)? as usize;
+        let TaskSlot { task: mut pointer, op, .. } = self.tasks.slots[task];
+        // SAFETY: `suspend_task`'s contract gives the engine the task, and it is not called out.
+        unsafe { pointer.0.as_mut() }.resume(self)?;
+        self.tasks.suspended = None;
         self.tasks.slots.remove(task);
         self.end(op, End::Success);
         Ok(())
@@ -261,7 +262,7 @@ impl Engine {
 
     /// Gives each task that is runnable now one turn.
     #[inline]
-    pub(super) fn run_tasks(&mut self) {
+    pub(crate) fn run_tasks(&mut self) {
         for _ in 0..self.tasks.runnable.len() {
             if let Some(task) = self.tasks.queues.pop(&mut self.tasks.runnable) {
                 self.run_task(task);
@@ -273,13 +274,13 @@ impl Engine {
     fn run_task(&mut self, task: u32) {
         let mut pointer = self.tasks.slots[task as usize].task;
         // SAFETY: `start_task`'s contract gives the engine the task, and it is not called out.
-        let advance = unsafe { pointer.0.as_mut() }.advance(&mut Port { engine: self, task });
+        let advance = unsafe { pointer.0.as_mut() }.advance(&mut TaskContext { engine: self, task });
         let slot = &mut self.tasks.slots[task as usize];
         match advance {
-            Advance::Waiting if slot.finished.is_empty() => slot.stage = Stage::Waiting,
+            Advance::Waiting if slot.finished.is_empty() => slot.stage = TaskState::Waiting,
             Advance::Waiting | Advance::Busy => self.tasks.queues.push(&mut self.tasks.runnable, task),
             Advance::CallOut => {
-                slot.stage = Stage::CalledOut;
+                slot.stage = TaskState::CalledOut;
                 self.deferred.callouts.push(Callout { task: pointer, slot: task });
             }
             Advance::Done => {
@@ -291,7 +292,7 @@ impl Engine {
 
     pub(crate) fn end_callout(&mut self, callout: Callout, outcome: Result<(), String>) {
         debug_assert!(self.phase != Phase::Closed, "closing waits for callouts");
-        self.tasks.slots[callout.slot as usize].stage = Stage::Runnable;
+        self.tasks.slots[callout.slot as usize].stage = TaskState::Runnable;
         self.tasks.queues.push(&mut self.tasks.runnable, callout.slot);
         self.activity += 1;
         if let Err(cause) = outcome {

@@ -1,10 +1,16 @@
 //! The memory that the engine maps, and that it keeps track of for its callers.
 
+mod combine;
 mod mapping;
 mod region;
-mod stash;
+mod shape;
+mod span;
+mod unexpected_buffer;
 
+pub use combine::Combine;
 pub(crate) use mapping::{Mapping, page_bytes, prefer_huge_pages};
 pub use region::Region;
-pub(crate) use region::{RegionTable, Tracked};
-pub(crate) use stash::{Stash, Stashed};
+pub(crate) use region::{RegionEntry, RegionTable};
+pub use shape::{Axis, Shape};
+pub use span::{Fold, Span};
+pub(crate) use unexpected_buffer::{Buffered, UnexpectedBuffer};

@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use super::Mapping;
 use crate::endpoint::{Registered, Registration};
-use crate::node::SharedBlock;
-use crate::{Fabric, ResourceError, Span};
+use crate::transport::shm::SharedBlock;
+use crate::{ResourceError, Span, Worker};
 
 /// What the engine knows of one region.
-pub(crate) struct Tracked {
+pub(crate) struct RegionEntry {
     pub len: usize,
     pub registration: Option<Registration>,
     pub shared: Option<Arc<SharedBlock>>,
@@ -21,21 +21,21 @@ pub(crate) struct Tracked {
 /// The live regions, by their first address.
 #[derive(Default)]
 pub(crate) struct RegionTable {
-    regions: BTreeMap<usize, Tracked>,
+    regions: BTreeMap<usize, RegionEntry>,
 }
 
 impl RegionTable {
-    pub(crate) fn insert(&mut self, start: *mut u8, tracked: Tracked) {
+    pub(crate) fn insert(&mut self, start: *mut u8, tracked: RegionEntry) {
         self.regions.insert(start.addr(), tracked);
     }
 
-    pub(crate) fn remove(&mut self, start: *mut u8) -> Option<Tracked> {
+    pub(crate) fn remove(&mut self, start: *mut u8) -> Option<RegionEntry> {
         self.regions.remove(&start.addr())
     }
 
     /// The region that holds all of a contiguous `span`, and how far into it the span starts.
     #[inline]
-    fn find(&self, span: Span) -> Option<(&Tracked, usize)> {
+    fn find(&self, span: Span) -> Option<(&RegionEntry, usize)> {
         let start = span.contiguous()?.addr();
         let (base, tracked) = self.regions.range(..=start).next_back()?;
         (start - base + span.len() <= tracked.len).then_some((tracked, start - base))
@@ -64,12 +64,12 @@ enum Backing {
     Foreign(Arc<dyn Any + Send + Sync>),
 }
 
-/// Memory that stays registered with one fabric for as long as this value lives.
+/// Memory that stays registered with one worker for as long as this value lives.
 pub struct Region {
     start: *mut u8,
     len: usize,
     /// `None` if empty, or part of a region that `backing` keeps alive.
-    tracked_by: Option<Fabric>,
+    tracked_by: Option<Worker>,
     backing: Backing,
 }
 
@@ -81,7 +81,7 @@ unsafe impl Sync for Region {}
 impl Region {
     /// `len` zeroed, page-aligned bytes, present on the calling thread's NUMA node.
     /// If `shared`, the node's other ranks can map them, where there are any.
-    pub fn zeroed(fabric: &Fabric, len: usize, shared: bool) -> Result<Self, ResourceError> {
+    pub fn zeroed(worker: &Worker, len: usize, shared: bool) -> Result<Self, ResourceError> {
         let prepare = |mapping: &Mapping| {
             super::prefer_huge_pages(mapping.start(), mapping.len());
             mapping.touch();
@@ -89,10 +89,10 @@ impl Region {
         };
         // Shared pages are not counted against the system's limit when mapped; this refuses an absurd size early.
         let private = Mapping::private(len)?;
-        let block = if shared && len > 0 { fabric.lock().allocate_shared(len)? } else { None };
+        let block = if shared && len > 0 { worker.lock().allocate_shared(len)? } else { None };
         match block.map(Arc::new) {
-            Some(block) => Self::track(fabric, prepare(block.mapping()), len, Backing::Shared(block)),
-            None => Self::track(fabric, prepare(&private), len, Backing::Private(private)),
+            Some(block) => Self::track(worker, prepare(block.mapping()), len, Backing::Shared(block)),
+            None => Self::track(worker, prepare(&private), len, Backing::Private(private)),
         }
     }
 
@@ -101,19 +101,19 @@ impl Region {
     /// # Safety
     /// The `len` bytes at `start` stay mapped and writable until `owner` is dropped, and are its alone.
     pub unsafe fn wrap(
-        fabric: &Fabric,
+        worker: &Worker,
         start: *mut u8,
         len: usize,
         owner: Arc<dyn Any + Send + Sync>,
     ) -> Result<Self, ResourceError> {
-        Self::track(fabric, start, len, Backing::Foreign(owner))
+        Self::track(worker, start, len, Backing::Foreign(owner))
     }
 
-    fn track(fabric: &Fabric, start: *mut u8, len: usize, backing: Backing) -> Result<Self, ResourceError> {
+    fn track(worker: &Worker, start: *mut u8, len: usize, backing: Backing) -> Result<Self, ResourceError> {
         let shared = if let Backing::Shared(block) = &backing { Some(block.clone()) } else { None };
         // SAFETY: `backing` keeps the bytes mapped, and `drop` untracks them before it goes.
-        let tracked = fabric.lock().track(unsafe { Span::new(start, len) }, shared)?;
-        Ok(Self { start, len, tracked_by: tracked.then(|| fabric.clone()), backing })
+        let tracked = worker.lock().track(unsafe { Span::new(start, len) }, shared)?;
+        Ok(Self { start, len, tracked_by: tracked.then(|| worker.clone()), backing })
     }
 
     /// What it was given to [`wrap`](Self::wrap).
@@ -136,8 +136,8 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        if let Some(fabric) = self.tracked_by.as_ref().filter(|fabric| !fabric.is_forked()) {
-            fabric.lock().untrack(self.start);
+        if let Some(worker) = self.tracked_by.as_ref().filter(|worker| !worker.is_forked()) {
+            worker.lock().untrack(self.start);
         }
     }
 }

@@ -6,13 +6,13 @@ use std::process::Command;
 use std::{env, fs};
 
 use selvedge_fabric::endpoint::EndpointError;
-use selvedge_fabric::libfabric::{self, Listen, Request};
+use selvedge_fabric::ofi::{self, Listen, OpenOptions};
 
 use crate::ranks::{in_processes, open_or_skip, request};
 
 #[track_caller]
-pub fn assert_refused(request: &Request, words: &[&str]) {
-    let error = libfabric::open(request).map(|(_, choice)| choice).unwrap_err().to_string();
+pub fn assert_refused(request: &OpenOptions, words: &[&str]) {
+    let error = ofi::open(request).map(|(_, choice)| choice).unwrap_err().to_string();
     assert!(words.iter().all(|word| error.contains(word)), "{error}");
 }
 
@@ -21,11 +21,11 @@ fn a_missing_library_says_what_to_install_and_may_be_tried_again() {
     in_processes(1, &[], |_, folder| {
         for library in [folder.join("libfabric.so.1"), "libm.so.6".into()] {
             let name = library.to_str().unwrap().to_owned();
-            let missing = Request { library: Some(library), ..request("tcp") };
+            let missing = OpenOptions { library: Some(library), ..request("tcp") };
             assert_refused(&missing, &[&name, "apt install libfabric1", "SELVEDGE_LIBFABRIC"]);
         }
         if open_or_skip(&request("tcp")).is_some() {
-            assert_refused(&Request { library: Some("libm.so.6".into()), ..request("tcp") }, &["cannot also load"]);
+            assert_refused(&OpenOptions { library: Some("libm.so.6".into()), ..request("tcp") }, &["cannot also load"]);
         }
     });
 }
@@ -54,19 +54,19 @@ fn requests_that_cannot_be_met_say_why() {
     let Some(_) = open_or_skip(&request("tcp")) else { return };
     assert_refused(&request("tpc"), &["no provider named tpc", "available here", "sockets, tcp"]);
     assert_refused(&request("t\0p"), &["no provider named"]);
-    assert_refused(&Request { require_rdma: true, ..request("tcp") }, &["--require-rdma", "does not use RDMA"]);
-    assert_refused(&Request { size: 257, ..request("shm") }, &["at most 256 ranks"]);
+    assert_refused(&OpenOptions { require_rdma: true, ..request("tcp") }, &["--require-rdma", "does not use RDMA"]);
+    assert_refused(&OpenOptions { size: 257, ..request("shm") }, &["at most 256 ranks"]);
     // This address is reserved for documentation, so no host has it.
     let elsewhere = Listen::Address(Ipv4Addr::new(203, 0, 113, 9).into());
-    assert_refused(&Request { listen: elsewhere, ..request("tcp") }, &["203.0.113.9"]);
+    assert_refused(&OpenOptions { listen: elsewhere, ..request("tcp") }, &["203.0.113.9"]);
 }
 
 #[test]
 fn with_no_hardware_the_choice_is_tcp_and_says_why() {
-    if !libfabric::devices::ports().is_empty() {
+    if !ofi::devices::ports().is_empty() {
         return println!("skipped: this machine has RDMA hardware");
     }
-    let automatic = Request { provider: None, ..request("") };
+    let automatic = OpenOptions { provider: None, ..request("") };
     let Some((_, choice)) = open_or_skip(&automatic) else { return };
     let expected = match choice.library_version.as_str() {
         "1.15" | "1.16" | "1.18" => "tcp;ofi_rxm",
@@ -76,7 +76,7 @@ fn with_no_hardware_the_choice_is_tcp_and_says_why() {
     assert_eq!((choice.provider.as_str(), choice.domain.as_str(), choice.rdma), (expected, "lo", false));
     assert_eq!(choice.warning, None);
     assert!(["opx", "psm2", "verbs"].iter().zip(&choice.reasons).all(|(name, why)| why.contains(name)), "{choice:?}");
-    assert_refused(&Request { require_rdma: true, ..automatic }, &["--require-rdma", "verbs"]);
+    assert_refused(&OpenOptions { require_rdma: true, ..automatic }, &["--require-rdma", "verbs"]);
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn a_malformed_address_is_an_error() {
 fn the_shm_file_bears_the_jobs_name_and_a_killed_jobs_file_stops_nobody() {
     const KILLED: &str = "ENDPOINT_TEST_KILLED_JOB";
     if let Ok(job_id) = env::var(KILLED) {
-        let _endpoint = open_or_skip(&Request { job_id, ..request("shm") });
+        let _endpoint = open_or_skip(&OpenOptions { job_id, ..request("shm") });
         nix::sys::signal::raise(nix::sys::signal::SIGKILL).unwrap();
     }
     let request = request("shm");
@@ -114,7 +114,7 @@ fn the_shm_file_bears_the_jobs_name_and_a_killed_jobs_file_stops_nobody() {
     Command::new(env::current_exe().unwrap()).args([&test, "--exact"]).env(KILLED, &request.job_id).output().unwrap();
     assert!(file.exists());
 
-    let reopened = libfabric::open(&request).map(drop);
+    let reopened = ofi::open(&request).map(drop);
     assert!(fs::remove_file(&file).is_err(), "a closed endpoint left its file");
     reopened.unwrap();
 }

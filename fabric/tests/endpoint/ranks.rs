@@ -7,7 +7,7 @@ use std::{env, fs, thread};
 
 use selvedge_fabric::Rank;
 use selvedge_fabric::endpoint::*;
-use selvedge_fabric::libfabric::{self, Choice, OpenError, Request};
+use selvedge_fabric::ofi::{self, Choice, OpenError, OpenOptions};
 
 /// Generous, because the verbs tests run under emulation.
 const DEADLINE: Duration = Duration::from_secs(200);
@@ -15,19 +15,19 @@ const RANK_VARIABLE: &str = "ENDPOINT_TEST_RANK";
 const FOLDER_VARIABLE: &str = "ENDPOINT_TEST_FOLDER";
 
 /// A request for a job of one rank.
-pub fn request(provider: &str) -> Request {
-    Request {
+pub fn request(provider: &str) -> OpenOptions {
+    OpenOptions {
         library: env::var_os("SELVEDGE_LIBFABRIC").map(PathBuf::from),
         provider: Some(provider.to_owned()),
         job_id: format!("{:x}", fastrand::u64(..)),
         size: 1,
-        ..Request::default()
+        ..OpenOptions::default()
     }
 }
 
 /// Opens an endpoint, or reports the test as skipped if the library or the provider is not installed.
-pub fn open_or_skip(request: &Request) -> Option<(Box<dyn Endpoint>, Choice)> {
-    let error = match libfabric::open(request) {
+pub fn open_or_skip(request: &OpenOptions) -> Option<(Box<dyn Endpoint>, Choice)> {
+    let error = match ofi::open(request) {
         Ok(opened) => return Some(opened),
         Err(error) => error,
     };
@@ -48,9 +48,7 @@ pub fn in_processes(count: u32, variables: &[(&str, &str)], body: impl FnOnce(Ra
     let start = |rank: Rank| {
         let mut command = Command::new(env::current_exe().unwrap());
         command.args([&test, "--exact", "--include-ignored", "--nocapture", "--quiet"]);
-        command
-            .envs(libfabric::job_environment(&folder.path().to_string_lossy(), count))
-            .envs(variables.iter().copied());
+        command.envs(ofi::job_environment(&folder.path().to_string_lossy(), count)).envs(variables.iter().copied());
         command.env(RANK_VARIABLE, rank.to_string()).env(FOLDER_VARIABLE, folder.path());
         Running(command.spawn().unwrap())
     };
@@ -94,7 +92,7 @@ impl Job {
         in_processes(self.size, self.variables, |rank, folder| {
             let job_key =
                 folder.as_os_str().as_encoded_bytes().iter().fold(0, |key: u128, &byte| key << 8 | u128::from(byte));
-            let request = Request {
+            let request = OpenOptions {
                 device: self.devices.iter().cycle().nth(rank as usize).map(|&device| device.to_owned()),
                 job_id: format!("{:x}", job_key as u64),
                 job_key,
@@ -130,7 +128,7 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn new(endpoint: Box<dyn Endpoint>, choice: Choice, request: &Request, folder: PathBuf) -> Self {
+    pub fn new(endpoint: Box<dyn Endpoint>, choice: Choice, request: &OpenOptions, folder: PathBuf) -> Self {
         let (rank, size, deadline) = (request.rank, request.size, Instant::now() + DEADLINE);
         Self { endpoint, choice, rank, size, done: Vec::with_capacity(4096), folder, gathers: 0, deadline }
     }

@@ -4,13 +4,13 @@ use std::fmt::Debug;
 use std::path::PathBuf;
 
 use selvedge_fabric::endpoint::*;
-use selvedge_fabric::libfabric::Request;
+use selvedge_fabric::ofi::OpenOptions;
 
 use crate::ranks::{Process, open_or_skip, request};
 
 /// A strict endpoint whose only peer is itself.
 fn alone() -> Option<Process> {
-    let request = Request { strict: true, ..request("tcp") };
+    let request = OpenOptions { strict: true, ..request("tcp") };
     let (mut endpoint, choice) = open_or_skip(&request)?;
     let address = endpoint.address().to_vec();
     endpoint.add_peer(0, &address).unwrap();

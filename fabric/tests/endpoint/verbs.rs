@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::resource::{Resource, setrlimit};
 use selvedge_fabric::endpoint::Post;
-use selvedge_fabric::libfabric::{self, Request};
+use selvedge_fabric::ofi::{self, OpenOptions};
 
 use crate::opening::assert_refused;
 use crate::ranks::{Job, Process, in_processes, request};
@@ -63,8 +63,8 @@ fn each_rail_carries_its_own_ranks() {
 fn too_large_a_universe_is_named_and_the_fallback_is_said_aloud() {
     in_processes(1, &[("FI_UNIVERSE_SIZE", "1024")], |_, _| {
         let automatic = request("auto");
-        assert_refused(&Request { require_rdma: true, ..automatic.clone() }, &["FI_UNIVERSE_SIZE is 1024"]);
-        let warning = libfabric::open(&automatic).unwrap().1.warning.unwrap();
+        assert_refused(&OpenOptions { require_rdma: true, ..automatic.clone() }, &["FI_UNIVERSE_SIZE is 1024"]);
+        let warning = ofi::open(&automatic).unwrap().1.warning.unwrap();
         assert!(warning.contains("RDMA hardware (rxe0, rxe1)") && warning.contains("FI_UNIVERSE_SIZE"), "{warning}");
     });
 }
@@ -72,7 +72,7 @@ fn too_large_a_universe_is_named_and_the_fallback_is_said_aloud() {
 /// Opens an endpoint and sends itself a packet.
 fn first_transfer() -> Result<(), String> {
     let request = request("verbs");
-    let (endpoint, choice) = libfabric::open(&request).map_err(|error| error.to_string())?;
+    let (endpoint, choice) = ofi::open(&request).map_err(|error| error.to_string())?;
     let mut process = Process::new(endpoint, choice, &request, PathBuf::new());
     let address = process.endpoint.address().to_vec();
     process.endpoint.add_peer(0, &address).unwrap();

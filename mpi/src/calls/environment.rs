@@ -68,7 +68,7 @@ pub fn get_library_version(text: Text, len: Ptr<i32>) -> Result {
 /// The host's name, and the node's number if the ranks of a host are treated as several nodes.
 pub fn get_processor_name(text: Text, len: Ptr<i32>) -> Result {
     let mut name = nix::unistd::gethostname().map_err(|cause| error!(ERR_OTHER, "the host has no name: {cause}"))?;
-    let world = raw::group(&runtime::get()?.everyone);
+    let world = raw::core(&runtime::get()?.everyone);
     if world.layout().node_count() > 1 && std::env::var_os("SELVEDGE_NODES").is_some_and(|nodes| !nodes.is_empty()) {
         name.push(format!("-node{}", world.layout().node_of(world.rank())));
     }

@@ -1,6 +1,6 @@
 //! Sends and receives, in every mode and style.
 
-use selvedge::raw::{Engine, Key, Locked, OpId};
+use selvedge::raw::{Engine, Locked, MatchKey, RequestId};
 
 // A ready send is a standard one whose receive is known to be posted.
 pub use self::{isend as irsend, send as rsend, send_init as rsend_init};
@@ -18,9 +18,9 @@ type Arguments = (Address, i64, Handle, i32, i32);
 
 /// A plain buffer, a named rank and a named tag.
 #[inline(always)]
-fn plainly(comm: &Communicator, (buffer, count, datatype, rank, tag): Arguments) -> Option<(Key, Plain)> {
+fn plainly(comm: &Communicator, (buffer, count, datatype, rank, tag): Arguments) -> Option<(MatchKey, Plain)> {
     let (peer, tag) = (*comm.peers.ranks.get(rank as usize)?, u64::try_from(tag).ok()?);
-    Some((Key { context: comm.all.context(), tag, peer }, Plain::new(buffer, count, datatype)?))
+    Some((MatchKey { context: comm.all.context(), tag, peer }, Plain::new(buffer, count, datatype)?))
 }
 
 #[inline(always)]
@@ -29,7 +29,7 @@ fn send_and_wait(mode: Mode, arguments: Arguments, comm: Handle) -> Result {
     let Some((key, plain)) = plainly(&comm, arguments).filter(|_| mode == Mode::Standard) else {
         return send_in_general(mode, arguments, &comm);
     };
-    let mut engine = comm.all.fabric().lock();
+    let mut engine = comm.all.worker().lock();
     let id = engine.send(key, plain.span(), false);
     await_send(&mut engine, id)
 }
@@ -37,14 +37,14 @@ fn send_and_wait(mode: Mode, arguments: Arguments, comm: Handle) -> Result {
 #[inline(never)]
 fn send_in_general(mode: Mode, arguments: Arguments, comm: &Communicator) -> Result {
     let message = Message::new(mode, comm, arguments)?;
-    let mut engine = comm.all.fabric().lock();
+    let mut engine = comm.all.worker().lock();
     // SAFETY: the message lives until the operation is done, below.
     let id = unsafe { message.start(&mut engine, comm) }?;
     await_send(&mut engine, id)
 }
 
 #[inline(always)]
-fn await_send(engine: &mut Locked, id: Option<OpId>) -> Result {
+fn await_send(engine: &mut Locked, id: Option<RequestId>) -> Result {
     engine.flush();
     Ok(id.map_or(Ok(()), |id| engine.wait(id).map(drop))?)
 }
@@ -125,9 +125,9 @@ pub fn recv(
     let Some((key, plain)) = plainly(&comm, (buffer, count, datatype, rank, tag)) else {
         return recv_in_general((buffer, count, datatype, rank, tag), &comm, into);
     };
-    let mut engine = comm.all.fabric().lock();
-    if engine.is_at_leisure()
-        && let Ok(len) = engine.recv_at_once(key, None, (plain.span(), None), true)
+    let mut engine = comm.all.worker().lock();
+    if engine.is_idle()
+        && let Ok(len) = engine.try_recv(key, None, (plain.span(), None), true)
     {
         Status::new(rank, tag, len).report(into);
         return Ok(());
@@ -141,7 +141,7 @@ pub fn recv(
 #[inline(never)]
 fn recv_in_general(arguments: Arguments, comm: &Communicator, into: Ptr<Status>) -> Result {
     let message = Message::new(Mode::Receive, comm, arguments)?;
-    let mut engine = comm.all.fabric().lock();
+    let mut engine = comm.all.worker().lock();
     // SAFETY: the message lives until the operation is done, below.
     let id = unsafe { message.start(&mut engine, comm) }?;
     let (status, outcome) = Message::finish_receive(engine, id, &message.memory, comm);
@@ -181,7 +181,7 @@ impl Pair {
     /// # Safety
     /// The memory of both lives until they are done.
     #[inline(always)]
-    unsafe fn start(&self, engine: &mut Engine) -> Result<[Option<OpId>; 2]> {
+    unsafe fn start(&self, engine: &mut Engine) -> Result<[Option<RequestId>; 2]> {
         // SAFETY: the caller's promise. The send is first, so that it is packed before anything arrives.
         let (send, recv) = unsafe { (self.send.start(engine, &self.comm)?, self.recv.start(engine, &self.comm)?) };
         Ok([recv, send])
@@ -189,7 +189,7 @@ impl Pair {
 
     #[inline(always)]
     fn run(self, into: Ptr<Status>) -> Result {
-        let mut engine = self.comm.all.fabric().lock();
+        let mut engine = self.comm.all.worker().lock();
         // SAFETY: both are waited for here.
         let [recv, send] = unsafe { self.start(&mut engine) }?;
         engine.flush();

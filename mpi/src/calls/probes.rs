@@ -1,7 +1,7 @@
 //! Looks for a message without receiving it, and receives one that a probe has claimed.
 
 use parking_lot::Mutex;
-use selvedge::raw::{self, Claimed, Engine, Key, OpId};
+use selvedge::raw::{self, Claimed, Engine, MatchKey, RequestId};
 
 use crate::border::{Address, Ptr};
 use crate::communicator::Communicator;
@@ -14,10 +14,10 @@ use crate::status::Status;
 
 pub static MESSAGES: Table<(Ref<Communicator>, Mutex<Option<Claimed>>)> = Table::new(Kind::Message);
 
-type Look<T> = fn(&mut Engine, Key) -> std::result::Result<Option<T>, raw::Error>;
+type Look<T> = fn(&mut Engine, MatchKey) -> std::result::Result<Option<T>, raw::Error>;
 
 /// What `look` finds. Without `found` to set, it waits until there is something.
-fn search<T>(key: Key, look: Look<T>, found: Option<Ptr<i32>>) -> Result<Option<T>> {
+fn search<T>(key: MatchKey, look: Look<T>, found: Option<Ptr<i32>>) -> Result<Option<T>> {
     let mut engine = request::lock()?;
     let mut seen = look(&mut engine, key);
     let Some(found) = found else {
@@ -114,7 +114,7 @@ fn redeem(
 
 /// # Safety
 /// `memory` lives until the operation is done.
-unsafe fn start(engine: &mut Engine, claimed: Option<Claimed>, memory: &Memory) -> Option<OpId> {
+unsafe fn start(engine: &mut Engine, claimed: Option<Claimed>, memory: &Memory) -> Option<RequestId> {
     // SAFETY: the caller's promise.
     claimed.map(|claimed| engine.recv_claimed(claimed, unsafe { memory.span() }))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use selvedge::bytemuck::{cast_slice, cast_slice_mut};
-use selvedge::raw::{Buffers, Call, Key, Rank, Span};
+use selvedge::raw::{Buffers, Call, MatchKey, Rank, Span};
 
 use crate::border::Ptr;
 use crate::communicator::{COMMUNICATORS, Communicator};
@@ -35,7 +35,7 @@ fn broadcast(comm: &Communicator, root: usize, numbers: &mut Vec<i64>) -> Result
 }
 
 /// Trades `numbers` for at most `room` of a peer's.
-fn trade(key: Key, numbers: &[i64], room: usize) -> Result<Vec<i64>> {
+fn trade(key: MatchKey, numbers: &[i64], room: usize) -> Result<Vec<i64>> {
     let mut received = vec![0i64; room];
     // SAFETY: both live until their operations are done, below.
     let (send, recv) = unsafe {
@@ -127,7 +127,7 @@ pub fn comm_create_group(comm: Handle, group: Handle, tag: i32, made: Ptr<Handle
 fn meet_leader(comm: &Communicator, bridge: Handle, other: i32, tag: i32) -> Result<Vec<i64>> {
     let bridge = Communicator::of(bridge)?;
     bridge.destination(PROC_NULL, tag)?;
-    let key = Key { context: bridge.private_context, tag: tag as u64, peer: bridge.peers.member(other)? };
+    let key = MatchKey { context: bridge.private_context, tag: tag as u64, peer: bridge.peers.member(other)? };
     let runtime = runtime::get()?;
     let context = runtime.alone.all.new_context() as i64;
     let ours: Vec<i64> = [context].into_iter().chain(comm.local.iter().map(i64::from)).collect();

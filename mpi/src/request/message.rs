@@ -1,6 +1,6 @@
 //! One send or receive, ready to start.
 
-use selvedge::raw::{Engine, Key, Locked, OpId};
+use selvedge::raw::{Engine, Locked, MatchKey, RequestId};
 
 use crate::attached;
 use crate::border::Address;
@@ -21,7 +21,7 @@ pub enum Mode {
 pub struct Message {
     pub mode: Mode,
     /// `None` if the peer is `MPI_PROC_NULL`.
-    pub key: Option<Key>,
+    pub key: Option<MatchKey>,
     pub memory: Memory,
 }
 
@@ -43,7 +43,7 @@ impl Message {
     /// # Safety
     /// If the memory is staged, it lives until the operation is done.
     #[inline(always)]
-    pub unsafe fn start(&self, engine: &mut Engine, comm: &Communicator) -> Result<Option<OpId>> {
+    pub unsafe fn start(&self, engine: &mut Engine, comm: &Communicator) -> Result<Option<RequestId>> {
         let Some(key) = self.key else { return Ok(None) };
         // SAFETY: the caller's promise.
         let span = unsafe { self.memory.span() };
@@ -69,7 +69,7 @@ impl Message {
     #[inline(always)]
     pub fn finish_receive(
         mut engine: Locked,
-        id: Option<OpId>,
+        id: Option<RequestId>,
         memory: &Memory,
         comm: &Communicator,
     ) -> (Status, Outcome) {

@@ -6,7 +6,7 @@ mod table;
 use std::sync::Arc;
 
 pub use message::{Message, Mode};
-use selvedge::raw::{self, Engine, Key, Locked, OpId, Prepared};
+use selvedge::raw::{self, Engine, Locked, MatchKey, Prepared, RequestId};
 pub use table::current;
 use table::with_requests;
 
@@ -33,7 +33,7 @@ pub enum Work {
 
 impl Work {
     #[inline]
-    fn start(&mut self, engine: &mut Engine, comm: &Communicator) -> Result<Option<OpId>> {
+    fn start(&mut self, engine: &mut Engine, comm: &Communicator) -> Result<Option<RequestId>> {
         match self {
             // SAFETY: a request keeps its work until the operation is done.
             Self::Message(message) => unsafe { message.start(engine, comm) },
@@ -63,9 +63,9 @@ impl Work {
 
 enum State {
     Inactive,
-    Running(OpId),
+    Running(RequestId),
     /// The send and the receive of one call.
-    Both(OpId, OpId),
+    Both(RequestId, RequestId),
     Done(Outcome),
 }
 
@@ -74,7 +74,7 @@ enum State {
 pub enum Progress {
     /// It is null, or persistent and not started.
     Inactive,
-    Running(OpId),
+    Running(RequestId),
     /// Its peer has finished without taking its part. That is no error until it is waited for: it may be cancelled.
     Stranded,
     Done,
@@ -95,7 +95,7 @@ pub struct Request {
 
 impl Request {
     #[inline(always)]
-    fn new(comm: Ref<Communicator>, id: Option<OpId>, receives: bool, work: Option<Box<Work>>) -> Self {
+    fn new(comm: Ref<Communicator>, id: Option<RequestId>, receives: bool, work: Option<Box<Work>>) -> Self {
         let state = id.map_or(State::Done(Ok(None)), State::Running);
         Self { comm, state, work, receives, persistent: false, delivered: false, unwanted: false }
     }
@@ -121,7 +121,7 @@ impl Request {
             }
             State::Done(Err(raw::Error::PeerFinished(peer))) => {
                 // A program that tests it for ever must hear of that, and time out.
-                engine.note_probing(Key { context: 0, tag: Key::ANY_TAG, peer });
+                engine.note_probing(MatchKey { context: 0, tag: MatchKey::ANY_TAG, peer });
                 Progress::Stranded
             }
             State::Done(_) => Progress::Done,
@@ -161,7 +161,7 @@ impl Request {
 
 #[inline(always)]
 pub fn lock() -> Result<Locked<'static>> {
-    Ok(runtime::get()?.fabric.lock())
+    Ok(runtime::get()?.worker.lock())
 }
 
 /// Makes the request of `work`, and starts it unless it is persistent.
@@ -183,7 +183,7 @@ pub fn submit(comm: Ref<Communicator>, work: Work, persistent: bool) -> Result<H
 pub fn submit_plainly(
     comm: Ref<Communicator>,
     receives: bool,
-    start: impl FnOnce(&mut Engine) -> Result<Option<OpId>>,
+    start: impl FnOnce(&mut Engine) -> Result<Option<RequestId>>,
 ) -> Result<Handle> {
     let mut engine = lock()?;
     table::check_room(&mut engine)?;
@@ -224,7 +224,7 @@ pub fn conclude_plainly(
 /// Makes one request of a receive into `memory` and a send, which `start` gives in that order.
 pub fn submit_receipt(
     comm: Ref<Communicator>,
-    start: impl FnOnce(&mut Engine) -> Result<([Option<OpId>; 2], Work)>,
+    start: impl FnOnce(&mut Engine) -> Result<([Option<RequestId>; 2], Work)>,
 ) -> Result<Handle> {
     let mut engine = lock()?;
     table::check_room(&mut engine)?;

@@ -95,7 +95,7 @@ pub fn main(args: Args) -> Outcome {
     let entry = tuning.as_ref().and_then(|tuning| args.entry(tuning, &layout));
     settings.ranks_per_cpu = args.ranks_per_cpu.unwrap_or(1) as usize;
     if let Some(Entry { shape, rules, .. }) = entry {
-        (settings.node_lane, settings.ranks_per_cpu) = (shape.shm, shape.ranks_per_cpu);
+        (settings.shm, settings.ranks_per_cpu) = (shape.shm, shape.ranks_per_cpu);
         settings.tuning = [(shape.extent, rules.clone())].into();
     }
     let Args { case: collective, size, in_place, reproducible, .. } = args;

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use selvedge_fabric::libfabric::job_environment;
+use selvedge_fabric::ofi::job_environment;
 use selvedge_job::launch::{Failure, Launch, Output};
 use selvedge_topo::{Bind, Machine, Policy};
 

@@ -94,10 +94,11 @@ impl Report {
         table.load_preset(presets::NOTHING).set_header(self.header());
         table.add_rows(self.rows.iter().flat_map(|row| self.lines(row)));
         table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-        let lane = self.provider.as_ref().map_or("shared memory".into(), |provider| format!("provider {provider}"));
+        let transport =
+            self.provider.as_ref().map_or("shared memory".into(), |provider| format!("provider {provider}"));
         let setting = |nodes| {
             format!(
-                "\n {nodes} node(s), {lane}; the slowest rank's time, rewriting the send buffer included; data checked"
+                "\n {nodes} node(s), {transport}; the slowest rank's time, rewriting the send buffer included; data checked"
             )
         };
         let hidden = self.rows.iter().filter_map(|Row { name, size, hidden, .. }| {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use selvedge_fabric::libfabric::interfaces;
+use selvedge_fabric::ofi::interfaces;
 use serde::Serialize;
 
 use super::Args;

@@ -9,7 +9,7 @@ use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::builder::FalseyValueParser;
-use selvedge_fabric::libfabric;
+use selvedge_fabric::ofi;
 use selvedge_job::{Bootstrap, Identity};
 use serde::Serialize;
 
@@ -47,7 +47,7 @@ pub fn main(args: Args) -> crate::Outcome {
     let identity = Identity::peek();
     let known = identity.as_ref().ok();
     let size = known.and_then(|identity| identity.size).unwrap_or(1).try_into()?;
-    libfabric::prepare_environment(known.and_then(|identity| identity.job.as_deref()).unwrap_or_default(), size);
+    ofi::prepare_environment(known.and_then(|identity| identity.job.as_deref()).unwrap_or_default(), size);
 
     let mut node = Node::inspect(&args, size);
     let mut bootstrap = match identity.and_then(|_| Bootstrap::detect()) {

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::env;
 use std::path::PathBuf;
 
-use selvedge_fabric::libfabric::devices::{self, Port};
-use selvedge_fabric::libfabric::interfaces::{self, Host, Interface};
-use selvedge_fabric::libfabric::{self, Choice, MEMLOCK_REMEDY, Request, Survey};
+use selvedge_fabric::ofi::devices::{self, Port};
+use selvedge_fabric::ofi::interfaces::{self, Host, Interface};
+use selvedge_fabric::ofi::{self, Choice, MEMLOCK_REMEDY, OpenOptions, Survey};
 use selvedge_topo::{Machine, Policy};
 use serde::{Deserialize, Serialize};
 
@@ -48,16 +48,16 @@ impl Node {
             host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
             selvedge: env!("CARGO_PKG_VERSION").to_owned(),
             ports: devices::ports(),
-            memlock_bytes: libfabric::memlock_limit_bytes(),
+            memlock_bytes: ofi::memlock_limit_bytes(),
             ..Self::default()
         };
         node.interfaces = node.note(interfaces::list(), "cannot list the network interfaces").unwrap_or_default();
         node.topology = node.note(Topology::discover(), "ranks will run unbound");
 
         let library = env::var_os("SELVEDGE_LIBFABRIC").map(PathBuf::from);
-        node.libfabric = node.note(libfabric::survey(library.as_deref()), "only jobs on one node can run");
+        node.libfabric = node.note(ofi::survey(library.as_deref()), "only jobs on one node can run");
         if node.libfabric.is_some() {
-            let request = Request {
+            let request = OpenOptions {
                 library,
                 provider: args.provider.clone().filter(|name| !name.trim().is_empty()).or(env::var("FI_PROVIDER").ok()),
                 require_rdma: args.require_rdma,
@@ -67,9 +67,9 @@ impl Node {
                 job_id: format!("{:x}", fastrand::u64(..)),
                 job_key: fastrand::u128(..),
                 size: job_size,
-                ..Request::default()
+                ..OpenOptions::default()
             };
-            node.choice = node.note(libfabric::open(&request), "no endpoint opens").map(|(_, choice)| choice);
+            node.choice = node.note(ofi::open(&request), "no endpoint opens").map(|(_, choice)| choice);
         }
         let network = interfaces::choose(&[node.as_host()], node.named_network(args));
         node.note(network, "the interface cannot be used");

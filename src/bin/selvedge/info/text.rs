@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use comfy_table::{Table, presets};
-use selvedge_fabric::libfabric::{Available, Choice};
+use selvedge_fabric::ofi::{Available, Choice};
 
 use super::Report;
 use super::compare::{Group, Job};

@@ -38,7 +38,7 @@ impl Cell {
             Typical { collective, size, in_place: false, reproducible: false, bounded: case == Case::AlltoallvBounded };
         let counts = vec![size; world.size()];
         let chosen = |comm: &Comm| {
-            let (group, call) = (raw::group(comm), typical.call(0, &counts));
+            let (group, call) = (raw::core(comm), typical.call(0, &counts));
             plan(&call, 0, group.layout(), group.settings(), &mut Builder::default(), &mut Schedule::default())
         };
         let automatic = chosen(world)?.name;

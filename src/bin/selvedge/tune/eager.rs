@@ -1,10 +1,10 @@
-//! Finds the size up to which a lane should send a message without asking first.
+//! Finds the size up to which a transport should send a message without asking first.
 
 use std::error::Error;
 use std::time::Duration;
 
 use selvedge::{Comm, Job, Max, raw};
-use selvedge_fabric::Lane;
+use selvedge_fabric::Transport;
 
 use super::race::{CLEAR_GAIN, Entrant, race};
 use crate::bench::case::Case;
@@ -13,23 +13,28 @@ use crate::bench::workload::{Buffers, Workload};
 /// No limit below this is proposed: programs written for MPI often count on small sends not waiting.
 const LEAST_BYTES: usize = 4 << 10;
 
-/// Sets the limit at which an alltoall over `lane` is fastest, and returns it unless the default is as good.
-pub fn tune(job: &Job, lane: Lane, buffers: Buffers, budget: Duration) -> Result<Option<usize>, Box<dyn Error>> {
+/// Sets the limit at which an alltoall over `transport` is fastest, and returns it unless the default is as good.
+pub fn tune(
+    job: &Job,
+    transport: Transport,
+    buffers: Buffers,
+    budget: Duration,
+) -> Result<Option<usize>, Box<dyn Error>> {
     let world = job.world();
-    let group = raw::group(world);
+    let group = raw::core(world);
     let set = |len_bytes| {
-        let mut engine = group.fabric().lock();
-        let before = engine.eager_limit(lane);
-        engine.set_eager_limit(lane, len_bytes);
+        let mut engine = group.worker().lock();
+        let before = engine.eager_limit(transport);
+        engine.set_eager_limit(transport, len_bytes);
         before.unwrap_or(0)
     };
-    // A rank that is alone on its node has no node lane, but takes part in every decision.
+    // A rank that is alone on its node has no shared-memory transport, but takes part in every decision.
     let mut limits = [set(usize::MAX), set(usize::MAX)];
     world.allreduce_in_place(&mut limits, Max)?;
     let [usual, largest] = limits;
-    let comm = match lane {
-        Lane::Node => Some(world.split_by_node()),
-        Lane::Network => world.split(Some(if group.settings().node_lane { job.local_rank() } else { 0 }), 0)?,
+    let comm = match transport {
+        Transport::Shm => Some(world.split_by_node()),
+        Transport::Network => world.split(Some(if group.settings().shm { job.local_rank() } else { 0 }), 0)?,
     };
     let Some(comm) = comm else { return Ok(None) };
     let mut sizes: Vec<usize> = (0..8).map(|power| LEAST_BYTES << power).filter(|&size| size <= largest).collect();
@@ -41,7 +46,7 @@ pub fn tune(job: &Job, lane: Lane, buffers: Buffers, budget: Duration) -> Result
     // For each limit, the logarithm of the time over all the sizes, relative to that of the least.
     let mut totals = vec![(LEAST_BYTES, 0.0)];
     for &size in sizes.iter().skip(1) {
-        let times = time_both_ways(world, &comm, lane, size, buffers, budget)?;
+        let times = time_both_ways(world, &comm, transport, size, buffers, budget)?;
         totals.push((size, totals[totals.len() - 1].1 + (times[1] / times[0]).ln()));
     }
     let standing = totals.iter().rposition(|&(size, _)| size <= usual).unwrap_or(0);
@@ -57,7 +62,7 @@ pub fn tune(job: &Job, lane: Lane, buffers: Buffers, budget: Duration) -> Result
 fn time_both_ways(
     world: &Comm,
     comm: &Comm,
-    lane: Lane,
+    transport: Transport,
     size: usize,
     buffers: Buffers,
     budget: Duration,
@@ -66,7 +71,7 @@ fn time_both_ways(
     let mut entrant = |limit: usize| {
         let name = format!("an eager limit of {limit}");
         let entrant =
-            Entrant { name, comm: comm.with_algorithms("alltoall=direct")?, eager_limit: Some((lane, limit)) };
+            Entrant { name, comm: comm.with_algorithms("alltoall=direct")?, eager_limit: Some((transport, limit)) };
         entrant.check(world, &mut workload).map(|()| entrant)
     };
     let entrants = [&entrant(size - 1)?, &entrant(size)?];

@@ -19,7 +19,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use selvedge::tuning::{Entry, Shape, Tuning, spell_size};
 use selvedge::{Job, raw};
 use selvedge_coll::plan::Collective;
-use selvedge_fabric::Lane;
+use selvedge_fabric::Transport;
 
 use crate::Outcome;
 use crate::bench::case::Case;
@@ -153,8 +153,8 @@ fn measure(job: &Job, args: &Args, tasks: &[Task]) -> Result<(Entry, Vec<Cell>),
     let bar = args.progress_bar(world.rank(), tasks.len())?;
     bar.set_message("eager limits");
     // First, since they bear on the algorithms.
-    let limit = |lane| if args.check { Ok(None) } else { eager::tune(job, lane, args.buffers, budget) };
-    let (shm_eager_limit, network_eager_limit) = (limit(Lane::Node)?, limit(Lane::Network)?);
+    let limit = |transport| if args.check { Ok(None) } else { eager::tune(job, transport, args.buffers, budget) };
+    let (shm_eager_limit, network_eager_limit) = (limit(Transport::Shm)?, limit(Transport::Network)?);
     let mut cells = Vec::new();
     for &(subject, size) in tasks {
         bar.set_message(format!("{} {}", subject.0.name(), spell_size(size)));
@@ -162,7 +162,7 @@ fn measure(job: &Job, args: &Args, tasks: &[Task]) -> Result<(Entry, Vec<Cell>),
         bar.inc(1);
     }
     bar.finish_and_clear();
-    let group = raw::group(world);
+    let group = raw::core(world);
     let shape = Shape::new(group.layout(), group.settings(), job.provider());
     Ok((Entry { shape, shm_eager_limit, network_eager_limit, rules: choices::rules(&cells)? }, cells))
 }

@@ -7,7 +7,7 @@ use std::error::Error;
 use std::time::Duration;
 
 use selvedge::{Comm, Result, raw};
-use selvedge_fabric::Lane;
+use selvedge_fabric::Transport;
 
 use crate::bench::measure::{batch, median, slowest};
 use crate::bench::workload::Workload;
@@ -24,14 +24,14 @@ const HOPELESS: f64 = 1.4;
 pub struct Entrant {
     pub name: String,
     pub comm: Comm,
-    pub eager_limit: Option<(Lane, usize)>,
+    pub eager_limit: Option<(Transport, usize)>,
 }
 
 impl Entrant {
     /// The slowest rank's microseconds for each of `steps` repetitions.
     fn time(&self, world: &Comm, steps: u32, mut step: impl FnMut(&Comm) -> Result<()>) -> Result<f64> {
-        if let Some((lane, len_bytes)) = self.eager_limit {
-            raw::group(world).fabric().lock().set_eager_limit(lane, len_bytes);
+        if let Some((transport, len_bytes)) = self.eager_limit {
+            raw::core(world).worker().lock().set_eager_limit(transport, len_bytes);
         }
         Ok(slowest(&batch(world, steps, || step(&self.comm))?))
     }

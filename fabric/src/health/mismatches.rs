@@ -1,0 +1,182 @@
+//! Remembers this rank's latest collective calls, to name a disagreement that no matched message shows.
+//!
+//! Ranks in different calls may exchange nothing that matches. Then one holds a message for a call that it is in
+//! differently or has passed, or waits for one that the other will never send, which it finds out by asking.
+
+use crate::engine::Engine;
+use crate::engine::matching::Arrival;
+use crate::engine::request::{Receiving, Sending};
+use crate::wire::Answer;
+use crate::{FailureKind, MatchKey, Rank, RequestId};
+
+const REMEMBERED: usize = 256;
+/// The most waiting messages that one round looks at.
+const REVIEWED: usize = 256;
+
+/// One rank's start of a collective.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CallId {
+    /// Its messages' context.
+    pub context: u64,
+    /// Its number there. Later calls have higher ones.
+    pub number: u64,
+    /// Its messages' signature, which is never 0.
+    pub signature: u64,
+    /// It may start another task after this one.
+    pub resumable: bool,
+}
+
+impl CallId {
+    const STEP_BITS: u32 = 24;
+
+    /// The tag of step 0 of call `number`. A step's own tag, below 2^24, is added to it.
+    #[inline]
+    pub fn first_tag(number: u64) -> u64 {
+        // The top bit stays clear, so that no tag is the wildcard.
+        number << (Self::STEP_BITS + 1) >> 1
+    }
+
+    pub(crate) fn number_in(tag: u64) -> u64 {
+        tag >> Self::STEP_BITS
+    }
+}
+
+/// How far a rank is with one call, and the signature that it gave it, if it remembers one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CallStage {
+    NotYet,
+    In(u64),
+    Past(Option<u64>),
+}
+
+impl CallStage {
+    pub(crate) fn encode(self) -> (u32, u64) {
+        match self {
+            Self::NotYet => (0, 0),
+            Self::In(signature) => (1, signature),
+            Self::Past(signature) => (2, signature.unwrap_or(0)),
+        }
+    }
+
+    fn decode(stage: u32, signature: u64) -> Self {
+        match stage {
+            1 => Self::In(signature),
+            2 => Self::Past((signature != 0).then_some(signature)),
+            _ => Self::NotYet,
+        }
+    }
+
+    /// Whether a rank at this stage can still take its part in a call with `signature`.
+    fn admits(self, signature: u64) -> bool {
+        self == Self::NotYet || self == Self::In(signature)
+    }
+}
+
+pub(crate) struct Log(Box<[CallId; REMEMBERED]>);
+
+impl Log {
+    pub(crate) fn new() -> Self {
+        Self(Box::new([CallId::default(); _]))
+    }
+}
+
+impl Engine {
+    /// Notes the start of a collective, before its messages or its task.
+    #[inline(always)]
+    pub fn note_call(&mut self, call: CallId) {
+        self.counters.collectives += 1;
+        self.calls.0[self.counters.collectives as usize % REMEMBERED] = call;
+    }
+
+    #[inline]
+    pub(crate) fn latest_call(&self) -> CallId {
+        self.calls.0[self.counters.collectives as usize % REMEMBERED]
+    }
+
+    /// How far this rank is with the call that a message with this context and tag belongs to.
+    pub(crate) fn stage_of(&self, context: u64, tag: u64) -> CallStage {
+        let number = CallId::number_in(tag);
+        let here = |call: &CallId| call.signature != 0 && call.context == context;
+        let own = |call: &CallId| CallId::number_in(CallId::first_tag(call.number));
+        if let Some(call) = self.tasks.calls().find(|call| here(call) && own(call) == number) {
+            return CallStage::In(call.signature);
+        }
+        let later = self.calls.0.iter().any(|call| here(call) && own(call) > number);
+        match self.calls.0.iter().find(|call| here(call) && own(call) == number) {
+            Some(call) if call.resumable && !later && !self.closing.draining => CallStage::In(call.signature),
+            Some(call) => CallStage::Past(Some(call.signature)),
+            None if later => CallStage::Past(None),
+            None => CallStage::NotYet,
+        }
+    }
+
+    /// Fails the job because `first`, which did `deed` in a call, and `second`, at `stage` of it, disagree.
+    #[cold]
+    pub(crate) fn disagree(
+        &mut self,
+        (first, signature, deed): (Rank, u64, &str),
+        (second, stage): (Rank, CallStage),
+        tag: u64,
+    ) {
+        let describe = self.describe_signature;
+        let other = match stage {
+            CallStage::In(theirs) => format!("is in {}", describe(theirs)),
+            CallStage::Past(Some(theirs)) => format!("has completed {} without that", describe(theirs)),
+            CallStage::Past(None) => "has gone past that call, or had it refused".into(),
+            CallStage::NotYet => "has finished without making that call".into(),
+        };
+        let message = format!(
+            "ranks {first} and {second} disagree in collective call {}: rank {first} called {} and {deed}, but rank \
+             {second} {other}; all ranks must make the same collective calls, in the same order, with matching \
+             arguments",
+            CallId::number_in(tag),
+            describe(signature),
+        );
+        self.fail(FailureKind::Disagreement, if first == self.rank { second } else { first }, message);
+    }
+
+    /// Checks a step that is still unmatched against what its peer has said of the call.
+    pub(crate) fn compare_with_answer(&mut self, peer: Rank, step: RequestId, answer: &Answer) {
+        let stage = CallStage::decode(answer.stage, answer.signature);
+        let Some(op) = self.live(step).filter(|op| op.key.peer == peer && !stage.admits(op.signature)) else { return };
+        // The answer came in order, after anything that would have matched.
+        let deed = match (op.receiving, op.sending) {
+            (Receiving::Posted, _) => format!("expects {} bytes from it", op.capacity()),
+            (Receiving::No, Sending::RtsSent) => format!("sends it {} bytes", op.span.len()),
+            _ => return,
+        };
+        let (signature, tag) = (op.signature, op.key.tag);
+        self.disagree((self.rank, signature, &deed), (peer, stage), tag);
+    }
+
+    fn blame_arrival(&mut self, Arrival { source, envelope, .. }: Arrival) {
+        let (stage, deed) = (self.stage_of(envelope.context, envelope.tag), format!("sent {} bytes", envelope.len));
+        self.disagree((source, envelope.signature, &deed), (self.rank, stage), envelope.tag);
+    }
+
+    /// Looks among the waiting messages for one that no call of this rank will take.
+    pub(crate) fn review_unexpected(&mut self) {
+        let hopeless = |Arrival { envelope, .. }: &Arrival| {
+            !self.stage_of(envelope.context, envelope.tag).admits(envelope.signature)
+        };
+        let found = self.unexpected.signed().take(REVIEWED).find(hopeless);
+        if let Some(arrival) = found {
+            self.blame_arrival(arrival);
+        }
+    }
+
+    /// At the end of the job: a collective's message that nobody took fails it, and any other is reported.
+    pub(crate) fn review_leftovers(&mut self) {
+        let found = self.unexpected.signed().next();
+        if let Some(arrival) = found {
+            return self.blame_arrival(arrival);
+        }
+        if let Some((first, count)) = self.unexpected.oldest_and_count() {
+            let MatchKey { peer, tag, .. } = first.key();
+            self.deferred.reports.push(format!(
+                "rank {} finished without receiving {count} message(s); the first is {} bytes from rank {peer} with tag {tag}",
+                self.rank, first.envelope.len
+            ));
+        }
+    }
+}

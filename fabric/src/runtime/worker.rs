@@ -1,0 +1,394 @@
+//! The one lock around an engine, and how a thread waits for the engine while other threads use it.
+
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::{fork, os};
+use crate::engine::{WaitSet, contain_panic};
+use crate::transport::shm::doorbell::Doorbell;
+use crate::{Engine, Error, Miss, RequestId, Status, Threads};
+
+/// Another thread is let in once in this many turns of a wait, and the clock is read once in this many.
+const SHARE_EVERY: u32 = 64;
+const CLOCK_EVERY: u32 = 4096;
+/// How often a rank that shares its core gives way while it still hopes to finish a collective without requests.
+const INLINE_YIELDS: u32 = 32;
+
+/// Nobody holds the engine this long, unless a signal's handler has interrupted the very thread that has it.
+const LONGEST_HOLD: Duration = Duration::from_secs(2);
+
+thread_local! {
+    /// This thread is running the caller's own code for a collective.
+    static CALLED_OUT: Cell<bool> = const { Cell::new(false) };
+}
+
+/// How many idle turns spin, and how many more yield, before a thread sleeps.
+#[derive(Clone, Copy)]
+pub(crate) struct Backoff {
+    pub spins: u32,
+    pub yields: u32,
+}
+
+pub(crate) struct Guarded {
+    engine: Engine,
+    /// One thread at a time sleeps on the descriptors. The rest are parked until it wakes.
+    has_sleeper: bool,
+    /// The engine's activity when they last looked.
+    seen: u64,
+    /// The progress thread will not look in for a while unless it is woken.
+    pub progress_thread_dozes: bool,
+    /// The caller makes one call at a time, so its own operations must not run on the progress thread.
+    serial_caller: bool,
+    /// Those that never make a call.
+    own_threads: Threads,
+}
+
+pub(crate) struct WorkerState {
+    guarded: Mutex<Guarded>,
+    doorbell: Arc<Doorbell>,
+    parked: Condvar,
+    pub progress_thread: OnceLock<Thread>,
+    /// The progress thread drives whatever is in flight while the caller computes.
+    continuous: bool,
+    epoch: Instant,
+    forks: u32,
+    /// How many requests the persistent ones among them could have in flight at once.
+    standing: AtomicUsize,
+}
+
+impl WorkerState {
+    /// Whether the progress thread should drive the engine without a break.
+    #[inline(always)]
+    pub(crate) fn needs_driver(&self, engine: &Engine) -> bool {
+        engine.has_wakers() || (self.continuous && engine.has_pending())
+    }
+}
+
+/// A handle on one rank's engine, for any thread.
+#[derive(Clone)]
+pub struct Worker(pub(crate) Arc<WorkerState>);
+
+impl Worker {
+    pub(crate) fn new(engine: Engine, doorbell: Arc<Doorbell>, continuous: bool) -> Self {
+        let guarded = Mutex::new(Guarded {
+            engine,
+            has_sleeper: false,
+            seen: 0,
+            progress_thread_dozes: false,
+            serial_caller: false,
+            own_threads: Threads::default(),
+        });
+        let (parked, progress_thread, epoch, forks) = (Condvar::new(), OnceLock::new(), os::now(), fork::watch());
+        // parking_lot allocates its table of sleepers for the first of them, which must not be a persistent request.
+        parked.wait_for(&mut guarded.lock(), Duration::ZERO);
+        Self(Arc::new(WorkerState {
+            guarded,
+            doorbell,
+            parked,
+            progress_thread,
+            continuous,
+            epoch,
+            forks,
+            standing: AtomicUsize::new(0),
+        }))
+    }
+
+    /// Takes the engine. Hold it for one call: nothing else moves meanwhile.
+    #[inline(always)]
+    pub fn lock(&self) -> Locked<'_> {
+        Locked { guard: self.0.guarded.lock(), shared: &self.0 }
+    }
+
+    pub(crate) fn try_lock(&self) -> Option<Locked<'_>> {
+        self.0.guarded.try_lock().map(|guard| Locked { guard, shared: &self.0 })
+    }
+
+    /// Makes room for something persistent that has up to `requests` in flight, so that starting it allocates nothing.
+    pub fn stand_by(&self, requests: usize) -> Standing {
+        let all = self.0.standing.fetch_add(requests, Ordering::Relaxed) + requests;
+        self.lock().reserve(all);
+        Standing { worker: self.clone(), requests }
+    }
+
+    /// Whether the engine can be had at all, which it cannot from a signal's handler that interrupted its holder.
+    pub(crate) fn can_lock(&self) -> bool {
+        self.0.guarded.try_lock_for(LONGEST_HOLD).is_some()
+    }
+
+    /// Whether this thread is inside the caller's own operation. The engine cannot close until that returns.
+    pub(crate) fn is_called_out(&self) -> bool {
+        CALLED_OUT.get()
+    }
+
+    /// Whether both are handles on one engine.
+    #[inline]
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Whether this process is a forked child of the rank. It must then leave the engine alone.
+    #[inline]
+    pub fn is_forked(&self) -> bool {
+        self.0.forks != fork::generation()
+    }
+}
+
+/// Room in an engine, from [`Worker::stand_by`].
+pub struct Standing {
+    worker: Worker,
+    requests: usize,
+}
+
+impl Drop for Standing {
+    fn drop(&mut self) {
+        self.worker.0.standing.fetch_sub(self.requests, Ordering::Relaxed);
+    }
+}
+
+/// The engine, while one thread has it.
+pub struct Locked<'a> {
+    pub(crate) guard: MutexGuard<'a, Guarded>,
+    shared: &'a WorkerState,
+}
+
+impl Deref for Locked<'_> {
+    type Target = Engine;
+
+    #[inline]
+    fn deref(&self) -> &Engine {
+        &self.guard.engine
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Engine {
+        &mut self.guard.engine
+    }
+}
+
+impl Locked<'_> {
+    pub(crate) fn elapsed(&self) -> Duration {
+        os::now() - self.shared.epoch
+    }
+
+    /// Says that the caller makes one call at a time. Its own operations then run only inside those calls.
+    pub fn set_serial_caller(&mut self) {
+        self.guard.serial_caller = true;
+    }
+
+    /// Names the threads that selvedge and its providers have started.
+    pub fn set_own_threads(&mut self, threads: Threads) {
+        self.guard.own_threads = threads;
+    }
+
+    /// One turn of the engine, and then whatever that left to do outside the lock.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        let worked = self.guard.engine.progress();
+        (self.has_deferred() && self.run_deferred_unlocked()) || worked
+    }
+
+    /// Whether an operation is done, after one turn if it was not.
+    #[inline(always)]
+    pub fn test(&mut self, id: RequestId) -> bool {
+        self.is_done(id) || {
+            self.progress();
+            self.is_done(id)
+        }
+    }
+
+    /// Waits until an operation is done, and takes its outcome.
+    #[inline(always)]
+    pub fn wait(&mut self, id: RequestId) -> Result<Status, Error> {
+        if !self.is_done(id) {
+            self.wait_for(id);
+        }
+        self.take(id)
+    }
+
+    /// Waits until an operation is done.
+    #[inline(never)]
+    pub fn wait_for(&mut self, id: RequestId) {
+        let mut yields = if self.oversubscribed { INLINE_YIELDS } else { 0 };
+        while !self.is_done(id) && self.resume_task() == Err(Miss::NotYet) && yields > 0 {
+            yields -= 1;
+            MutexGuard::unlocked(&mut self.guard, os::yield_now);
+        }
+        if !self.is_done(id) {
+            self.wait_until(|engine| engine.is_done(id));
+        }
+    }
+
+    /// Drives the engine until `done`, which must hold at the latest once the engine is closed.
+    #[inline]
+    pub fn wait_until(&mut self, done: impl FnMut(&mut Engine) -> bool) {
+        let backoff = match self.oversubscribed {
+            _ if os::is_simulated() => Backoff { spins: 0, yields: 16 },
+            true => Backoff { spins: 0, yields: 256 },
+            false => Backoff { spins: 2048, yields: 4096 },
+        };
+        if let Some(began) = self.drive(backoff, self.checks.timeout, done) {
+            let waited = self.elapsed() - began;
+            self.counters.waited += waited;
+        }
+    }
+
+    /// Says when the wait outlasted its spinning, if it did.
+    #[inline]
+    pub(crate) fn drive(
+        &mut self,
+        Backoff { spins, yields }: Backoff,
+        timeout: Option<Duration>,
+        mut done: impl FnMut(&mut Engine) -> bool,
+    ) -> Option<Duration> {
+        let (mut turns, mut idle, mut began) = (0u32, 0u32, None);
+        while !done(self) {
+            turns = turns.wrapping_add(1);
+            idle = if self.progress() { 0 } else { idle.saturating_add(1) };
+            let sleepy = idle > spins + yields;
+            if sleepy || turns % CLOCK_EVERY == 0 || (idle > spins && began.is_none()) {
+                let now = self.elapsed();
+                let waited = now - *began.get_or_insert(now);
+                if let Some(timeout) = timeout.filter(|&timeout| waited >= timeout) {
+                    self.handle_timeout(now);
+                    self.time_out(timeout);
+                }
+            }
+            if sleepy {
+                self.sleep();
+            } else if idle > spins {
+                self.notify();
+                MutexGuard::unlocked(&mut self.guard, os::yield_now);
+            } else if turns % SHARE_EVERY == 0 {
+                self.notify();
+                MutexGuard::bump(&mut self.guard);
+            }
+        }
+        began
+    }
+
+    /// Sleeps until something may have happened. The caller has just found nothing to do.
+    #[cold]
+    fn sleep(&mut self) {
+        let Guarded { engine, serial_caller, own_threads, .. } = &mut *self.guard;
+        let is_alone = || *serial_caller || own_threads.are_the_only_others();
+        if !super::progress_thread::is_this_thread() && engine.end_unmatchable_waits(is_alone) {
+            return;
+        }
+        self.notify();
+        self.guard.seen = self.activity();
+        if self.guard.has_sleeper {
+            self.shared.parked.wait(&mut self.guard);
+            return;
+        }
+        let now = self.elapsed();
+        if let Some(WaitSet { descriptors, longest }) = self.arm(now) {
+            self.guard.has_sleeper = true;
+            let doorbell = &self.shared.doorbell;
+            MutexGuard::unlocked(&mut self.guard, || {
+                if os::is_simulated() {
+                    return os::yield_now();
+                }
+                // SAFETY: the descriptors are only polled. If another thread closes one, it also rings the doorbell.
+                let [first, second] =
+                    descriptors.map(|fd| fd.map_or(doorbell.as_fd(), |fd| unsafe { BorrowedFd::borrow_raw(fd) }));
+                let mut polled = [doorbell.as_fd(), first, second].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+                // An interruption is just an early wake-up.
+                let _ = ppoll(&mut polled, Some(longest.into()), None);
+                if polled[0].any() == Some(true) {
+                    doorbell.silence();
+                }
+            });
+            self.guard.has_sleeper = false;
+        }
+        self.disarm();
+        self.shared.parked.notify_all();
+    }
+
+    /// Wakes this rank's sleeping threads, if anything has happened since they looked.
+    #[inline]
+    fn notify(&mut self) {
+        if self.guard.has_sleeper && self.guard.seen != self.activity() {
+            self.guard.seen = self.activity();
+            self.shared.doorbell.ring(self.shared.doorbell.name());
+        }
+    }
+
+    /// False if there was nothing that this thread may do.
+    #[cold]
+    fn run_deferred_unlocked(&mut self) -> bool {
+        let abstains = self.guard.serial_caller && super::progress_thread::is_this_thread();
+        let mut worked = false;
+        while self.has_deferred() {
+            self.notify();
+            let failed = self.failure().is_some();
+            let deferred = self.deferred();
+            let allowed = deferred.callouts.iter().rposition(|callout| failed || !abstains || !callout.calls_caller());
+            let (wakers, orphans) = (std::mem::take(&mut deferred.wakers), std::mem::take(&mut deferred.orphans));
+            let (mut callout, reports) =
+                (allowed.map(|at| deferred.callouts.remove(at)), std::mem::take(&mut deferred.reports));
+            if callout.is_none() && wakers.is_empty() && orphans.is_empty() && reports.is_empty() {
+                break;
+            }
+            worked = true;
+            let outcome = MutexGuard::unlocked(&mut self.guard, || {
+                contain_panic(|| {
+                    for report in reports {
+                        tracing::warn!("{report}");
+                        os::report(&report);
+                    }
+                    wakers.into_iter().for_each(|waker| waker.wake());
+                    drop(orphans);
+                });
+                let outer = CALLED_OUT.replace(true);
+                // A failed job needs no result, only to close.
+                let outcome = callout.as_mut().map(|callout| if failed { Ok(()) } else { callout.run() });
+                CALLED_OUT.set(outer);
+                outcome
+            });
+            if let Some((callout, outcome)) = callout.zip(outcome) {
+                self.end_callout(callout, outcome);
+            }
+        }
+        worked
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.wake_peers();
+        let dozes_wrongly =
+            self.guard.progress_thread_dozes && (self.is_holding_back() || self.shared.needs_driver(self));
+        if self.has_deferred() || self.guard.has_sleeper || dozes_wrongly {
+            self.hand_on();
+        }
+    }
+}
+
+impl Locked<'_> {
+    /// Does what this thread's turn with the engine has left to do, or wakes the thread that will.
+    #[inline(never)]
+    fn hand_on(&mut self) {
+        if self.has_deferred() {
+            self.run_deferred_unlocked();
+        }
+        self.notify();
+        if self.guard.progress_thread_dozes && (self.is_holding_back() || self.shared.needs_driver(self)) {
+            self.guard.progress_thread_dozes = false;
+            if let Some(progress_thread) = self.shared.progress_thread.get() {
+                // It may take this core at once, and would give it up for a whole time slice if it found the lock held.
+                MutexGuard::unlocked(&mut self.guard, || progress_thread.unpark());
+            }
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! A network transport: ordered packets of records and bulk transfers, over any [`Endpoint`].
+
+mod blocks;
+pub mod endpoint;
+mod packets;
+pub(crate) mod rendezvous;
+mod transfers;
+
+use std::collections::VecDeque;
+
+use blocks::BlockPool;
+use hashbrown::HashMap;
+use packets::NetPeer;
+pub(crate) use packets::Packet;
+use slab::Slab;
+pub(crate) use transfers::{Direction, Transfer};
+
+use crate::endpoint::{Access, Completion, Endpoint, EndpointError, Limits, Registration, Sleep};
+use crate::memory::Buffered;
+use crate::queue::Worklist;
+use crate::wire::{Header, PacketHeader};
+use crate::{Rank, ResourceError, Span};
+
+/// The most receives kept posted for packets from anyone.
+const RING_SLOTS: usize = 64;
+/// Halving a transfer costs a network little; smaller cuts cost a lot.
+const STAGING_BYTES: usize = 512 << 10;
+
+/// Something that went wrong on the network, and with whom, if it was the connection.
+#[derive(Debug)]
+pub(crate) struct Fault {
+    pub peer: Option<Rank>,
+    pub cause: String,
+}
+
+impl Fault {
+    fn new(peer: Option<Rank>, error: EndpointError) -> Self {
+        match error {
+            EndpointError::Connection(cause) => Self { peer, cause },
+            EndpointError::Local(cause) => Self { peer: None, cause },
+        }
+    }
+}
+
+impl From<ResourceError> for Fault {
+    fn from(error: ResourceError) -> Self {
+        Self { peer: None, cause: error.0 }
+    }
+}
+
+/// What an operation on the endpoint was for.
+enum Posting {
+    RingSlot(u32),
+    Packet { block: u32, peer: Rank },
+    Transfer(u32),
+}
+
+impl Posting {
+    fn pack(self) -> u64 {
+        match self {
+            Self::RingSlot(slot) => u64::from(slot) << 2,
+            Self::Packet { block, peer } => u64::from(peer) << 32 | u64::from(block) << 2 | 1,
+            Self::Transfer(transfer) => u64::from(transfer) << 2 | 2,
+        }
+    }
+
+    fn unpack(token: u64) -> Self {
+        let index = token as u32 >> 2;
+        match token & 3 {
+            0 => Self::RingSlot(index),
+            1 => Self::Packet { block: index, peer: (token >> 32) as Rank },
+            _ => Self::Transfer(index),
+        }
+    }
+}
+
+/// What the engine must act on.
+pub(crate) enum Event {
+    /// To be passed to [`NetTransport::repost`] once read.
+    Packet {
+        slot: u32,
+        bytes: Span,
+    },
+    Transferred(u32),
+    Fault(Fault),
+    Nothing,
+}
+
+pub(crate) struct NetTransport {
+    /// First, so that it closes before the memory below goes.
+    endpoint: Box<dyn Endpoint>,
+    limits: Limits,
+    rank: Rank,
+    job_key: u64,
+    completions: Vec<Completion>,
+    ring: BlockPool,
+    /// Ring slots that the endpoint has yet to take.
+    unposted: VecDeque<u32>,
+    packets: BlockPool,
+    packets_in_flight: usize,
+    /// The credits that each peer starts with.
+    window: u32,
+    links: Vec<NetPeer>,
+    /// Peers with an open packet, or credits due.
+    unflushed: Worklist,
+    /// Packets that overtook earlier ones, by source and sequence number.
+    early: HashMap<(Rank, u32), Buffered>,
+    staging: BlockPool,
+    transfers: Slab<Transfer>,
+    /// Counts polls, to tell whether the caller has waited since its last send.
+    polls: u64,
+}
+
+impl NetTransport {
+    pub(crate) fn new(
+        mut endpoint: Box<dyn Endpoint>,
+        rank: Rank,
+        size: usize,
+        job_key: u64,
+    ) -> Result<Self, ResourceError> {
+        let limits = endpoint.limits();
+        // Whole elements of any reduction fit a staging block.
+        let staging_bytes = STAGING_BYTES.min(limits.message_bytes) / 64 * 64;
+        let window = (4096 / size as u32).clamp(2, limits.packet_window);
+        // The slots fill in turn, so many large ones would never be in the cache. Only tcp has such, and it keeps what
+        // finds no slot until there is one.
+        let ring_slots = if limits.packet_bytes > 64 << 10 { RING_SLOTS.min(2 * size) } else { RING_SLOTS };
+        let mut transport = Self {
+            ring: BlockPool::new(&mut *endpoint, limits.packet_bytes / 8 * 8, ring_slots)?,
+            packets: BlockPool::new(&mut *endpoint, limits.packet_bytes / 8 * 8, 32)?,
+            staging: BlockPool::new(&mut *endpoint, staging_bytes, 2)?,
+            endpoint,
+            limits,
+            rank,
+            job_key,
+            completions: Vec::with_capacity(64),
+            unposted: (0..ring_slots as u32).collect(),
+            packets_in_flight: 0,
+            window,
+            links: (0..size).map(|_| NetPeer::new(window)).collect(),
+            unflushed: Worklist::new(size),
+            early: HashMap::with_capacity(4 * RING_SLOTS),
+            transfers: Slab::with_capacity(512),
+            polls: 1,
+        };
+        transport.post_ring().map_err(|fault| ResourceError(fault.cause))?;
+        Ok(transport)
+    }
+
+    pub(crate) fn add_peer(&mut self, peer: Rank, address: &[u8]) -> Result<(), ResourceError> {
+        self.endpoint.add_peer(peer, address)?;
+        self.links[peer as usize].known = true;
+        self.unflushed.add(peer);
+        Ok(())
+    }
+
+    pub(crate) fn largest_payload(&self) -> usize {
+        self.packets.block_bytes() - PacketHeader::BYTES - Header::BYTES
+    }
+
+    /// The span stays mapped until it is deregistered or the transport is dropped.
+    pub(crate) fn register(&mut self, span: Span, access: Access) -> Result<Registration, ResourceError> {
+        let start = span.contiguous().expect("only contiguous memory is registered");
+        // SAFETY: a span outlives its operation or region, which deregisters it before it ends.
+        Ok(unsafe { self.endpoint.register(start, span.len(), access) }?)
+    }
+
+    pub(crate) fn deregister(&mut self, registration: Registration) {
+        self.endpoint.deregister(registration);
+    }
+
+    /// Drives the endpoint once. [`next_event`](Self::next_event) tells what came of it.
+    pub(crate) fn poll(&mut self) -> Result<(), Fault> {
+        self.polls += 1;
+        self.post_ring()?;
+        let polled = self.endpoint.poll(&mut self.completions);
+        self.completions.reverse();
+        match polled {
+            // Nothing says which peer's it was; the probes of a stalled wait will.
+            Err(EndpointError::Connection(cause)) => tracing::debug!(rank = self.rank, cause, "a connection broke"),
+            polled => polled.map_err(|error| Fault::new(None, error))?,
+        }
+        Ok(())
+    }
+
+    pub(crate) fn next_event(&mut self) -> Option<Event> {
+        let Completion { token, outcome } = self.completions.pop()?;
+        Some(match (Posting::unpack(token), outcome) {
+            (Posting::RingSlot(slot), Ok(len)) => {
+                Event::Packet { slot, bytes: self.ring.span(slot, len.min(self.ring.block_bytes())) }
+            }
+            // A sender that died in mid-packet, or a stranger's oversized one. Neither names a rank.
+            (Posting::RingSlot(slot), Err(_)) => Event::Packet { slot, bytes: Span::EMPTY },
+            (Posting::Packet { block, peer }, outcome) => {
+                self.packets.give_back(block);
+                self.packets_in_flight -= 1;
+                self.links[peer as usize].in_flight -= 1;
+                outcome.map_or_else(|error| Event::Fault(Fault::new(Some(peer), error)), |_| Event::Nothing)
+            }
+            (Posting::Transfer(id), outcome) => {
+                let Transfer { peer, len, direction, .. } = self.transfers[id as usize];
+                match outcome {
+                    Ok(got) if direction == Direction::In && got != len => {
+                        Event::Fault(Fault { peer: Some(peer), cause: format!("{got} bytes came of {len}") })
+                    }
+                    Ok(_) => Event::Transferred(id),
+                    Err(error) => Event::Fault(Fault::new(Some(peer), error)),
+                }
+            }
+        })
+    }
+
+    /// Whether the endpoint still has something of this rank's to deliver or to fill.
+    #[inline]
+    pub(crate) fn is_busy(&self) -> bool {
+        self.packets_in_flight > 0 || !self.transfers.is_empty()
+    }
+
+    /// Whether so much is in flight that a refusal may only mean a full queue.
+    pub(crate) fn is_congested(&self) -> bool {
+        self.packets_in_flight + self.transfers.len() > 96
+    }
+
+    pub(crate) fn prepare_sleep(&mut self) -> Sleep {
+        self.endpoint.prepare_sleep()
+    }
+}

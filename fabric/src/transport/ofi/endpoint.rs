@@ -1,0 +1,286 @@
+//! Carries tagged transfers over one libfabric endpoint.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::mem::{self, MaybeUninit};
+
+use selvedge_libfabric_sys::*;
+
+use super::contexts::{Contexts, Direction, Operation};
+use super::fault::{Faults, memlock_limit_bytes};
+use super::objects::Objects;
+use super::offer::{Info, text};
+use super::regions::{Located, Regions};
+use super::{OpenOptions, strict};
+use crate::Rank;
+use crate::endpoint::*;
+
+const POLL_BATCH: usize = 64;
+/// A little more than rxm's first send and receive pools together.
+const RXM_POOLS_BYTES: usize = 40 << 20;
+
+pub(super) struct FabricEndpoint {
+    objects: Objects,
+    regions: Regions,
+    /// After `objects`, since a closing endpoint may still write to its contexts.
+    contexts: Contexts,
+    /// By rank; `FI_ADDR_UNSPEC` until added.
+    peers: Vec<fi_addr_t>,
+    address: Vec<u8>,
+    limits: Limits,
+    faults: Faults,
+}
+
+// SAFETY: FI_THREAD_DOMAIN lets any thread call, one at a time, which `&mut self` ensures; the domain is ours alone.
+unsafe impl Send for FabricEndpoint {}
+
+/// What an offer can carry.
+pub(super) fn limits_of(offer: &Info) -> Limits {
+    // Providers that claim more keep lengths in 32 bits here and there.
+    let message_bytes = offer.endpoint().max_msg_size.min(1 << 30);
+    Limits {
+        inject_bytes: offer.inject_bytes().min(message_bytes),
+        message_bytes,
+        packet_bytes: offer.provider().packet_bytes().min(message_bytes),
+        packet_window: offer.provider().packet_window(),
+        tag_bits: u64::BITS - offer.endpoint().mem_tag_format.leading_zeros(),
+    }
+}
+
+impl FabricEndpoint {
+    pub fn open(offer: Info, request: &OpenOptions) -> Result<Self, EndpointError> {
+        let faults = Faults { library: offer.library, provider: offer.provider() };
+        let limits = limits_of(&offer);
+        if limits.message_bytes < 1024 || limits.tag_bits < 16 {
+            return Err(EndpointError::Local(format!("provider {} carries too little: {limits:?}", faults.provider.0)));
+        }
+        let regions = Regions::new(offer.domain().mr_mode, request.strict);
+        let objects = Objects::open(offer, request.size as usize, &faults)?;
+        let mut endpoint = Self {
+            address: objects.name(&faults)?,
+            objects,
+            regions,
+            contexts: Contexts::new(request.strict),
+            peers: vec![FI_ADDR_UNSPEC; request.size as usize],
+            limits: if request.strict { strict::shrink(limits) } else { limits },
+            faults,
+        };
+        if endpoint.faults.provider.core() == "verbs" && memlock_limit_bytes().is_some_and(|bytes| bytes < 256 << 20) {
+            endpoint.check_room_to_pin()?;
+        }
+        Ok(endpoint)
+    }
+
+    /// rxm pins its pools at the first transfer, and if it cannot it may answer "try again" for ever.
+    /// Only trying tells, since a privileged process is not held to its limit.
+    fn check_room_to_pin(&mut self) -> Result<(), EndpointError> {
+        let mut trial = vec![0_u8; RXM_POOLS_BYTES];
+        // SAFETY: the bytes outlive the registration.
+        let registration = unsafe { self.register(trial.as_mut_ptr(), trial.len(), Access::ReadWrite) }?;
+        self.deregister(registration);
+        Ok(())
+    }
+
+    fn destination(&self, peer: Rank) -> Result<fi_addr_t, EndpointError> {
+        let known = self.peers.get(peer as usize).copied().filter(|&address| address != FI_ADDR_UNSPEC);
+        known.ok_or_else(|| EndpointError::Local(format!("the address of rank {peer} is not known")))
+    }
+
+    /// A provider may corrupt what is over its limits rather than refuse it.
+    fn check_limits(&self, tag: u64, len_bytes: usize, limit_bytes: usize) -> Result<(), EndpointError> {
+        let tag_bits = self.limits.tag_bits;
+        if len_bytes > limit_bytes {
+            Err(EndpointError::Local(format!("{len_bytes} bytes are over the provider's limit of {limit_bytes}")))
+        } else if u64::BITS - tag.leading_zeros() > tag_bits {
+            Err(EndpointError::Local(format!("wire tag {tag:#x} is over the provider's limit of {tag_bits} bits")))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Posts an operation through `post`, which takes the memory and the context.
+    ///
+    /// # Safety
+    /// `memory` is still registered.
+    unsafe fn post(
+        &mut self,
+        operation: Operation,
+        tag: u64,
+        memory: Registered,
+        post: impl FnOnce(*mut fid_ep, Located, *mut c_void) -> isize,
+    ) -> Result<Post, EndpointError> {
+        self.check_limits(tag, memory.len_bytes(), self.limits.message_bytes)?;
+        // SAFETY: as the caller promises.
+        let located = unsafe { self.regions.locate(memory, operation.direction) }?;
+        let context = self.contexts.lend(operation);
+        let code = post(self.objects.endpoint.as_ptr(), located, context);
+        if code != 0 {
+            self.contexts.take_back(context);
+        }
+        let call = if operation.direction == Direction::Send { "fi_tsend" } else { "fi_trecv" };
+        self.outcome(call, operation.direction, code as c_int)
+    }
+
+    fn outcome(&self, call: &str, direction: Direction, code: c_int) -> Result<Post, EndpointError> {
+        match code.saturating_abs() {
+            0 => Ok(Post::Accepted),
+            FI_EAGAIN => Ok(Post::Retry),
+            FI_ENOMEM if self.completions_will_free_memory(direction) => Ok(Post::Retry),
+            _ => Err(self.faults.transfer(call, code)),
+        }
+    }
+
+    /// Some receives are always posted and may never complete, so they count only when they fill the queue (shm 1.17).
+    fn completions_will_free_memory(&self, direction: Direction) -> bool {
+        let enough = if direction == Direction::Send { 1 } else { self.objects.offer.receive_queue_size().max(1) };
+        self.contexts.in_flight(direction) >= enough
+    }
+
+    /// Takes one failed operation off the queue. Its lengths are not to be trusted.
+    #[cold]
+    fn read_failure(&mut self, completions: &mut Vec<Completion>) -> Result<(), EndpointError> {
+        let queue = self.objects.queue.as_ptr();
+        // SAFETY: the entry is integers and pointers. A zero `err_data_size` makes the provider use its own buffer.
+        let mut entry: fi_cq_err_entry = unsafe { mem::zeroed() };
+        // SAFETY: the queue is open.
+        match unsafe { fi_cq_readerr(queue, &mut entry) } as c_int {
+            1.. => {}
+            code if code == 0 || code == -FI_EAGAIN => return Ok(()),
+            code => return Err(self.faults.local("fi_cq_readerr", code)),
+        }
+        let operation = self.contexts.take_back(entry.op_context);
+        let mut what = match operation.map(|operation| operation.direction) {
+            Some(Direction::Send) => "a send".to_owned(),
+            Some(Direction::Receive) => "a receive".to_owned(),
+            None => "a transfer".to_owned(),
+        };
+        // The software providers only repeat the code.
+        if self.faults.provider.is_rdma(true) && entry.prov_errno != 0 {
+            let mut buffer = [0 as c_char; 256];
+            // SAFETY: the entry is the last one read, and the buffer's last byte stays zero.
+            let detail = unsafe { text(fi_cq_strerror(queue, &entry, buffer.as_mut_ptr(), buffer.len() - 1)) };
+            what = format!("{what} ({detail})");
+        }
+        let error = self.faults.transfer(&what, entry.err);
+        let Some(Operation { token, .. }) = operation else { return Err(error) };
+        completions.push(Completion { token, outcome: Err(error) });
+        Ok(())
+    }
+}
+
+impl Endpoint for FabricEndpoint {
+    fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    fn address(&self) -> &[u8] {
+        &self.address
+    }
+
+    fn add_peer(&mut self, peer: Rank, address: &[u8]) -> Result<(), EndpointError> {
+        // libfabric takes no length: it reads as many bytes as its own address has, or up to a string's end.
+        let is_text = self.objects.offer.info().addr_format == FI_ADDR_STR;
+        let whole =
+            if is_text { address.len() <= 256 && address.contains(&0) } else { address.len() == self.address.len() };
+        let provider = &self.faults.provider.0;
+        let refusal = || {
+            EndpointError::Connection(format!(
+                "provider {provider} cannot use the address of rank {peer}; \
+                 check that all ranks have the same provider and IP version"
+            ))
+        };
+        let size = self.peers.len();
+        let slot = self.peers.get_mut(peer as usize);
+        let slot = slot.ok_or_else(|| EndpointError::Local(format!("rank {peer} is not in this job of {size}")))?;
+        if !whole {
+            return Err(refusal());
+        }
+        // Providers read the address as a structure, so it has to be aligned.
+        let mut aligned = [0_u64; 64];
+        bytemuck::cast_slice_mut(&mut aligned)[..address.len()].copy_from_slice(address);
+        let mut handle = FI_ADDR_UNSPEC;
+        // SAFETY: the vector is open, and the address is whole.
+        match unsafe { fi_av_insert(self.objects.addresses.as_ptr(), aligned.as_ptr().cast(), 1, &mut handle) } {
+            1 if handle != FI_ADDR_UNSPEC => *slot = handle,
+            0.. => return Err(refusal()),
+            code => return Err(self.faults.transfer(&format!("fi_av_insert of rank {peer}"), code)),
+        }
+        Ok(())
+    }
+
+    unsafe fn register(&mut self, base: *mut u8, len: usize, access: Access) -> Result<Registration, EndpointError> {
+        // SAFETY: the caller keeps the bytes mapped.
+        let handle = unsafe { self.regions.register(&self.objects, &self.faults, (base, len), access) }?;
+        Ok(Registration::new(base, len, handle))
+    }
+
+    fn deregister(&mut self, registration: Registration) {
+        self.regions.deregister(registration.handle());
+    }
+
+    fn inject(&mut self, peer: Rank, tag: u64, bytes: &[u8]) -> Result<Post, EndpointError> {
+        self.check_limits(tag, bytes.len(), self.limits.inject_bytes)?;
+        let to = self.destination(peer)?;
+        // SAFETY: the endpoint is open, and the provider copies the bytes before it returns.
+        let code = unsafe { fi_tinject(self.objects.endpoint.as_ptr(), bytes.as_ptr().cast(), bytes.len(), to, tag) };
+        self.outcome("fi_tinject", Direction::Send, code as c_int)
+    }
+
+    unsafe fn send(&mut self, peer: Rank, tag: u64, data: Registered, token: u64) -> Result<Post, EndpointError> {
+        let (to, len) = (self.destination(peer)?, data.len_bytes());
+        // SAFETY: the caller keeps the data, and the pool the context, until the completion.
+        unsafe {
+            self.post(Operation { token, direction: Direction::Send }, tag, data, |endpoint, data, context| {
+                fi_tsend(endpoint, data.start, len, data.descriptor, to, tag, context)
+            })
+        }
+    }
+
+    unsafe fn recv(&mut self, tag: u64, into: Registered, token: u64) -> Result<Post, EndpointError> {
+        let len = into.len_bytes();
+        // SAFETY: the caller keeps the buffer, and the pool the context, until the completion.
+        unsafe {
+            self.post(Operation { token, direction: Direction::Receive }, tag, into, |endpoint, into, context| {
+                fi_trecv(endpoint, into.start, len, into.descriptor, FI_ADDR_UNSPEC, tag, context)
+            })
+        }
+    }
+
+    fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<(), EndpointError> {
+        let mut entries = [const { MaybeUninit::<fi_cq_tagged_entry>::uninit() }; POLL_BATCH];
+        // SAFETY: the queue is open, and was asked for entries of this format.
+        let code = unsafe { fi_cq_read(self.objects.queue.as_ptr(), entries.as_mut_ptr().cast(), POLL_BATCH) };
+        let Ok(count) = usize::try_from(code) else {
+            return match -code as c_int {
+                FI_EAGAIN | FI_EINTR => Ok(()),
+                FI_EAVAIL => self.read_failure(completions),
+                code => Err(self.faults.transfer("fi_cq_read", code)),
+            };
+        };
+        let mut result = Ok(());
+        for entry in entries.iter().take(count).map(MaybeUninit::as_ptr) {
+            // SAFETY: the provider wrote the context of the first `count` entries.
+            let Some(Operation { token, direction }) = self.contexts.take_back(unsafe { (*entry).op_context }) else {
+                let provider = &self.faults.provider.0;
+                result = Err(EndpointError::Local(format!("provider {provider} completed an operation never posted")));
+                continue;
+            };
+            // SAFETY: it wrote the length of each receive.
+            let len = if direction == Direction::Receive { unsafe { (*entry).len } } else { 0 };
+            completions.push(Completion { token, outcome: Ok(len) });
+        }
+        result
+    }
+
+    fn prepare_sleep(&mut self) -> Sleep {
+        self.objects.prepare_sleep()
+    }
+}
+
+impl Drop for FabricEndpoint {
+    fn drop(&mut self) {
+        // Operations end before their regions do. A provider that wants bound regions closed first refuses this
+        // close, and gets another when `objects` drops.
+        self.objects.endpoint.close();
+        self.regions.close_all();
+    }
+}

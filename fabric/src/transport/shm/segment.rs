@@ -1,0 +1,152 @@
+//! The layout of the one block of memory that a node's ranks share.
+//!
+//! Each rank has a part: a page of flags, a few lines for each peer, a ring from each peer, and its pool.
+//! Beyond all the parts, the same sparse file holds each rank's shared buffers.
+
+use std::ops::Deref;
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+
+use super::pool::{SLOT_BYTES, SLOTS};
+use super::ring::{LINE_BYTES, largest_record};
+use crate::memory::Mapping;
+use crate::sync::{AtomicU32, AtomicU64};
+use crate::{Failure, ResourceError, Span};
+
+const FLAGS_BYTES: usize = 4096;
+/// Processors fetch lines in pairs.
+const APART: usize = 2 * LINE_BYTES;
+/// A multiple of every page size.
+const ALIGNMENT: usize = 64 << 10;
+
+/// An atomic in the segment. The transport that holds it also holds the segment.
+pub(super) struct Word<A>(NonNull<A>);
+
+// SAFETY: it is a reference to an atomic.
+unsafe impl<A: Sync> Send for Word<A> {}
+
+impl<A> Word<A> {
+    #[inline(always)]
+    fn at(span: Span, offset: usize) -> Self {
+        let start = span.part(offset, 8).contiguous().and_then(NonNull::new);
+        Self(start.expect("the segment is mapped").cast())
+    }
+}
+
+impl<A> Deref for Word<A> {
+    type Target = A;
+
+    #[inline]
+    fn deref(&self) -> &A {
+        // SAFETY: every word is aligned, lies in the live segment, and is valid as zeros.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+/// What one rank shows to all the others.
+pub(super) struct ControlBlock {
+    pub status: Word<AtomicU32>,
+    pub sleeping: Word<AtomicU32>,
+    pub doorbell: Word<AtomicU64>,
+    /// One more than the CPU that it is bound to, or 0 if it may run on several.
+    pub cpu: Word<AtomicU32>,
+    /// A bit for each slot of `pool` that its reader is done with.
+    pub released: Word<AtomicU64>,
+    /// Once `status` says so: a length, and that many bytes of a [`Failure`].
+    pub failure: Span,
+    pub pool: Span,
+}
+
+/// One direction between two ranks.
+pub(super) struct Channel {
+    pub ring: Span,
+    /// How far the receiver has read.
+    pub read: Word<AtomicU64>,
+    /// Raised while the sender writes straight into a shared buffer of the receiver.
+    pub writing: Word<AtomicU32>,
+    /// What the sender writes for the receiver to time, and the receiver's verdict.
+    pub probe: Word<AtomicU64>,
+    pub far: Word<AtomicU32>,
+}
+
+impl Channel {
+    #[inline(always)]
+    pub(super) fn flag(&self, offset: usize) -> Word<AtomicU64> {
+        Word::at(self.ring, offset)
+    }
+}
+
+/// The sizes that follow from the number of ranks.
+#[derive(Clone, Copy)]
+pub(super) struct Geometry {
+    pub ranks: usize,
+    pub ring_capacity: usize,
+}
+
+impl Geometry {
+    /// A rank's rings take at most 2 MiB together, up to 512 ranks. Where ranks are few, each ring is longer.
+    pub(super) fn new(ranks: usize) -> Self {
+        let share = |total: usize| total / ranks.next_power_of_two();
+        Self { ranks, ring_capacity: share(2 << 20).clamp(4 << 10, 64 << 10).max(share(512 << 10)) }
+    }
+
+    fn ring_bytes(&self) -> usize {
+        (self.ring_capacity + largest_record(self.ring_capacity)).next_multiple_of(APART)
+    }
+
+    fn channel_offset(&self, sender: usize) -> usize {
+        FLAGS_BYTES + sender * (4 * APART + self.ring_bytes())
+    }
+
+    fn pool_offset(&self) -> usize {
+        self.channel_offset(self.ranks).next_multiple_of(ALIGNMENT)
+    }
+
+    fn part_bytes(&self) -> usize {
+        self.pool_offset() + SLOTS * SLOT_BYTES
+    }
+
+    pub(super) fn total_bytes(&self) -> usize {
+        self.ranks * self.part_bytes()
+    }
+}
+
+pub(super) struct Segment {
+    mapping: Mapping,
+    geometry: Geometry,
+}
+
+impl Segment {
+    /// `file` is at least as long as the geometry.
+    pub(super) fn map(file: BorrowedFd<'_>, geometry: Geometry) -> Result<Self, ResourceError> {
+        Ok(Self { mapping: Mapping::shared(file, 0, geometry.total_bytes())?, geometry })
+    }
+
+    fn part(&self, rank: usize) -> Span {
+        self.mapping.span(rank * self.geometry.part_bytes(), self.geometry.part_bytes())
+    }
+
+    pub(super) fn control(&self, rank: usize) -> ControlBlock {
+        let part = self.part(rank);
+        ControlBlock {
+            status: Word::at(part, 0),
+            sleeping: Word::at(part, APART),
+            doorbell: Word::at(part, APART + 8),
+            cpu: Word::at(part, APART + 16),
+            released: Word::at(part, 2 * APART),
+            failure: part.part(3 * APART, 8 + Failure::MAX_BYTES),
+            pool: part.part(self.geometry.pool_offset(), SLOTS * SLOT_BYTES),
+        }
+    }
+
+    pub(super) fn channel(&self, sender: usize, receiver: usize) -> Channel {
+        let (part, offset) = (self.part(receiver), self.geometry.channel_offset(sender));
+        Channel {
+            read: Word::at(part, offset),
+            writing: Word::at(part, offset + APART),
+            probe: Word::at(part, offset + 2 * APART),
+            far: Word::at(part, offset + 3 * APART),
+            ring: part.part(offset + 4 * APART, self.geometry.ring_bytes()),
+        }
+    }
+}
