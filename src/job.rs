@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use selvedge_fabric::Member;
-use selvedge_job::Link;
+use selvedge_job::LauncherLink;
 use selvedge_topo::Placement;
 
 use crate::{Comm, Result, summary};
@@ -35,7 +35,7 @@ pub struct Counters {
 
 /// The connection to the launcher, which is told of any orderly exit: otherwise it would end the other ranks.
 struct Launcher {
-    link: Mutex<Link>,
+    link: Mutex<LauncherLink>,
     world: Comm,
 }
 
@@ -64,7 +64,7 @@ pub struct Job {
 impl Job {
     pub(crate) fn new(
         member: Member,
-        link: Link,
+        link: LauncherLink,
         world: Comm,
         placement: Placement,
         provider: Option<String>,

@@ -31,7 +31,7 @@ use std::process::{self, ExitCode, ExitStatus, Termination};
 use std::time::Duration;
 
 use selvedge_fabric::ofi::{job_environment, survey};
-use selvedge_job::launch::{Failure, Launch, Outcome, Output};
+use selvedge_job::launch::{JobFailure, JobOutcome, Launch, OutputMode};
 
 use crate::{Job, Options};
 
@@ -203,7 +203,7 @@ impl<'a> Ranks<'a> {
         // The test harness shows this only on failure or with --nocapture.
         eprint!("{}", transcript(job, &exits));
 
-        if let Some(overdue) = outcome.failures.iter().find(|failure| matches!(failure, Failure::Overdue(_))) {
+        if let Some(overdue) = outcome.failures.iter().find(|failure| matches!(failure, JobFailure::Overdue(_))) {
             panic!("{job}: {overdue}");
         }
         if let Some(culprit) = outcome.failures.first().filter(|_| self.inspector.is_none()) {
@@ -218,7 +218,7 @@ impl<'a> Ranks<'a> {
         }
     }
 
-    fn start(&self, job: &str) -> Result<Outcome, Box<dyn std::error::Error>> {
+    fn start(&self, job: &str) -> Result<JobOutcome, Box<dyn std::error::Error>> {
         let thread = std::thread::current();
         let test = thread.name().filter(|name| *name != "main").ok_or("this is not the thread of a #[test]")?;
         let arguments = [test, "--exact", "--include-ignored", "--nocapture", "--test-threads=1"];
@@ -231,7 +231,7 @@ impl<'a> Ranks<'a> {
         let provider_settings = job_environment(&fastrand::u128(..).to_string(), self.size as u32);
         launch.variables.extend(provider_settings.into_iter().map(|(name, value)| (name.into(), Some(value.into()))));
         launch.variables.extend_from_slice(&self.variables);
-        launch.output = Output::Captured;
+        launch.output = OutputMode::Captured;
         launch.keep_going = self.inspector.is_some().then_some(|_| ());
         launch.deadline = Some(self.deadline);
         Ok(launch.run()?)

@@ -1,4 +1,4 @@
-//! Checks a launcher without any fabric: every rank joins, reads every other's values and meets its neighbours.
+//! Checks a launcher without any fabric: every rank joins, reads every other's values and finds its local peers.
 //!
 //! With the argument `abort`, the last rank aborts the job with code 7. With `leave`, it leaves before the closing
 //! fence, and the others abandon that fence. With `withdraw`, it gives up joining, and the others print why.
@@ -7,7 +7,7 @@ use std::error::Error;
 use std::process::Command;
 use std::time::Duration;
 
-use selvedge_job::{Bootstrap, meet};
+use selvedge_job::{Bootstrap, find_local_peers};
 
 /// Lengths on both sides of PMI-1's limits.
 const LENGTHS: [usize; 6] = [0, 1, 384, 385, 1024, 5000];
@@ -41,8 +41,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Ok(());
     }
     let job = format!("roll-call-{}", String::from_utf8(bootstrap.get(0, "pid")?)?);
-    let neighbours = meet(&mut bootstrap, &job, &value(rank, 100))?;
-    assert!(neighbours.members.iter().all(|member| member.card == value(member.rank, 100)));
+    let local = find_local_peers(&mut bootstrap, &job, &value(rank, 100))?;
+    assert!(local.members.iter().all(|member| member.card == value(member.rank, 100)));
 
     let mut link = bootstrap.joined();
     if rank == 0 && link.has_launcher() {
@@ -63,6 +63,6 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     }
     link.finalize()?;
-    println!("rank {rank} of {size} shares its node with {}", neighbours.members.len() - 1);
+    println!("rank {rank} of {size} shares its node with {}", local.members.len() - 1);
     Ok(())
 }

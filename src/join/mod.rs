@@ -12,8 +12,8 @@ use selvedge_coll::exec::{CommCore, describe_signature};
 use selvedge_coll::plan::{Network, Settings};
 use selvedge_fabric::ofi::prepare_environment;
 use selvedge_fabric::{Checks, Config, Member, Rank, Threads, Transport};
-use selvedge_job::{Bootstrap, Identity, Neighbours, meet};
-use selvedge_topo::{CpuSet, Layout, Settled, settle};
+use selvedge_job::{Bootstrap, Identity, LocalPeers, find_local_peers};
+use selvedge_topo::{CpuSet, Layout, OwnPlacement, place_self};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use terms::Terms;
@@ -89,7 +89,7 @@ struct Started {
     member: Member,
     settings: Settings,
     tuning: Option<Tuning>,
-    settled: Settled,
+    settled: OwnPlacement,
     /// How many ranks it has met on its host.
     met: usize,
     card: Card,
@@ -123,10 +123,10 @@ fn start(bootstrap: &mut Bootstrap<'_>, options: Options) -> Result<Started, Cau
     prepare_environment(&terms.id, size as _);
 
     let inherited = CpuSet::inherited();
-    let host = meet(bootstrap, &terms.id, &encode(&inherited)?)?;
+    let host = find_local_peers(bootstrap, &terms.id, &encode(&inherited)?)?;
     let sets = host.members.iter().map(|member| decode(&member.card)).collect::<Result<Vec<CpuSet>, _>>()?;
     let on_host = host.members.partition_point(|member| member.rank < rank);
-    let mut settled = settle(on_host, &sets, &options.policy).map_err(Cause::setup)?;
+    let mut settled = place_self(on_host, &sets, &options.policy).map_err(Cause::setup)?;
     let host_ranks: Vec<usize> = host.members.iter().map(|member| member.rank).collect();
     let processes: Vec<_> = host.members.iter().map(|member| (member.rank as Rank, member.pid)).collect();
     let node = pretend_nodes(bootstrap, &terms, host, on_host, options.nodes)?;
@@ -256,25 +256,30 @@ fn checks(options: &Options) -> Checks {
 fn pretend_nodes(
     bootstrap: &mut Bootstrap<'_>,
     terms: &Terms,
-    host: Neighbours,
+    host: LocalPeers,
     on_host: usize,
     nodes: Option<usize>,
-) -> Result<Neighbours, Cause> {
+) -> Result<LocalPeers, Cause> {
     let Some(nodes) = nodes else { return Ok(host) };
     let node = on_host * nodes.min(host.members.len()) / host.members.len();
-    Ok(meet(bootstrap, &format!("{}-{node}", terms.id), &[])?)
+    Ok(find_local_peers(bootstrap, &format!("{}-{node}", terms.id), &[])?)
 }
 
 /// Places this rank again if its machine turns out to hold other containers of the job, whose ranks it could not meet.
-fn settle_across_hosts(rank: usize, cards: &[Card], met: usize, options: &Options) -> Result<Option<Settled>, Cause> {
+fn settle_across_hosts(
+    rank: usize,
+    cards: &[Card],
+    met: usize,
+    options: &Options,
+) -> Result<Option<OwnPlacement>, Cause> {
     let machine = &cards[rank].machine;
     let sharing = || cards.iter().enumerate().filter(|(_, card)| !machine.is_empty() && card.machine == *machine);
     let sets: Vec<CpuSet> = sharing().map(|(_, card)| card.inherited.clone()).collect();
     let position = sharing().take_while(|&(other, _)| other < rank).count();
-    (sets.len() > met).then(|| settle(position, &sets, &options.policy)).transpose().map_err(Cause::setup)
+    (sets.len() > met).then(|| place_self(position, &sets, &options.policy)).transpose().map_err(Cause::setup)
 }
 
-fn note_crowding(member: &Member, settled: &selvedge_topo::Settled) {
+fn note_crowding(member: &Member, settled: &selvedge_topo::OwnPlacement) {
     let cpus = &settled.placement.cpus;
     let only = cpus.iter().next().filter(|_| cpus.len() == 1);
     member.worker().lock().set_oversubscribed(settled.oversubscribed, only);

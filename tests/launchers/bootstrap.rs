@@ -12,7 +12,7 @@ use std::time::Duration;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::signal::Signal;
 use selvedge::testing::ranks;
-use selvedge_job::{Bootstrap, Error, Identity, meet};
+use selvedge_job::{Bootstrap, Error, Identity, find_local_peers};
 
 use crate::LONG;
 
@@ -63,7 +63,7 @@ fn a_borrowing_allgather_serves_as_a_launcher() {
         })
         .unwrap();
         exchange_values(&mut bootstrap);
-        assert_eq!(meet(&mut bootstrap, &job, &[]).unwrap().members.len(), 3);
+        assert_eq!(find_local_peers(&mut bootstrap, &job, &[]).unwrap().members.len(), 3);
         assert!(!bootstrap.joined().has_launcher());
     };
     std::thread::scope(|scope| (0..3).for_each(|rank| drop(scope.spawn(move || join(rank)))));
@@ -88,7 +88,8 @@ fn neighbours_share_cards_and_one_fresh_memory() {
             let rank = bootstrap.rank();
             bootstrap.put("pid", &std::process::id().to_le_bytes()).unwrap();
             let node =
-                meet(&mut bootstrap, &format!("{}-{}", job_id(), rank % nodes), &pattern(rank, card_bytes)).unwrap();
+                find_local_peers(&mut bootstrap, &format!("{}-{}", job_id(), rank % nodes), &pattern(rank, card_bytes))
+                    .unwrap();
             let members: Vec<_> = node.members.iter().map(|member| member.rank).collect();
             assert_eq!(members, (rank % nodes..size).step_by(nodes).collect::<Vec<_>>());
             for member in &node.members {
@@ -130,7 +131,8 @@ fn a_rank_that_leaves_fails_the_others_fence_by_name() {
 fn a_fence_can_be_polled_and_abandoned() {
     ranks(2).launch(|| {
         let mut bootstrap = Bootstrap::detect().unwrap();
-        let (rank, memory) = (bootstrap.rank(), File::from(meet(&mut bootstrap, &job_id(), &[]).unwrap().memory));
+        let (rank, memory) =
+            (bootstrap.rank(), File::from(find_local_peers(&mut bootstrap, &job_id(), &[]).unwrap().memory));
         let mut link = bootstrap.joined();
         link.start_fence().unwrap();
         assert!(link.wait_fence(LONG).unwrap());

@@ -1,7 +1,7 @@
 //! The machine, rank placement, NIC choice and job layout of selvedge.
 //!
 //! A launcher calls [`Machine::discover`], [`Machine::place`] and [`Placement::binding`]. A rank that joins a job
-//! calls [`settle`].
+//! calls [`place_self`].
 
 mod binding;
 mod cpuset;
@@ -10,9 +10,9 @@ mod hwloc;
 mod layout;
 mod machine;
 mod nic;
+mod own_placement;
 mod placement;
 mod policy;
-mod settle;
 mod shares;
 mod sysfs;
 
@@ -21,7 +21,7 @@ pub use cpuset::{CpuSet, ranges};
 pub use error::Error;
 pub use layout::{Layout, Location};
 pub use machine::{Core, Machine, NumaNode};
-pub use nic::{Link, Nic};
+pub use nic::{LinkLayer, Nic};
+pub use own_placement::{OwnPlacement, place_self};
 pub use placement::Placement;
 pub use policy::{Bind, Map, Policy};
-pub use settle::{Settled, settle};

@@ -34,7 +34,7 @@ impl Rails {
 /// The kind of network that a device is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
-pub enum Link {
+pub enum LinkLayer {
     /// InfiniBand.
     InfiniBand,
     /// Omni-Path.
@@ -43,7 +43,7 @@ pub enum Link {
     Ethernet,
 }
 
-impl fmt::Display for Link {
+impl fmt::Display for LinkLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::InfiniBand => "InfiniBand",
@@ -60,7 +60,7 @@ pub struct Nic {
     /// The kernel's name for it, such as `mlx5_0`.
     pub name: String,
     /// Its kind of network.
-    pub link: Link,
+    pub link: LinkLayer,
     /// Its subnet prefix. Ethernet devices have none.
     pub subnet: Option<u64>,
     /// The IPv4 subnet of its interface, through which verbs connects, if that is known and matters.
@@ -73,7 +73,7 @@ pub struct Nic {
 
 /// What hwloc or the kernel records about one port.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Port {
+pub(crate) struct NicPort {
     pub(crate) state: Option<u32>,
     pub(crate) ethernet: bool,
     pub(crate) first_gid: Option<String>,
@@ -83,7 +83,7 @@ pub(crate) struct Port {
 /// `IBV_PORT_ACTIVE` and `IBV_PORT_ACTIVE_DEFER`. The states below them carry no data.
 const ACTIVE_STATES: [u32; 2] = [4, 5];
 
-impl Port {
+impl NicPort {
     fn live(&self) -> bool {
         self.state.is_none_or(|state| ACTIVE_STATES.contains(&state))
     }
@@ -91,22 +91,22 @@ impl Port {
 
 impl Nic {
     /// The device as its best port shows it.
-    pub(crate) fn new(name: String, ports: &[Port], cpus: CpuSet) -> Self {
+    pub(crate) fn new(name: String, ports: &[NicPort], cpus: CpuSet) -> Self {
         let port = ports.iter().min_by_key(|port| (!port.live(), port.ethernet)).cloned().unwrap_or_default();
         // The kernel reports Omni-Path's link layer as InfiniBand, so only the name tells them apart.
         let link = match (name.starts_with("hfi") || name.starts_with("opa"), port.ethernet) {
-            (true, _) => Link::OmniPath,
-            (false, true) => Link::Ethernet,
-            (false, false) => Link::InfiniBand,
+            (true, _) => LinkLayer::OmniPath,
+            (false, true) => LinkLayer::Ethernet,
+            (false, false) => LinkLayer::InfiniBand,
         };
         let prefix = |gid: &str| u64::from_str_radix(&gid.split(':').take(4).collect::<String>(), 16).ok();
-        let subnet = port.first_gid.as_deref().filter(|_| link != Link::Ethernet).and_then(prefix);
-        let ip_subnet = port.ip_subnet.filter(|_| link != Link::OmniPath);
+        let subnet = port.first_gid.as_deref().filter(|_| link != LinkLayer::Ethernet).and_then(prefix);
+        let ip_subnet = port.ip_subnet.filter(|_| link != LinkLayer::OmniPath);
         Self { name, link, subnet, ip_subnet, live: port.live(), cpus }
     }
 
     /// What devices that reach each other have alike.
-    pub fn network(&self) -> (Link, Option<u64>, Option<Ipv4Addr>) {
+    pub fn network(&self) -> (LinkLayer, Option<u64>, Option<Ipv4Addr>) {
         (self.link, self.subnet, self.ip_subnet)
     }
 }
@@ -136,8 +136,8 @@ impl Machine {
         let live = (0..self.nics.len()).filter(|&nic| self.nics[nic].live);
         let best = group_by(live, network).into_iter().min_by_key(|rails| {
             let (link, subnet, ip_subnet) = network(&rails[0]);
-            let unaddressed = ip_subnet.is_none() && link != Link::OmniPath;
-            (link == Link::Ethernet, unaddressed, Reverse(rails.len()), link, subnet, ip_subnet)
+            let unaddressed = ip_subnet.is_none() && link != LinkLayer::OmniPath;
+            (link == LinkLayer::Ethernet, unaddressed, Reverse(rails.len()), link, subnet, ip_subnet)
         });
         best.unwrap_or_default()
     }

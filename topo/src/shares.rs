@@ -15,7 +15,7 @@ pub(crate) fn shares(cores: &[Core], ranks: usize, map: Map, cpus_per_rank: Opti
         None if ranks <= cores.len() => {
             divide(&fastest(&all, ranks, map), ranks, map).into_iter().map(cpus_of).collect()
         }
-        None => crowded_shares(&all, ranks, map),
+        None => oversubscribed_shares(&all, ranks, map),
     }
 }
 
@@ -64,7 +64,7 @@ fn threads(cores: &[&Core], count: usize) -> CpuSet {
 }
 
 /// Shares for more ranks than cores: the ranks on a core divide its threads, or share them if there are too few.
-fn crowded_shares(cores: &[&Core], ranks: usize, map: Map) -> Vec<CpuSet> {
+fn oversubscribed_shares(cores: &[&Core], ranks: usize, map: Map) -> Vec<CpuSet> {
     let mut shares = Vec::with_capacity(ranks);
     for (core, load) in cores.iter().zip(loads(cores, ranks, map)) {
         let threads: Vec<u32> = core.cpus.iter().collect();

@@ -8,7 +8,7 @@ use std::fs;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
-use crate::nic::Port;
+use crate::nic::NicPort;
 use crate::{CpuSet, Nic};
 
 /// The first IPv4 subnet of each interface.
@@ -27,14 +27,15 @@ pub(crate) fn ip_subnets() -> IpSubnets {
 /// The devices under `class`, which is laid out as `/sys/class/infiniband`, on a machine with `all_cpus`.
 pub(crate) fn nics(class: &Path, all_cpus: &CpuSet, ip_subnets: &IpSubnets) -> Vec<Nic> {
     let nic = |device: PathBuf| {
-        let ports: Vec<Port> = entries(&device.join("ports")).iter().map(|at| port(&device, at, ip_subnets)).collect();
+        let ports: Vec<NicPort> =
+            entries(&device.join("ports")).iter().map(|at| port(&device, at, ip_subnets)).collect();
         let cpus = line(&device.join("device/local_cpulist")).and_then(|list| CpuSet::parse(&list));
         Some(Nic::new(device.file_name()?.to_str()?.to_owned(), &ports, cpus.unwrap_or_else(|| all_cpus.clone())))
     };
     entries(class).into_iter().filter_map(nic).collect()
 }
 
-fn port(device: &Path, path: &Path, ip_subnets: &IpSubnets) -> Port {
+fn port(device: &Path, path: &Path, ip_subnets: &IpSubnets) -> NicPort {
     // RoCE names its interface. IPoIB's hang from the same PCI device, and count their ports from 0.
     let number = path.file_name().and_then(|name| name.to_str()?.parse::<u32>().ok()?.checked_sub(1));
     let is_ours =
@@ -42,7 +43,7 @@ fn port(device: &Path, path: &Path, ip_subnets: &IpSubnets) -> Port {
     let beside = entries(&device.join("device/net")).into_iter().filter(is_ours);
     let beside = beside.filter_map(|interface| Some(interface.file_name()?.to_str()?.to_owned()));
     let mut interfaces = line(&path.join("gid_attrs/ndevs/0")).into_iter().chain(beside);
-    Port {
+    NicPort {
         ip_subnet: interfaces.find_map(|interface| ip_subnets.get(&interface).copied()),
         // The file holds, for example, "4: ACTIVE".
         state: line(&path.join("state")).and_then(|state| state.split(':').next()?.parse().ok()),
@@ -65,7 +66,7 @@ fn line(path: &Path) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Link, Machine};
+    use crate::{LinkLayer, Machine};
 
     /// A machine of two packages, with CPUs 0-3 and 4-7, whose device class holds `files`.
     fn machine_with(files: &[(&str, &str)]) -> Machine {
@@ -137,7 +138,7 @@ mod tests {
             ("mlx5_0/ports/1/state", "2: INIT"),
         ]);
         let [two_ports, unmanaged] = machine.nics() else { panic!("{:?}", machine.nics()) };
-        assert_eq!((two_ports.link, two_ports.subnet), (Link::InfiniBand, Some(0xfec0_0000_0000_0002)));
+        assert_eq!((two_ports.link, two_ports.subnet), (LinkLayer::InfiniBand, Some(0xfec0_0000_0000_0002)));
         assert_eq!(two_ports.cpus.to_string(), "4-5,7");
         assert_eq!((two_ports.live, unmanaged.live), (true, false));
     }

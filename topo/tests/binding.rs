@@ -10,7 +10,7 @@ use std::{env, fs, thread};
 use nix::libc;
 use nix::sched::sched_setaffinity;
 use nix::unistd::Pid;
-use selvedge_topo::{Bind, CpuSet, Machine, Policy, settle};
+use selvedge_topo::{Bind, CpuSet, Machine, Policy, place_self};
 
 /// Runs the calling test's `body` in a process of its own, with `variables` set, so that it binds no other test.
 fn in_own_process(variables: &[(&str, &str)], body: impl FnOnce()) {
@@ -82,7 +82,7 @@ fn unbound_ranks_divide_their_cpus_and_bind_every_thread() {
         let (_keep_waiting, wait) = mpsc::channel::<()>();
         thread::spawn(move || wait.recv());
         let all = CpuSet::inherited();
-        let settled = settle(all.len() - 1, &vec![all.clone(); all.len()], &Policy::default()).unwrap();
+        let settled = place_self(all.len() - 1, &vec![all.clone(); all.len()], &Policy::default()).unwrap();
         assert_eq!((settled.placement.cpus.len(), settled.oversubscribed, settled.notice), (1, false, None));
         assert_eq!(thread_lists(), [settled.placement.cpus.to_string()]);
     });
@@ -99,7 +99,7 @@ fn placement_stays_inside_a_mask_of_one_cpu() {
 
         let placements = Machine::discover().unwrap().place(3, &Policy::default()).unwrap();
         assert!(placements.iter().all(|placement| placement.cpus == only));
-        let settled = settle(0, &vec![CpuSet::inherited(); 3], &Policy::default()).unwrap();
+        let settled = place_self(0, &vec![CpuSet::inherited(); 3], &Policy::default()).unwrap();
         assert_eq!((settled.placement.cpus, settled.oversubscribed), (only, true));
         assert_eq!(thread_lists(), [last.to_string()]);
     });
@@ -111,11 +111,11 @@ fn ranks_that_their_launcher_bound_are_described_and_not_moved() {
         let before = thread_lists();
         let inherited: Vec<CpuSet> = [0..1, 0..1, 6..8].map(Iterator::collect).into();
         let policy = Policy { cpus_per_rank: Some(1), ..Policy::default() };
-        let last = settle(2, &inherited, &policy).unwrap();
+        let last = place_self(2, &inherited, &policy).unwrap();
         let location = last.placement.location(0);
         assert_eq!((location.package, location.cache), (1, 3));
         assert_eq!((&last.placement.cpus, last.oversubscribed), (&inherited[2], false));
-        assert!(settle(0, &inherited, &policy).unwrap().oversubscribed);
+        assert!(place_self(0, &inherited, &policy).unwrap().oversubscribed);
         assert_eq!(thread_lists(), before);
     });
 }
@@ -123,7 +123,7 @@ fn ranks_that_their_launcher_bound_are_described_and_not_moved() {
 /// Settles the second of two ranks that inherited the same CPUs, checks that nothing moved, and gives the notice.
 fn settle_in_place(policy: Policy) -> Option<String> {
     let all = CpuSet::inherited();
-    let settled = settle(1, &[all.clone(), all.clone()], &policy).unwrap();
+    let settled = place_self(1, &[all.clone(), all.clone()], &policy).unwrap();
     assert_eq!(thread_lists(), [all.to_string()]);
     assert_eq!(settled.placement.cpus, all);
     settled.notice

@@ -2,23 +2,23 @@
 
 use std::collections::HashMap;
 
-use super::Owner;
+use super::KeyOwner;
 use crate::{AllgatherError, Error};
 
-pub(super) type Allgather<'a> = Box<dyn FnMut(&[u8], &mut [u8]) -> Result<(), AllgatherError> + 'a>;
+pub(super) type AllgatherFn<'a> = Box<dyn FnMut(&[u8], &mut [u8]) -> Result<(), AllgatherError> + 'a>;
 
-type Entries = Vec<(String, Vec<u8>)>;
+type KeyValues = Vec<(String, Vec<u8>)>;
 
 pub(super) struct Gathered<'a> {
     rank: usize,
     size: usize,
-    allgather: Allgather<'a>,
-    unpublished: Entries,
+    allgather: AllgatherFn<'a>,
+    unpublished: KeyValues,
     published: HashMap<(usize, String), Vec<u8>>,
 }
 
 impl<'a> Gathered<'a> {
-    pub fn new(rank: usize, size: usize, allgather: Allgather<'a>) -> Self {
+    pub fn new(rank: usize, size: usize, allgather: AllgatherFn<'a>) -> Self {
         Self { rank, size, allgather, unpublished: Vec::new(), published: HashMap::new() }
     }
 
@@ -26,11 +26,11 @@ impl<'a> Gathered<'a> {
         self.unpublished.push((key.to_owned(), value.to_vec()));
     }
 
-    pub fn get(&self, owner: Owner, key: &str) -> Option<Vec<u8>> {
+    pub fn get(&self, owner: KeyOwner, key: &str) -> Option<Vec<u8>> {
         let of = |rank| self.published.get(&(rank, key.to_owned())).cloned();
         match owner {
-            Owner::Rank(rank) => of(rank),
-            Owner::Anyone => (0..self.size).find_map(of),
+            KeyOwner::Rank(rank) => of(rank),
+            KeyOwner::Anyone => (0..self.size).find_map(of),
         }
     }
 
@@ -48,7 +48,7 @@ impl<'a> Gathered<'a> {
         }
         mine.resize(longest, 0);
         for (rank, block) in self.gather(&mine)?.chunks(longest).enumerate() {
-            let entries: Entries = postcard::from_bytes(block).map_err(garbled)?;
+            let entries: KeyValues = postcard::from_bytes(block).map_err(garbled)?;
             self.published.extend(entries.into_iter().map(|(key, value)| ((rank, key), value)));
         }
         Ok(())

@@ -19,7 +19,7 @@ use gathered::Gathered;
 use identity::check_rank;
 pub use identity::{Identity, Protocol};
 
-/// PMI-1's keys hold 64 bytes, of which a rank and a piece's number take some.
+/// PMI-1's keys hold 64 bytes, of which a rank and a fragment's number take some.
 const MAX_KEY_BYTES: usize = 32;
 
 /// What a launcher "failed to" do when a fence fails.
@@ -27,7 +27,7 @@ const FENCE_ACTION: &str = "bring all ranks together";
 
 /// Whose value a key names.
 #[derive(Clone, Copy)]
-enum Owner {
+enum KeyOwner {
     Rank(usize),
     /// Any one of the ranks that put it.
     Anyone,
@@ -35,10 +35,10 @@ enum Owner {
 
 /// A connection to a launcher.
 trait Client: Send {
-    /// Whether a key can be [`Owner::Anyone`]'s.
+    /// Whether a key can be [`KeyOwner::Anyone`]'s.
     fn shares_keys(&self) -> bool;
-    fn put(&mut self, owner: Owner, key: &str, value: &[u8]) -> Result<(), Error>;
-    fn get(&mut self, owner: Owner, key: &str) -> Result<Option<Vec<u8>>, Error>;
+    fn put(&mut self, owner: KeyOwner, key: &str, value: &[u8]) -> Result<(), Error>;
+    fn get(&mut self, owner: KeyOwner, key: &str) -> Result<Option<Vec<u8>>, Error>;
     fn start_fence(&mut self) -> Result<(), Error>;
     /// Whether the fence ended before `deadline`.
     fn wait_fence(&mut self, deadline: Option<Instant>) -> Result<bool, Error>;
@@ -52,7 +52,7 @@ enum Store<'a> {
 }
 
 impl Store<'_> {
-    fn put(&mut self, owner: Owner, key: &str, value: &[u8]) -> Result<(), Error> {
+    fn put(&mut self, owner: KeyOwner, key: &str, value: &[u8]) -> Result<(), Error> {
         match self {
             Self::Launcher(client) => client.put(owner, key, value),
             Self::Gathered(gathered) => {
@@ -62,7 +62,7 @@ impl Store<'_> {
         }
     }
 
-    fn get(&mut self, owner: Owner, key: &str) -> Result<Option<Vec<u8>>, Error> {
+    fn get(&mut self, owner: KeyOwner, key: &str) -> Result<Option<Vec<u8>>, Error> {
         match self {
             Self::Launcher(client) => client.get(owner, key),
             Self::Gathered(gathered) => Ok(gathered.get(owner, key)),
@@ -126,7 +126,7 @@ impl<'a> Bootstrap<'a> {
         Ok(Self::gathered(rank, size, Box::new(allgather)))
     }
 
-    fn gathered(rank: usize, size: usize, allgather: gathered::Allgather<'a>) -> Self {
+    fn gathered(rank: usize, size: usize, allgather: gathered::AllgatherFn<'a>) -> Self {
         Self {
             rank,
             size,
@@ -167,21 +167,21 @@ impl<'a> Bootstrap<'a> {
     /// Publishes a value of any length. A key is up to 32 letters, digits and hyphens, and is used once on each rank.
     pub fn put(&mut self, key: &str, value: &[u8]) -> Result<(), Error> {
         check_key(key)?;
-        self.store.put(Owner::Rank(self.rank), key, value)
+        self.store.put(KeyOwner::Rank(self.rank), key, value)
     }
 
     /// The value that `rank` put under `key` before the last fence.
     pub fn get(&mut self, rank: usize, key: &str) -> Result<Vec<u8>, Error> {
         check_rank(rank, self.size)?;
         check_key(key)?;
-        self.store.get(Owner::Rank(rank), key)?.ok_or_else(|| Error::Missing { rank, key: key.to_owned() })
+        self.store.get(KeyOwner::Rank(rank), key)?.ok_or_else(|| Error::Missing { rank, key: key.to_owned() })
     }
 
     /// Ends the joining, and with it any borrow by the caller's allgather. What is left serves to end the job.
-    pub fn joined(self) -> Link {
+    pub fn joined(self) -> LauncherLink {
         match self.store {
-            Store::Launcher(client) => Link { client: Some(client) },
-            Store::Gathered(_) => Link { client: None },
+            Store::Launcher(client) => LauncherLink { client: Some(client) },
+            Store::Gathered(_) => LauncherLink { client: None },
         }
     }
 }
@@ -196,11 +196,11 @@ fn check_key(key: &str) -> Result<(), Error> {
 /// A running rank's link to its launcher, if it has one.
 ///
 /// Most launchers take a rank that exits without [`finalize`](Self::finalize) for a failure, and end the job.
-pub struct Link {
+pub struct LauncherLink {
     client: Option<Box<dyn Client>>,
 }
 
-impl Link {
+impl LauncherLink {
     /// Whether there is a launcher. Without one (alone, or joined by an allgather) a fence waits for nobody.
     pub fn has_launcher(&self) -> bool {
         self.client.is_some()

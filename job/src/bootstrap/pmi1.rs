@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use nix::libc;
 
-use super::{Client, Owner};
+use super::{Client, KeyOwner};
 use crate::Error;
 use crate::pmi_line::{Line, Lines};
 use crate::readable::first_readable;
 
-/// A value travels in pieces of this size, in hexadecimal. Some servers limit a whole line to 1,024 bytes.
-pub(super) const PIECE_BYTES: usize = 384;
+/// A value travels in fragments of this size, in hexadecimal. Some servers limit a whole line to 1,024 bytes.
+pub(super) const FRAGMENT_BYTES: usize = 384;
 
 /// How long the launcher may take over a request that involves no other rank. Large jobs queue at one server.
 const ANSWER_TIME: Duration = Duration::from_secs(300);
@@ -77,14 +77,14 @@ impl Pmi1 {
     }
 }
 
-/// Each piece starts with a letter that says whether another follows, so that none is empty.
+/// Each fragment starts with a letter that says whether another follows, so that none is empty.
 const MORE: &str = "m";
 const LAST: &str = "z";
 
-fn full_key(owner: Owner, key: &str, piece: usize) -> String {
+fn full_key(owner: KeyOwner, key: &str, fragment: usize) -> String {
     match owner {
-        Owner::Rank(rank) => format!("sv.{key}.{rank}.{piece}"),
-        Owner::Anyone => format!("sv.{key}.any.{piece}"),
+        KeyOwner::Rank(rank) => format!("sv.{key}.{rank}.{fragment}"),
+        KeyOwner::Anyone => format!("sv.{key}.any.{fragment}"),
     }
 }
 
@@ -93,14 +93,14 @@ impl Client for Pmi1 {
         true
     }
 
-    fn put(&mut self, owner: Owner, key: &str, value: &[u8]) -> Result<(), Error> {
+    fn put(&mut self, owner: KeyOwner, key: &str, value: &[u8]) -> Result<(), Error> {
         let mut rest = value;
         for number in 0.. {
-            let piece;
-            (piece, rest) = rest.split_at(rest.len().min(PIECE_BYTES));
+            let fragment;
+            (fragment, rest) = rest.split_at(rest.len().min(FRAGMENT_BYTES));
             let mark = if rest.is_empty() { LAST } else { MORE };
-            let (store, key, piece) = (&self.store_name, full_key(owner, key, number), hex::encode(piece));
-            let request = format!("cmd=put kvsname={store} key={key} value={mark}{piece}");
+            let (store, key, fragment) = (&self.store_name, full_key(owner, key, number), hex::encode(fragment));
+            let request = format!("cmd=put kvsname={store} key={key} value={mark}{fragment}");
             self.demand("store a value", &request, "put_result")?;
             if rest.is_empty() {
                 break;
@@ -109,7 +109,7 @@ impl Client for Pmi1 {
         Ok(())
     }
 
-    fn get(&mut self, owner: Owner, key: &str) -> Result<Option<Vec<u8>>, Error> {
+    fn get(&mut self, owner: KeyOwner, key: &str) -> Result<Option<Vec<u8>>, Error> {
         const ACTION: &str = "look up a value";
         let mut value = Vec::new();
         for number in 0.. {
@@ -120,8 +120,9 @@ impl Client for Pmi1 {
                 return Ok(None);
             }
             let text = answer.field("value").unwrap_or_default();
-            let piece = text.strip_prefix(MORE).or(text.strip_prefix(LAST)).and_then(|piece| hex::decode(piece).ok());
-            value.extend(piece.ok_or_else(|| Error::launcher(ACTION, format!("`{key}` is garbled")))?);
+            let fragment =
+                text.strip_prefix(MORE).or(text.strip_prefix(LAST)).and_then(|fragment| hex::decode(fragment).ok());
+            value.extend(fragment.ok_or_else(|| Error::launcher(ACTION, format!("`{key}` is garbled")))?);
             if text.starts_with(LAST) {
                 break;
             }

@@ -10,15 +10,15 @@ use std::{io, ptr, slice};
 
 use nix::libc;
 
-use super::pmix_library::{self as pmix, Bytes, Calls, Data, Info, Process, Status, Value};
-use super::{Client, FENCE_ACTION, Owner};
+use super::pmix_library::{self as pmix, Bytes, PmixApi, PmixData, PmixInfo, PmixProc, PmixStatus, PmixValue};
+use super::{Client, FENCE_ACTION, KeyOwner};
 use crate::Error;
 
 pub(super) struct Pmix {
-    calls: Calls,
-    me: Process,
+    calls: PmixApi,
+    me: PmixProc,
     /// Receives the status of the fence under way.
-    fence: Option<Receiver<Status>>,
+    fence: Option<Receiver<PmixStatus>>,
     uncommitted: bool,
     _claim: UnixDatagram,
 }
@@ -32,8 +32,8 @@ enum Found {
 impl Pmix {
     pub fn connect() -> Result<Self, Error> {
         let claim = claim_rank()?;
-        let calls = Calls::load()?;
-        let mut me = Process { namespace: [0; 256], rank: 0 };
+        let calls = PmixApi::load()?;
+        let mut me = PmixProc { namespace: [0; 256], rank: 0 };
         // SAFETY: `me` is writable, and no attributes are passed.
         let status = unsafe { (calls.init)(&mut me, ptr::null(), 0) };
         calls.check("accept this rank", "PMIx_Init", status)?;
@@ -49,10 +49,11 @@ impl Pmix {
 
     fn look_up(&mut self, rank: u32, key: &CStr) -> Result<Option<Found>, Error> {
         // Fences collect all data, so the server need not wait for a value that it lacks.
-        let immediate = Info::flag("pmix.immediate");
+        let immediate = PmixInfo::flag("pmix.immediate");
         let mut value = ptr::null_mut();
         // SAFETY: every pointer is valid for the length of this blocking call.
-        let status = unsafe { (self.calls.get)(&Process { rank, ..self.me }, key.as_ptr(), &immediate, 1, &mut value) };
+        let status =
+            unsafe { (self.calls.get)(&PmixProc { rank, ..self.me }, key.as_ptr(), &immediate, 1, &mut value) };
         if matches!(status, pmix::ERR_NOT_FOUND | pmix::ERR_TIMEOUT) {
             return Ok(None);
         }
@@ -60,8 +61,8 @@ impl Pmix {
         // SAFETY: on success `value` is ours, and it and its bytes came from `malloc`. `kind` says which field is set.
         unsafe {
             let found = match value.as_ref() {
-                Some(Value { kind: pmix::TYPE_UINT32, data }) => Some(Found::Number(data.uint32)),
-                Some(Value { kind: pmix::TYPE_BYTE_OBJECT, data }) if !data.bytes.start.is_null() => {
+                Some(PmixValue { kind: pmix::TYPE_UINT32, data }) => Some(Found::Number(data.uint32)),
+                Some(PmixValue { kind: pmix::TYPE_BYTE_OBJECT, data }) if !data.bytes.start.is_null() => {
                     let bytes = slice::from_raw_parts(data.bytes.start, data.bytes.len).to_vec();
                     libc::free(data.bytes.start.cast());
                     Some(Found::Bytes(bytes))
@@ -76,11 +77,11 @@ impl Pmix {
 
 /// What a fence needs until it ends, which may be after it has been abandoned.
 struct Fence {
-    collect: Info,
-    ended: Sender<Status>,
+    collect: PmixInfo,
+    ended: Sender<PmixStatus>,
 }
 
-extern "C" fn fence_ended(status: Status, fence: *mut c_void) {
+extern "C" fn fence_ended(status: PmixStatus, fence: *mut c_void) {
     // SAFETY: `start_fence` made this pointer from a box, and the callback comes once.
     let fence = unsafe { Box::from_raw(fence.cast::<Fence>()) };
     // Nobody listens to an abandoned fence.
@@ -93,19 +94,19 @@ impl Client for Pmix {
         false
     }
 
-    fn put(&mut self, _: Owner, key: &str, value: &[u8]) -> Result<(), Error> {
+    fn put(&mut self, _: KeyOwner, key: &str, value: &[u8]) -> Result<(), Error> {
         // One byte is added, since PMIx does not keep empty values.
         let mut bytes = [value, &[0]].concat();
-        let data = Data { bytes: Bytes { start: bytes.as_mut_ptr(), len: bytes.len() } };
-        let value = Value { kind: pmix::TYPE_BYTE_OBJECT, data };
+        let data = PmixData { bytes: Bytes { start: bytes.as_mut_ptr(), len: bytes.len() } };
+        let value = PmixValue { kind: pmix::TYPE_BYTE_OBJECT, data };
         // SAFETY: the key and the value outlive the call, which copies them.
         let status = unsafe { (self.calls.put)(pmix::SCOPE_GLOBAL, full_key(key).as_ptr(), &value) };
         self.uncommitted = true;
         self.calls.check("store a value", "PMIx_Put", status)
     }
 
-    fn get(&mut self, owner: Owner, key: &str) -> Result<Option<Vec<u8>>, Error> {
-        let Owner::Rank(rank) = owner else { return Ok(None) };
+    fn get(&mut self, owner: KeyOwner, key: &str) -> Result<Option<Vec<u8>>, Error> {
+        let KeyOwner::Rank(rank) = owner else { return Ok(None) };
         let Some(Found::Bytes(mut bytes)) = self.look_up(rank as u32, &full_key(key))? else { return Ok(None) };
         bytes.pop();
         Ok(Some(bytes))
@@ -120,7 +121,7 @@ impl Client for Pmix {
             self.calls.check(FENCE_ACTION, "PMIx_Commit", unsafe { (self.calls.commit)() })?;
         }
         let (ended, receiver) = mpsc::channel();
-        let fence = Box::into_raw(Box::new(Fence { collect: Info::flag("pmix.collect"), ended }));
+        let fence = Box::into_raw(Box::new(Fence { collect: PmixInfo::flag("pmix.collect"), ended }));
         // SAFETY: no list of processes means all of the job's. `fence` lives until `fence_ended` frees it.
         let status =
             unsafe { (self.calls.fence_nb)(ptr::null(), 0, &raw const (*fence).collect, 1, fence_ended, fence.cast()) };
@@ -142,7 +143,7 @@ impl Client for Pmix {
     }
 
     fn finalize(&mut self) -> Result<(), Error> {
-        // SAFETY: the library is initialised, and `Link` makes no call after this one.
+        // SAFETY: the library is initialised, and `LauncherLink` makes no call after this one.
         self.calls.check("release this rank", "PMIx_Finalize", unsafe { (self.calls.finalize)(ptr::null(), 0) })
     }
 

@@ -6,13 +6,13 @@ use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
 use crate::Error;
 
-pub type Status = c_int;
+pub type PmixStatus = c_int;
 
-pub const SUCCESS: Status = 0;
-pub const ERR_TIMEOUT: Status = -24;
-pub const ERR_NOT_FOUND: Status = -46;
+pub const SUCCESS: PmixStatus = 0;
+pub const ERR_TIMEOUT: PmixStatus = -24;
+pub const ERR_NOT_FOUND: PmixStatus = -46;
 /// A nonblocking call finished at once, and will not call back.
-pub const OPERATION_SUCCEEDED: Status = -157;
+pub const OPERATION_SUCCEEDED: PmixStatus = -157;
 pub const RANK_WILDCARD: u32 = u32::MAX - 1;
 pub const SCOPE_GLOBAL: u8 = 3;
 pub const TYPE_BOOL: u16 = 1;
@@ -22,7 +22,7 @@ pub const TYPE_BYTE_OBJECT: u16 = 27;
 /// `pmix_proc_t`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Process {
+pub struct PmixProc {
     pub namespace: [c_char; 256],
     pub rank: u32,
 }
@@ -36,7 +36,7 @@ pub struct Bytes {
 }
 
 #[repr(C)]
-pub union Data {
+pub union PmixData {
     pub flag: bool,
     pub uint32: u32,
     pub bytes: Bytes,
@@ -45,42 +45,44 @@ pub union Data {
 
 /// `pmix_value_t`.
 #[repr(C)]
-pub struct Value {
+pub struct PmixValue {
     pub kind: u16,
-    pub data: Data,
+    pub data: PmixData,
 }
 
 /// `pmix_info_t`.
 #[repr(C)]
-pub struct Info {
+pub struct PmixInfo {
     key: [u8; 512],
     directives: u32,
-    value: Value,
+    value: PmixValue,
 }
 
-impl Info {
+impl PmixInfo {
     /// The attribute `name`, set to true.
     pub fn flag(name: &str) -> Self {
         let mut key = [0; 512];
         key[..name.len()].copy_from_slice(name.as_bytes());
-        Self { key, directives: 0, value: Value { kind: TYPE_BOOL, data: Data { flag: true } } }
+        Self { key, directives: 0, value: PmixValue { kind: TYPE_BOOL, data: PmixData { flag: true } } }
     }
 }
 
-pub type Callback = extern "C" fn(Status, *mut c_void);
+pub type Callback = extern "C" fn(PmixStatus, *mut c_void);
 
-pub struct Calls {
-    pub init: unsafe extern "C" fn(*mut Process, *const Info, usize) -> Status,
-    pub finalize: unsafe extern "C" fn(*const Info, usize) -> Status,
-    pub abort: unsafe extern "C" fn(c_int, *const c_char, *const Process, usize) -> Status,
-    pub put: unsafe extern "C" fn(u8, *const c_char, *const Value) -> Status,
-    pub commit: unsafe extern "C" fn() -> Status,
-    pub fence_nb: unsafe extern "C" fn(*const Process, usize, *const Info, usize, Callback, *mut c_void) -> Status,
-    pub get: unsafe extern "C" fn(*const Process, *const c_char, *const Info, usize, *mut *mut Value) -> Status,
-    error_string: unsafe extern "C" fn(Status) -> *const c_char,
+pub struct PmixApi {
+    pub init: unsafe extern "C" fn(*mut PmixProc, *const PmixInfo, usize) -> PmixStatus,
+    pub finalize: unsafe extern "C" fn(*const PmixInfo, usize) -> PmixStatus,
+    pub abort: unsafe extern "C" fn(c_int, *const c_char, *const PmixProc, usize) -> PmixStatus,
+    pub put: unsafe extern "C" fn(u8, *const c_char, *const PmixValue) -> PmixStatus,
+    pub commit: unsafe extern "C" fn() -> PmixStatus,
+    pub fence_nb:
+        unsafe extern "C" fn(*const PmixProc, usize, *const PmixInfo, usize, Callback, *mut c_void) -> PmixStatus,
+    pub get:
+        unsafe extern "C" fn(*const PmixProc, *const c_char, *const PmixInfo, usize, *mut *mut PmixValue) -> PmixStatus,
+    error_string: unsafe extern "C" fn(PmixStatus) -> *const c_char,
 }
 
-impl Calls {
+impl PmixApi {
     /// Loads the library that `SELVEDGE_LIBPMIX` names, or else the system's, for good.
     pub fn load() -> Result<Self, Error> {
         let file = std::env::var_os("SELVEDGE_LIBPMIX").filter(|file| !file.is_empty());
@@ -111,7 +113,7 @@ impl Calls {
     }
 
     /// Turns the `status` of `call` into a result.
-    pub fn check(&self, action: &'static str, call: &str, status: Status) -> Result<(), Error> {
+    pub fn check(&self, action: &'static str, call: &str, status: PmixStatus) -> Result<(), Error> {
         if status == SUCCESS {
             return Ok(());
         }

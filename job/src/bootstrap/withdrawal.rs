@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Bootstrap, Owner, Store, pmi1};
+use super::{Bootstrap, KeyOwner, Store, pmi1};
 use crate::Error;
 
 /// How long a rank that gives up waits for the others to come and hear why.
@@ -27,8 +27,8 @@ impl Bootstrap<'_> {
     /// Gives up joining, in place of the next fence, where the others learn the `cause`.
     pub fn withdraw(mut self, cause: &str) {
         let Some(fences) = self.fences else { return };
-        // Ranks may overwrite each other's notices, which must therefore each be one piece.
-        let end = (0..=pmi1::PIECE_BYTES - 16).rfind(|&end| cause.is_char_boundary(end)).unwrap_or(0);
+        // Ranks may overwrite each other's notices, which must therefore each be one fragment.
+        let end = (0..=pmi1::FRAGMENT_BYTES - 16).rfind(|&end| cause.is_char_boundary(end)).unwrap_or(0);
         let notice = postcard::to_stdvec(&(self.rank, &cause[..end])).unwrap_or_default();
         self.timeout = Some(self.timeout.map_or(WITHDRAWING, |timeout| timeout.min(WITHDRAWING)));
         // This rank has its own error to give.
@@ -48,12 +48,12 @@ impl Bootstrap<'_> {
     fn share_notice(&mut self, key: &str, notice: &[u8]) -> Result<Vec<u8>, Error> {
         if !notice.is_empty() {
             // A launcher may refuse all but the first.
-            let _ = self.store.put(Owner::Anyone, key, notice);
+            let _ = self.store.put(KeyOwner::Anyone, key, notice);
         }
         let fenced = self.store.fence(self.timeout);
         // A launcher may refuse the fence because that rank has gone since, and still have its notice.
         let answers = !matches!(fenced, Err(Error::Timeout(_)));
-        let found = answers.then(|| self.store.get(Owner::Anyone, key).ok()?).flatten();
+        let found = answers.then(|| self.store.get(KeyOwner::Anyone, key).ok()?).flatten();
         found.map_or(fenced.map(|()| Vec::new()), Ok)
     }
 

@@ -16,8 +16,8 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use selvedge_topo::Binding;
 
 use crate::Error;
-pub use outcome::{Failure, Outcome, RankOutcome};
-pub use output::Output;
+pub use outcome::{JobFailure, JobOutcome, RankOutcome};
+pub use output::OutputMode;
 
 /// The most ranks that one machine is asked to run.
 const MAX_RANKS: usize = 16_384;
@@ -37,12 +37,12 @@ pub struct Launch {
     /// Where each rank runs. A rank with no entry is not bound.
     pub bindings: Vec<Binding>,
     /// Where the ranks' output goes.
-    pub output: Output,
+    pub output: OutputMode,
     /// Whether the job stands in for this process: rank 0 gets its standard input, and the ranks get its signals.
     /// Any other threads of the process must have those signals blocked.
     pub foreground: bool,
     /// If set, the other ranks are left running when one fails, and this is told at once. An abort still ends them.
-    pub keep_going: Option<fn(&Failure)>,
+    pub keep_going: Option<fn(&JobFailure)>,
     /// How long ranks have to end by themselves after a failure, and again between a signal and `SIGKILL`.
     pub grace: Duration,
     /// How long the whole job may take.
@@ -58,7 +58,7 @@ impl Launch {
             arguments: arguments.into_iter().collect(),
             variables: Vec::new(),
             bindings: Vec::new(),
-            output: Output::Lines,
+            output: OutputMode::Lines,
             foreground: false,
             keep_going: None,
             grace: Duration::from_secs(2),
@@ -69,7 +69,7 @@ impl Launch {
     /// Runs the job to its end. An error means that it could not be run; how the ranks fared is in the outcome.
     ///
     /// However this returns, and even if this process is killed, the ranks and their process groups are ended.
-    pub fn run(&self) -> Result<Outcome, Error> {
+    pub fn run(&self) -> Result<JobOutcome, Error> {
         if !(1..=MAX_RANKS).contains(&self.ranks) {
             return Err(Error::Invalid(format!("a job has 1 to {MAX_RANKS} ranks on a machine, not {}", self.ranks)));
         }

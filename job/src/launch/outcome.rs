@@ -11,17 +11,17 @@ use crate::bootstrap::abort_status;
 
 /// How a job ended.
 #[derive(Debug)]
-pub struct Outcome {
+pub struct JobOutcome {
     /// How each rank ended.
     pub ranks: Vec<RankOutcome>,
     /// What went wrong, the culprit first. Ranks that the launcher itself ended are not among these.
-    pub failures: Vec<Failure>,
+    pub failures: Vec<JobFailure>,
 }
 
-impl Outcome {
+impl JobOutcome {
     /// The status for the launcher to exit with: 0, or the culprit's as a shell would give it.
     pub fn exit_code(&self) -> u8 {
-        self.failures.first().map_or(0, Failure::exit_code)
+        self.failures.first().map_or(0, JobFailure::exit_code)
     }
 }
 
@@ -30,7 +30,7 @@ impl Outcome {
 pub struct RankOutcome {
     /// Its exit status, or the signal that killed it.
     pub status: ExitStatus,
-    /// Its standard output, under [`Output::Captured`](super::Output::Captured).
+    /// Its standard output, under [`OutputMode::Captured`](super::OutputMode::Captured).
     pub stdout: Vec<u8>,
     /// Its standard error, likewise.
     pub stderr: Vec<u8>,
@@ -39,7 +39,7 @@ pub struct RankOutcome {
 /// One thing that went wrong in a job.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Failure {
+pub enum JobFailure {
     /// A rank exited with a status other than 0, or was killed.
     Ended {
         /// The rank.
@@ -62,7 +62,7 @@ pub enum Failure {
     OutputLost(String),
 }
 
-impl Failure {
+impl JobFailure {
     fn exit_code(&self) -> u8 {
         match *self {
             Self::Ended { status, .. } => status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8,
@@ -79,7 +79,7 @@ impl Failure {
     }
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for JobFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Ended { rank, status } => write!(f, "rank {rank} {}", ending(*status)),

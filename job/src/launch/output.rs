@@ -18,7 +18,7 @@ const READ_BYTES: usize = 1 << 20;
 /// Where the ranks' standard output and error go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Output {
+pub enum OutputMode {
     /// To the launcher's own, by whole lines.
     Lines,
     /// Likewise, with `[rank] ` before each line.
@@ -43,11 +43,11 @@ pub(super) struct Collector {
 }
 
 impl Collector {
-    pub fn start(output: Output, pipes: Vec<[OwnedFd; 2]>) -> io::Result<Self> {
+    pub fn start(output: OutputMode, pipes: Vec<[OwnedFd; 2]>) -> io::Result<Self> {
         let (control, theirs) = UnixStream::pair()?;
         let sinks = [Sink::new(io::stdout().as_fd())?, Sink::new(io::stderr().as_fd())?];
         let ranks =
-            pipes.into_iter().map(|pipes| pipes.map(|pipe| Source { pipe: Some(pipe.into()), held: Vec::new() }));
+            pipes.into_iter().map(|pipes| pipes.map(|pipe| RankStream { pipe: Some(pipe.into()), held: Vec::new() }));
         let mut relay = Relay { output, ranks: ranks.collect(), sinks, lost: None };
         let thread = thread::Builder::new().spawn(move || {
             relay.run(&theirs);
@@ -59,7 +59,7 @@ impl Collector {
     }
 
     /// Asks the thread to pass on what has been written so far and end, though some pipes are still open.
-    pub fn hurry(&self) {
+    pub fn flush_and_stop(&self) {
         let _ = self.control.shutdown(std::net::Shutdown::Write);
     }
 
@@ -75,7 +75,7 @@ impl AsFd for Collector {
 }
 
 /// One rank's standard output or error.
-struct Source {
+struct RankStream {
     pipe: Option<File>,
     /// What has been read and not passed on.
     held: Vec<u8>,
@@ -120,8 +120,8 @@ impl Sink {
 }
 
 struct Relay {
-    output: Output,
-    ranks: Vec<[Source; 2]>,
+    output: OutputMode,
+    ranks: Vec<[RankStream; 2]>,
     sinks: [Sink; 2],
     lost: Option<io::Error>,
 }
@@ -144,10 +144,10 @@ impl Relay {
                 return;
             }
             let ready: Vec<_> = polled.iter().map(|descriptor| descriptor.any() != Some(false)).collect();
-            let hurried = ready[open.len()];
+            let stopping = ready[open.len()];
             for (&(rank, stream), ready) in open.iter().zip(ready) {
                 let fresh = if ready { self.read(rank, stream, &mut buffer) } else { 0 };
-                if hurried {
+                if stopping {
                     self.ranks[rank][stream].pipe = None;
                 }
                 self.pass_on(rank, stream, fresh);
@@ -169,10 +169,10 @@ impl Relay {
     /// Writes out the whole lines that the last `fresh` bytes completed.
     fn pass_on(&mut self, rank: usize, stream: usize, fresh: usize) {
         let alone = self.ranks.len() == 1;
-        let Source { pipe, held } = &mut self.ranks[rank][stream];
+        let RankStream { pipe, held } = &mut self.ranks[rank][stream];
         let old = held.len() - fresh;
         let end = match held[old..].iter().rposition(|&byte| byte == b'\n') {
-            _ if self.output == Output::Captured => 0,
+            _ if self.output == OutputMode::Captured => 0,
             // A lone rank's prompts and progress bars need not wait for a newline.
             _ if alone || pipe.is_none() => held.len(),
             Some(newline) => old + newline + 1,
@@ -182,12 +182,12 @@ impl Relay {
         if end == 0 {
             return;
         }
-        let label = if self.output == Output::Labelled { format!("[{rank}] ") } else { String::new() };
+        let label = if self.output == OutputMode::Labelled { format!("[{rank}] ") } else { String::new() };
         let written = self.sinks[stream].write(rank, &label, held.drain(..end).as_slice());
         if let Err(error) = written {
             // The ranks now meet a closed pipe, as they would with no launcher between them and `head`.
             for sources in &mut self.ranks {
-                sources[stream] = Source { pipe: None, held: Vec::new() };
+                sources[stream] = RankStream { pipe: None, held: Vec::new() };
             }
             if error.kind() != ErrorKind::BrokenPipe {
                 self.lost = Some(error);

@@ -31,7 +31,7 @@ impl Drop for Leader {
     }
 }
 
-pub(super) struct Rank {
+pub(super) struct RankProcess {
     leader: Leader,
     /// Becomes readable when the process has ended.
     pub pidfd: OwnedFd,
@@ -39,7 +39,7 @@ pub(super) struct Rank {
     requests: Lines,
 }
 
-impl Rank {
+impl RankProcess {
     /// Starts the rank. Also returns the pipes of its standard output and error.
     pub fn spawn(launch: &Launch, job: &str, rank: usize, stdin: Stdio) -> Result<(Self, [OwnedFd; 2]), Error> {
         Self::try_spawn(launch, job, rank, stdin).map_err(|cause| {

@@ -15,7 +15,7 @@ pub(super) enum Effect {
 }
 
 #[derive(Clone, Default)]
-struct Member {
+struct ClientState {
     /// How many programs have joined as this rank. A script may run several in turn, and each is a job of its own.
     round: u32,
     finalized: bool,
@@ -26,7 +26,7 @@ struct Member {
     departure: u64,
 }
 
-impl Member {
+impl ClientState {
     /// Why this rank will never enter another fence of `round`.
     fn absence(&self, round: u32) -> Option<&str> {
         let finished = self.round > round || (self.round == round && self.finalized);
@@ -36,7 +36,7 @@ impl Member {
 
 pub(super) struct Server {
     job: String,
-    members: Vec<Member>,
+    members: Vec<ClientState>,
     values: HashMap<(u32, String), String>,
     departures: u64,
     /// Answers to send, each with its rank.
@@ -45,7 +45,7 @@ pub(super) struct Server {
 
 impl Server {
     pub fn new(job: &str, ranks: usize) -> Self {
-        let members = vec![Member::default(); ranks];
+        let members = vec![ClientState::default(); ranks];
         Self { job: job.into(), members, values: HashMap::new(), departures: 0, answers: Vec::new() }
     }
 
@@ -117,7 +117,7 @@ impl Server {
 
     /// Ends the fence of `round` if every rank is in it, or one never will be.
     fn settle_fence(&mut self, round: u32) {
-        let waits = |member: &Member| member.in_fence && member.round == round;
+        let waits = |member: &ClientState| member.in_fence && member.round == round;
         let members = self.members.iter().enumerate();
         let absent = members.filter_map(|(rank, member)| Some((member.departure, rank, member.absence(round)?)));
         let answer = if let Some((_, rank, how)) = absent.min() {

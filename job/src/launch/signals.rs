@@ -12,12 +12,12 @@ pub(super) const FATAL: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::
 /// The signals that are only passed on.
 const OTHERS: [Signal; 4] = [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGTSTP, Signal::SIGCONT];
 
-pub(super) struct Signals {
+pub(super) struct SignalCatcher {
     descriptor: SignalFd,
     previous_mask: SigSet,
 }
 
-impl Signals {
+impl SignalCatcher {
     pub fn catch() -> nix::Result<Self> {
         let mut caught: SigSet = FATAL.into_iter().chain(OTHERS).collect();
         // SAFETY: zeroes are a valid `sigaction`, and a null new action changes nothing.
@@ -41,13 +41,13 @@ impl Signals {
     }
 }
 
-impl AsFd for Signals {
+impl AsFd for SignalCatcher {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.descriptor.as_fd()
     }
 }
 
-impl Drop for Signals {
+impl Drop for SignalCatcher {
     fn drop(&mut self) {
         let _ = self.previous_mask.thread_set_mask();
     }

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::signal::{Signal, raise};
 
-use super::outcome::{Failure, Outcome, RankOutcome, ending};
+use super::outcome::{JobFailure, JobOutcome, RankOutcome, ending};
 use super::output::{Collected, Collector};
-use super::rank::Rank;
+use super::rank::RankProcess;
 use super::server::{Effect, Server};
-use super::signals::{FATAL, Signals};
+use super::signals::{FATAL, SignalCatcher};
 use super::sweeper::Sweeper;
 use super::{Launch, terminal};
 use crate::Error;
@@ -26,7 +26,7 @@ const SIGNAL_EVENT: u64 = u64::MAX;
 const OUTPUT_EVENT: u64 = u64::MAX - 1;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Stage {
+enum ShutdownStage {
     Running,
     /// Something has failed, and the other ranks may still report it and end by themselves.
     Grace,
@@ -36,7 +36,7 @@ enum Stage {
 }
 
 #[derive(Default)]
-struct Progress {
+struct RankRecord {
     /// When the rank showed that it was leaving. One that fails does so before the ranks that notice it, though it
     /// may take longer to exit.
     left: Option<Instant>,
@@ -49,28 +49,30 @@ pub(super) struct Supervisor<'a> {
     launch: &'a Launch,
     /// Dropped before `ranks`, whose process ids must stay reserved until it has used them.
     sweeper: Sweeper,
-    ranks: Vec<Rank>,
-    progress: Vec<Progress>,
+    ranks: Vec<RankProcess>,
+    states: Vec<RankRecord>,
     server: Server,
     events: Epoll,
     collector: Collector,
     output_done: bool,
-    signals: Option<Signals>,
-    stage: Stage,
+    signals: Option<SignalCatcher>,
+    stage: ShutdownStage,
     stage_ends: Option<Instant>,
-    failures: Vec<(Instant, Failure)>,
+    failures: Vec<(Instant, JobFailure)>,
 }
 
 impl<'a> Supervisor<'a> {
     pub fn start(launch: &'a Launch) -> Result<Self, Error> {
         // Not the thread's own generator, which a test may have seeded.
         let job = format!("{:016x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()));
-        let signals = launch.foreground.then(Signals::catch).transpose().map_err(Error::system("catch signals"))?;
+        let signals =
+            launch.foreground.then(SignalCatcher::catch).transpose().map_err(Error::system("catch signals"))?;
         let (mut ranks, mut pipes) = (Vec::new(), Vec::new());
         let mut sweeper = Sweeper::start(&job).map_err(Error::system("start /bin/sh to clean up after the job"))?;
         for number in 0..launch.ranks {
             let stdin = if number == 0 && launch.foreground { terminal::input_for_rank_0() } else { Ok(Stdio::null()) };
-            let (rank, output) = Rank::spawn(launch, &job, number, stdin.map_err(Error::system("relay the input"))?)?;
+            let (rank, output) =
+                RankProcess::spawn(launch, &job, number, stdin.map_err(Error::system("relay the input"))?)?;
             sweeper.watch(rank.group()).map_err(Error::system("prepare to clean up after the job"))?;
             ranks.push(rank);
             pipes.push(output);
@@ -80,35 +82,35 @@ impl<'a> Supervisor<'a> {
         Ok(Self {
             launch,
             sweeper,
-            progress: ranks.iter().map(|_| Progress::default()).collect(),
+            states: ranks.iter().map(|_| RankRecord::default()).collect(),
             ranks,
             server: Server::new(&job, launch.ranks),
             events,
             collector,
             output_done: false,
             signals,
-            stage: Stage::Running,
+            stage: ShutdownStage::Running,
             stage_ends: launch.deadline.and_then(after),
             failures: Vec::new(),
         })
     }
 
-    pub fn supervise(mut self) -> Result<Outcome, Error> {
+    pub fn supervise(mut self) -> Result<JobOutcome, Error> {
         self.run_to_end().map_err(Error::system("watch the ranks"))?;
         let Collected { mut captured, lost } =
             if self.output_done { self.collector.join() } else { Collected::default() };
         captured.resize_with(self.ranks.len(), Default::default);
 
         self.failures.sort_by_key(|(when, failure)| (failure.may_be_a_reaction(), *when));
-        let lost = lost.map(|error| Failure::OutputLost(error.to_string()));
+        let lost = lost.map(|error| JobFailure::OutputLost(error.to_string()));
         let failures = lost.into_iter().chain(self.failures.into_iter().map(|(_, failure)| failure)).collect();
-        let statuses = self.progress.iter().filter_map(|progress| progress.status);
+        let statuses = self.states.iter().filter_map(|state| state.status);
         let ranks = statuses.zip(captured).map(|(status, [stdout, stderr])| RankOutcome { status, stdout, stderr });
-        Ok(Outcome { ranks: ranks.collect(), failures })
+        Ok(JobOutcome { ranks: ranks.collect(), failures })
     }
 
     fn run_to_end(&mut self) -> io::Result<()> {
-        while self.progress.iter().any(|progress| progress.status.is_none()) {
+        while self.states.iter().any(|state| state.status.is_none()) {
             self.handle_events(self.stage_ends)?;
             if has_passed(self.stage_ends) {
                 self.escalate();
@@ -119,7 +121,7 @@ impl<'a> Supervisor<'a> {
             self.handle_events(lingered)?;
         }
         self.sweeper.sweep();
-        self.collector.hurry();
+        self.collector.flush_and_stop();
         // A pager may take its time over the rest, but not once the user has interrupted.
         let mut given_up = None;
         while !self.output_done && !has_passed(given_up) {
@@ -153,23 +155,23 @@ impl<'a> Supervisor<'a> {
     }
 
     fn serve(&mut self, rank: usize) -> io::Result<()> {
-        while !self.progress[rank].disconnected {
+        while !self.states[rank].disconnected {
             match self.ranks[rank].next_request() {
                 Ok(None) => break,
                 Ok(Some(request)) => match self.server.request(rank, &request) {
-                    Effect::None => self.progress[rank].left = None,
-                    Effect::Left => self.progress[rank].left = Some(Instant::now()),
+                    Effect::None => self.states[rank].left = None,
+                    Effect::Left => self.states[rank].left = Some(Instant::now()),
                     Effect::Abort(code) => {
-                        self.progress[rank].aborted = true;
-                        self.note_failure(rank, Failure::Aborted { rank, code });
-                        self.enter(Stage::Grace);
+                        self.states[rank].aborted = true;
+                        self.note_failure(rank, JobFailure::Aborted { rank, code });
+                        self.enter(ShutdownStage::Grace);
                     }
                 },
                 Err(how) => {
                     self.events.delete(&self.ranks[rank].socket)?;
                     let _ = self.ranks[rank].socket.shutdown(std::net::Shutdown::Both);
-                    self.progress[rank].disconnected = true;
-                    self.progress[rank].left.get_or_insert_with(Instant::now);
+                    self.states[rank].disconnected = true;
+                    self.states[rank].left.get_or_insert_with(Instant::now);
                     self.server.gone(rank, how);
                 }
             }
@@ -182,30 +184,30 @@ impl<'a> Supervisor<'a> {
         self.serve(rank)?;
         self.events.delete(&self.ranks[rank].pidfd)?;
         let status = self.ranks[rank].status()?;
-        self.progress[rank].status = Some(status);
+        self.states[rank].status = Some(status);
         self.server.gone(rank, ending(status));
-        if !status.success() && !self.progress[rank].aborted {
-            let failure = Failure::Ended { rank, status };
+        if !status.success() && !self.states[rank].aborted {
+            let failure = JobFailure::Ended { rank, status };
             match self.launch.keep_going {
-                Some(announce) if self.stage == Stage::Running => announce(&failure),
-                _ => self.enter(Stage::Grace),
+                Some(announce) if self.stage == ShutdownStage::Running => announce(&failure),
+                _ => self.enter(ShutdownStage::Grace),
             }
             self.note_failure(rank, failure);
         }
         Ok(())
     }
 
-    fn note_failure(&mut self, rank: usize, failure: Failure) {
-        if self.stage < Stage::Signalled {
-            self.failures.push((self.progress[rank].left.unwrap_or_else(Instant::now), failure));
+    fn note_failure(&mut self, rank: usize, failure: JobFailure) {
+        if self.stage < ShutdownStage::Signalled {
+            self.failures.push((self.states[rank].left.unwrap_or_else(Instant::now), failure));
         }
     }
 
     fn pass_on_signals(&mut self) {
-        while let Some(signal) = self.signals.as_ref().and_then(Signals::take) {
+        while let Some(signal) = self.signals.as_ref().and_then(SignalCatcher::take) {
             if FATAL.contains(&signal) {
                 if !self.is_interrupted() {
-                    self.failures.push((Instant::now(), Failure::Interrupted(signal as i32)));
+                    self.failures.push((Instant::now(), JobFailure::Interrupted(signal as i32)));
                 }
                 self.end_ranks(signal);
             } else {
@@ -218,22 +220,22 @@ impl<'a> Supervisor<'a> {
     }
 
     fn is_interrupted(&self) -> bool {
-        self.failures.iter().any(|(_, failure)| matches!(failure, Failure::Interrupted(_)))
+        self.failures.iter().any(|(_, failure)| matches!(failure, JobFailure::Interrupted(_)))
     }
 
     /// Takes the next step when a stage's time is up.
     fn escalate(&mut self) {
-        if self.stage == Stage::Running {
-            self.failures.push((Instant::now(), Failure::Overdue(self.launch.deadline.unwrap_or_default())));
+        if self.stage == ShutdownStage::Running {
+            self.failures.push((Instant::now(), JobFailure::Overdue(self.launch.deadline.unwrap_or_default())));
         }
-        self.end_ranks(if self.stage < Stage::Signalled { Signal::SIGTERM } else { Signal::SIGKILL });
+        self.end_ranks(if self.stage < ShutdownStage::Signalled { Signal::SIGTERM } else { Signal::SIGKILL });
     }
 
     fn end_ranks(&mut self, signal: Signal) {
         self.signal_ranks(signal);
         // A stopped rank would not act on it.
         self.signal_ranks(Signal::SIGCONT);
-        self.enter(if signal == Signal::SIGKILL { Stage::Killed } else { Stage::Signalled });
+        self.enter(if signal == Signal::SIGKILL { ShutdownStage::Killed } else { ShutdownStage::Signalled });
     }
 
     fn signal_ranks(&self, signal: Signal) {
@@ -241,15 +243,15 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Moves on to `stage`, unless the job is already that far.
-    fn enter(&mut self, stage: Stage) {
+    fn enter(&mut self, stage: ShutdownStage) {
         if stage > self.stage {
             self.stage = stage;
-            self.stage_ends = after(self.launch.grace).filter(|_| stage != Stage::Killed);
+            self.stage_ends = after(self.launch.grace).filter(|_| stage != ShutdownStage::Killed);
         }
     }
 }
 
-fn watch(ranks: &[Rank], collector: &Collector, signals: Option<&Signals>) -> nix::Result<Epoll> {
+fn watch(ranks: &[RankProcess], collector: &Collector, signals: Option<&SignalCatcher>) -> nix::Result<Epoll> {
     let events = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
     let ranks = ranks.iter().flat_map(|rank| [rank.socket.as_fd(), rank.pidfd.as_fd()]).zip(0..);
     let signals = signals.map(|signals| (signals.as_fd(), SIGNAL_EVENT));

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use selvedge_fabric::ofi::job_environment;
-use selvedge_job::launch::{Failure, Launch, Output};
+use selvedge_job::launch::{JobFailure, Launch, OutputMode};
 use selvedge_topo::{Bind, Machine, Policy};
 
 use crate::Outcome;
@@ -47,7 +47,7 @@ fn seconds(text: &str) -> Result<Duration, Box<dyn Error + Send + Sync>> {
 pub fn main(args: Args) -> Outcome {
     let mut command = args.command.into_iter();
     let mut job = Launch::new(args.ranks, command.next().unwrap_or_default(), command);
-    job.output = if args.label { Output::Labelled } else { Output::Lines };
+    job.output = if args.label { OutputMode::Labelled } else { OutputMode::Lines };
     job.keep_going = args.keep_going.then_some(|failure| say(format!("{failure}; leaving any others running")));
     job.grace = args.grace.unwrap_or(job.grace);
     launch(job, &args.job, args.report_bindings)
@@ -113,7 +113,7 @@ fn bind(job: &mut Launch, policy: &Policy, report: bool) -> Result<(), selvedge_
     Ok(())
 }
 
-fn report(failures: &[Failure]) {
+fn report(failures: &[JobFailure]) {
     for (position, failure) in failures.iter().take(FAILURES_SHOWN).enumerate() {
         say(format!("{}{failure}", if position == 0 { "" } else { "also, " }));
     }

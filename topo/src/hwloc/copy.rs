@@ -9,9 +9,9 @@ use hwlocality::object::attributes::ObjectAttributes;
 use hwlocality::object::distance::DistancesKind;
 use hwlocality::object::types::{OSDeviceType, ObjectType};
 
-use super::Cause;
+use super::LoadError;
 use crate::machine::group_by;
-use crate::nic::Port;
+use crate::nic::NicPort;
 use crate::{Core, CpuSet, Machine, Nic, NumaNode};
 
 /// A core is slow below this part of the best one's speed. Turbo bins of one design differ by less.
@@ -21,7 +21,7 @@ const PCI_CLASS_ETHERNET: u16 = 0x0200;
 /// Drivers of RDMA over Ethernet, for devices whose record has nothing but a name.
 const ETHERNET_NAMES: [&str; 9] = ["rxe", "siw", "roce", "irdma", "iw", "bnxt", "efa", "rdmap", "usnic"];
 
-pub(super) fn machine(topology: &Topology) -> Result<Machine, Cause> {
+pub(super) fn machine(topology: &Topology) -> Result<Machine, LoadError> {
     let all_nodes: Vec<NumaNode> = topology.objects_with_type(ObjectType::NUMANode).map(numa_node).collect();
     let allowed = topology.allowed_nodeset();
     let mut machine = Machine {
@@ -127,11 +127,16 @@ fn nic(device: &TopologyObject) -> Option<Nic> {
         let (state, lid) = (info("State").and_then(|state| state.parse().ok()), info("LID"));
         // hwloc records no link layer, but only a subnet manager hands out LIDs.
         let ethernet = lid.as_ref().map_or(ethernet_device, |lid| lid == "0x0");
-        (state.is_some() || lid.is_some()).then(|| Port { state, ethernet, first_gid: info("GID0"), ip_subnet: None })
+        (state.is_some() || lid.is_some()).then(|| NicPort {
+            state,
+            ethernet,
+            first_gid: info("GID0"),
+            ip_subnet: None,
+        })
     };
-    let mut ports: Vec<Port> = (1..=MAX_PORTS).filter_map(port).collect();
+    let mut ports: Vec<NicPort> = (1..=MAX_PORTS).filter_map(port).collect();
     if ports.is_empty() {
-        ports.push(Port { ethernet: ethernet_device, ..Port::default() });
+        ports.push(NicPort { ethernet: ethernet_device, ..NicPort::default() });
     }
     Some(Nic::new(name, &ports, cpus_under(device.first_non_io_ancestor()?)))
 }

@@ -15,7 +15,7 @@ use crate::{CpuSet, Error, Machine, sysfs};
 
 const MAX_XML_MIB: usize = 64;
 
-type Cause = Box<dyn std::error::Error>;
+type LoadError = Box<dyn std::error::Error>;
 
 impl Machine {
     /// The running machine, cut down to the CPUs that the calling thread may use.
@@ -51,7 +51,7 @@ impl Machine {
     }
 }
 
-fn load_running() -> Result<Machine, Cause> {
+fn load_running() -> Result<Machine, LoadError> {
     let mut builder = Topology::builder().with_flags(BuildFlags::INCLUDE_DISALLOWED)?;
     if cfg!(target_arch = "x86_64") {
         // It would move this thread to every CPU in turn, behind the ranks that spin there, to learn what sysfs says.
@@ -66,7 +66,7 @@ fn load_running() -> Result<Machine, Cause> {
     copy::machine(&topology)
 }
 
-fn load_xml(bytes: &[u8]) -> Result<Machine, Cause> {
+fn load_xml(bytes: &[u8]) -> Result<Machine, LoadError> {
     if bytes.len() > MAX_XML_MIB << 20 {
         return Err(format!("it is larger than {MAX_XML_MIB} MiB").into());
     }
@@ -85,7 +85,7 @@ fn load_xml(bytes: &[u8]) -> Result<Machine, Cause> {
     copy::machine(&builder.from_xml(text).map_err(|_| rejected)?.build().map_err(|_| rejected)?)
 }
 
-fn load_synthetic(text: &str) -> Result<Machine, Cause> {
+fn load_synthetic(text: &str) -> Result<Machine, LoadError> {
     let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
     if synthetic_cpus(&text) > MAX_CPUS {
         return Err(format!("it has more than {MAX_CPUS} CPUs").into());

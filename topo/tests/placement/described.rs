@@ -8,50 +8,50 @@ pub const DEFAULT_SUBNET: &str = "fe80:0000:0000:0000";
 
 /// One object of a topology.
 #[derive(Clone, Debug)]
-pub struct Object {
+pub struct Xml {
     kind: &'static str,
     id: Option<u32>,
     attributes: String,
-    children: Vec<Object>,
+    children: Vec<Xml>,
     /// Ready-made XML for the devices attached here.
     devices: String,
 }
 
-fn object(kind: &'static str, id: Option<u32>, attributes: &str, children: impl IntoIterator<Item = Object>) -> Object {
-    Object { kind, id, attributes: attributes.into(), children: children.into_iter().collect(), devices: String::new() }
+fn object(kind: &'static str, id: Option<u32>, attributes: &str, children: impl IntoIterator<Item = Xml>) -> Xml {
+    Xml { kind, id, attributes: attributes.into(), children: children.into_iter().collect(), devices: String::new() }
 }
 
-pub fn machine(children: impl IntoIterator<Item = Object>) -> Object {
+pub fn machine(children: impl IntoIterator<Item = Xml>) -> Xml {
     object("Machine", Some(0), "", children)
 }
 
-pub fn package(id: u32, children: impl IntoIterator<Item = Object>) -> Object {
+pub fn package(id: u32, children: impl IntoIterator<Item = Xml>) -> Xml {
     object("Package", Some(id), "", children)
 }
 
-pub fn group(children: impl IntoIterator<Item = Object>) -> Object {
+pub fn group(children: impl IntoIterator<Item = Xml>) -> Xml {
     object("Group", None, "", children)
 }
 
-pub fn l3(children: impl IntoIterator<Item = Object>) -> Object {
+pub fn l3(children: impl IntoIterator<Item = Xml>) -> Xml {
     object("L3Cache", None, r#"depth="3" cache_size="8388608" cache_type="0""#, children)
 }
 
-pub fn core(threads: impl IntoIterator<Item = u32>) -> Object {
+pub fn core(threads: impl IntoIterator<Item = u32>) -> Xml {
     object("Core", None, "", threads.into_iter().map(|cpu| object("PU", Some(cpu), "", [])))
 }
 
 /// A core of one thread for each of `cpus`.
-pub fn cores(cpus: impl IntoIterator<Item = u32>) -> impl Iterator<Item = Object> {
+pub fn cores(cpus: impl IntoIterator<Item = u32>) -> impl Iterator<Item = Xml> {
     cpus.into_iter().map(|cpu| core([cpu]))
 }
 
 /// A NUMA node as hwloc 1 has it: a parent of cores.
-pub fn version_1_node(id: u32, children: impl IntoIterator<Item = Object>) -> Object {
+pub fn version_1_node(id: u32, children: impl IntoIterator<Item = Xml>) -> Xml {
     object("NUMANode", Some(id), r#"local_memory="1073741824""#, children)
 }
 
-impl Object {
+impl Xml {
     pub fn dram(self, id: u32) -> Self {
         self.memory(id, r#"local_memory="1073741824""#)
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use selvedge_topo::{Core, CpuSet, Link, Machine, Map, Placement, Policy};
+use selvedge_topo::{Core, CpuSet, LinkLayer, Machine, Map, Placement, Policy};
 
 use crate::described::{self, ACTIVE, DEFAULT_SUBNET, DOWN, core, cpu_kind, group, l3, package};
 
@@ -56,10 +56,10 @@ fn check_memory(machine: &Machine, placement: &Placement) {
 
 fn check_nics(machine: &Machine, placements: &[Placement]) {
     let live = || machine.nics().iter().filter(|nic| nic.live);
-    let has_fabric = live().any(|nic| nic.link != Link::Ethernet);
+    let has_fabric = live().any(|nic| nic.link != LinkLayer::Ethernet);
     let first = placements[0].nic.as_ref();
     let reachable = live().filter(|nic| first.is_none_or(|first| (first.link, first.subnet) == (nic.link, nic.subnet)));
-    let fit: Vec<_> = reachable.filter(|nic| (nic.link != Link::Ethernet) == has_fabric).collect();
+    let fit: Vec<_> = reachable.filter(|nic| (nic.link != LinkLayer::Ethernet) == has_fabric).collect();
     for placement in placements {
         let Some(nic) = &placement.nic else {
             assert!(fit.is_empty(), "no device for {placement}");
@@ -75,9 +75,9 @@ fn check_nics(machine: &Machine, placements: &[Placement]) {
 }
 
 /// A NUMA node: each cache's cores as (threads, slow), each device as (Ethernet, live), and whether it has memory.
-type Node = (Vec<Vec<(u32, bool)>>, Vec<(bool, bool)>, bool);
+type NumaSpec = (Vec<Vec<(u32, bool)>>, Vec<(bool, bool)>, bool);
 
-fn packages() -> impl Strategy<Value = Vec<Vec<Node>>> {
+fn packages() -> impl Strategy<Value = Vec<Vec<NumaSpec>>> {
     use proptest::bool::weighted;
     use proptest::collection::vec;
     let caches = vec(vec((1..=4u32, weighted(0.2)), 1..6), 1..4);
@@ -85,7 +85,7 @@ fn packages() -> impl Strategy<Value = Vec<Vec<Node>>> {
 }
 
 /// The machine, and the CPUs that it was given.
-fn build(packages: &[Vec<Node>], hybrid: bool) -> (Machine, CpuSet) {
+fn build(packages: &[Vec<NumaSpec>], hybrid: bool) -> (Machine, CpuSet) {
     let (mut next_cpu, mut next_node) = (3, 0);
     let (mut fast_cpus, mut slow_cpus) = (Vec::new(), Vec::new());
     let mut build_core = |&(threads, slow): &(u32, bool)| {
@@ -94,7 +94,7 @@ fn build(packages: &[Vec<Node>], hybrid: bool) -> (Machine, CpuSet) {
         if slow && hybrid { &mut slow_cpus } else { &mut fast_cpus }.extend(cpus.clone());
         core(cpus)
     };
-    let mut build_node = |(caches, devices, has_memory): &Node| {
+    let mut build_node = |(caches, devices, has_memory): &NumaSpec| {
         next_node += 2;
         let node = group(caches.iter().map(|cores| l3(cores.iter().map(&mut build_core))));
         let node = if *has_memory || next_node == 2 { node.dram(next_node) } else { node };

@@ -1,6 +1,6 @@
 //! Machines that break the usual assumptions, each cut down to its oddity.
 
-use selvedge_topo::{Link, Map};
+use selvedge_topo::{LinkLayer, Map};
 
 use crate::described::*;
 use crate::{cpus, nics, numa, place, place_by};
@@ -14,7 +14,7 @@ fn the_only_fabric_device_serves_both_packages_despite_nearer_ethernet() {
     ])
     .load();
     assert_eq!(nics(&place(&machine, 4)), ["hfi1_0"; 4]);
-    assert_eq!(machine.nics().iter().map(|nic| nic.link).collect::<Vec<_>>(), [Link::OmniPath]);
+    assert_eq!(machine.nics().iter().map(|nic| nic.link).collect::<Vec<_>>(), [LinkLayer::OmniPath]);
 }
 
 #[test]
@@ -30,7 +30,7 @@ fn forbidden_cpus_and_sparse_node_numbers_are_respected() {
 #[test]
 fn ranks_alternate_between_equally_near_devices() {
     let with_two =
-        |package: Object, a, b| package.infiniband(a, ACTIVE, DEFAULT_SUBNET).infiniband(b, ACTIVE, DEFAULT_SUBNET);
+        |package: Xml, a, b| package.infiniband(a, ACTIVE, DEFAULT_SUBNET).infiniband(b, ACTIVE, DEFAULT_SUBNET);
     let near = with_two(package(0, cores(0..3)).dram(0), "a", "b");
     let machine = machine([near, with_two(package(1, cores(3..6)).dram(8), "c", "d")]).load();
     let placements = place(&machine, 6);
@@ -88,7 +88,7 @@ fn cores_without_memory_borrow_allowed_nodes_and_memory_without_cores_gets_no_ra
     assert_eq!(numa(&placements), [1, 1, 1, 2]);
 }
 
-fn hybrid() -> Object {
+fn hybrid() -> Xml {
     machine([package(0, cores(0..4).chain([core([4, 5]), core([6, 7])])).memory(0, "")])
 }
 

@@ -8,7 +8,7 @@ use crate::{Bind, CpuSet, Error, Machine, Placement, Policy};
 /// Where a joining rank ended up.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Settled {
+pub struct OwnPlacement {
     /// Its CPUs, NUMA node and fabric device.
     pub placement: Placement,
     /// Whether it must take turns on a CPU with other ranks, and so should not spin while it waits.
@@ -24,9 +24,9 @@ pub struct Settled {
 /// Ranks that their launcher bound stay where they are. Otherwise the ranks divide the set that they share, and this
 /// binds every thread of the process. Fails only for a policy or a rank that does not fit: if the machine cannot be
 /// discovered or the kernel refuses, the rank runs unbound with a notice.
-pub fn settle(local_rank: usize, inherited: &[CpuSet], policy: &Policy) -> Result<Settled, Error> {
+pub fn place_self(local_rank: usize, inherited: &[CpuSet], policy: &Policy) -> Result<OwnPlacement, Error> {
     let own = inherited.get(local_rank).ok_or(Error::NoSuchRank { rank: local_rank, ranks: inherited.len() })?;
-    let unbound = |placement, cause: String| Settled {
+    let unbound = |placement, cause: String| OwnPlacement {
         placement,
         oversubscribed: oversubscribed(own, inherited),
         idle_rails: None,
@@ -43,7 +43,7 @@ pub fn settle(local_rank: usize, inherited: &[CpuSet], policy: &Policy) -> Resul
     let idle_rails = whole.idle_rails().filter(|_| Rails::from_env() == Rails::Unknown);
     let as_inherited = || whole.describe(inherited.to_vec()).swap_remove(local_rank);
     if launcher_bound || policy.bind == Bind::None {
-        return Ok(Settled {
+        return Ok(OwnPlacement {
             placement: as_inherited(),
             oversubscribed: oversubscribed(own, inherited),
             notice: None,
@@ -55,9 +55,9 @@ pub fn settle(local_rank: usize, inherited: &[CpuSet], policy: &Policy) -> Resul
     let placement = placements.swap_remove(local_rank);
     Ok(match placement.binding().apply_to_process() {
         Ok(()) => {
-            Settled { oversubscribed: oversubscribed(&placement.cpus, &cpus), placement, notice: None, idle_rails }
+            OwnPlacement { oversubscribed: oversubscribed(&placement.cpus, &cpus), placement, notice: None, idle_rails }
         }
-        Err(error) => Settled {
+        Err(error) => OwnPlacement {
             idle_rails,
             ..unbound(as_inherited(), format!("cannot bind to CPUs {}: {error}", placement.cpus))
         },
