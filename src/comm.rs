@@ -11,7 +11,7 @@ use crate::Error;
 use crate::error::Cause;
 
 struct Shared {
-    group: CommCore,
+    core: CommCore,
     /// This communicator's rank for each of the job's, unless they are the same.
     ranks: Option<HashMap<Rank, usize>>,
 }
@@ -35,10 +35,10 @@ struct Shared {
 pub struct Comm(Arc<Shared>);
 
 impl Comm {
-    pub(crate) fn new(group: CommCore) -> Self {
-        let ranks = || group.members().iter().enumerate().map(|(rank, &member)| (member, rank));
+    pub(crate) fn new(core: CommCore) -> Self {
+        let ranks = || core.members().iter().enumerate().map(|(rank, &member)| (member, rank));
         let ranks = ranks().any(|(member, rank)| member as usize != rank).then(|| ranks().collect());
-        Self(Arc::new(Shared { group, ranks }))
+        Self(Arc::new(Shared { core, ranks }))
     }
 
     /// This process's number here, from 0.
@@ -62,7 +62,7 @@ impl Comm {
 
     #[inline]
     pub(crate) fn core(&self) -> &CommCore {
-        &self.0.group
+        &self.0.core
     }
 
     #[inline]

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use selvedge_coll::plan::{Collective, Settings};
+use selvedge_coll::select::{Collective, Settings};
 use selvedge_topo::{Bind, Map, Policy};
 
 use crate::tuning::Tuning;

@@ -1,6 +1,6 @@
 //! The type-erased core, for shells such as the MPI library. It is unsafe to use, and may change in any release.
 
-pub use selvedge_coll::call::{Blocks, Call, Shares};
+pub use selvedge_coll::call::{BlockLayout as Blocks, Call, Shares};
 pub use selvedge_coll::exec::{Buffers, CommCore, ExecError, Prepared};
 pub use selvedge_coll::reduction::{ElementType, Operation, Reduction};
 pub use selvedge_coll::schedule::{Form, Forms};

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use selvedge_coll::exec::{Prepared, Staged};
+use selvedge_coll::exec::{Prepared, PreparedMultiphase};
 use selvedge_fabric::RequestId;
 
 use crate::memory::sealed::{Held, Token};
@@ -21,8 +21,8 @@ pub(crate) enum Schedule {
     None,
     /// It goes back to its communicator's cache.
     Once(Prepared),
-    /// A sequence of schedules, which has a result of its own.
-    Staged(Staged),
+    /// A multi-phase collective, which has a result of its own.
+    Multiphase(PreparedMultiphase),
     /// Its plan cannot start again while this handle on it lives.
     Planned(#[expect(dead_code, reason = "it is only held")] Arc<Prepared>),
 }

@@ -1,7 +1,7 @@
 //! Joining and finishing for the ranks of a simulation, which have no launcher.
 
 use selvedge_coll::exec::CommCore;
-use selvedge_coll::plan::Settings;
+use selvedge_coll::select::Settings;
 use selvedge_fabric::{Member, Rank};
 use selvedge_topo::Layout;
 

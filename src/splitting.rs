@@ -54,8 +54,8 @@ impl Comm {
     /// The ranks on this rank's node, in their order here. It counts as a collective call, but sends nothing.
     #[must_use]
     pub fn split_by_node(&self) -> Self {
-        let (group, layout) = (self.core(), self.core().layout());
-        let node = group.subgroup(group.new_context(), layout.ranks_on(layout.node_of(self.rank())));
+        let (core, layout) = (self.core(), self.core().layout());
+        let node = core.subgroup(core.new_context(), layout.ranks_on(layout.node_of(self.rank())));
         Self::new(node.expect("a rank is on its own node"))
     }
 

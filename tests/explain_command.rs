@@ -3,7 +3,7 @@
 
 use std::process::{Command, Output};
 
-use selvedge_coll::plan::Collective;
+use selvedge_coll::select::Collective;
 use serde_json::Value;
 
 fn explain(arguments: &str) -> Output {

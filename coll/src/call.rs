@@ -4,7 +4,7 @@ use selvedge_fabric::Shape;
 
 /// One block of a buffer for each rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Blocks<'a> {
+pub struct BlockLayout<'a> {
     /// Bytes in an element.
     pub element_bytes: usize,
     /// Elements in each block.
@@ -52,9 +52,9 @@ pub enum Call<'a> {
     Alltoall { block_bytes: usize, in_place: bool },
     /// Every rank sends each rank a block of its own length.
     /// `largest_block_bytes` is a bound on all blocks of the job, given alike on every rank or on none.
-    Alltoallv { send: Blocks<'a>, recv: Blocks<'a>, largest_block_bytes: Option<usize> },
+    Alltoallv { send: BlockLayout<'a>, recv: BlockLayout<'a>, largest_block_bytes: Option<usize> },
     /// Every pair of ranks trades blocks of one length in the receive buffer.
-    AlltoallvInPlace { blocks: Blocks<'a> },
+    AlltoallvInPlace { blocks: BlockLayout<'a> },
     /// Reduces all ranks' vectors, and leaves each its share at the front of the receive buffer.
     ReduceScatter { shares: Shares<'a>, reduction: ReductionTraits, in_place: bool },
     /// Reduces all ranks' vectors onto every rank, with the same bits on each.
@@ -68,13 +68,13 @@ pub enum Call<'a> {
     /// Collects every rank's `block_bytes` on `root`.
     Gather { block_bytes: usize, root: usize, in_place: bool },
     /// Collects each rank's own `bytes` on `root`, which alone has `recv`.
-    Gatherv { bytes: usize, recv: Option<Blocks<'a>>, root: usize, in_place: bool },
+    Gatherv { bytes: usize, recv: Option<BlockLayout<'a>>, root: usize, in_place: bool },
     /// Hands each rank `block_bytes` from `root`.
     Scatter { block_bytes: usize, root: usize, in_place: bool },
     /// Hands each rank its own `bytes` from `root`, which alone has `send`.
-    Scatterv { bytes: usize, send: Option<Blocks<'a>>, root: usize, in_place: bool },
+    Scatterv { bytes: usize, send: Option<BlockLayout<'a>>, root: usize, in_place: bool },
     /// Collects every rank's `block_bytes` on every rank.
     Allgather { block_bytes: usize, in_place: bool },
     /// Collects every rank's block on every rank.
-    Allgatherv { recv: Blocks<'a>, in_place: bool },
+    Allgatherv { recv: BlockLayout<'a>, in_place: bool },
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use allocation_counter::measure;
-use selvedge_coll::call::{Blocks, Call};
-use selvedge_coll::plan::{Collective, Settings, plan};
+use selvedge_coll::call::{BlockLayout, Call};
+use selvedge_coll::multiphase::{InPlace, Multiphase, Next, Participant};
 use selvedge_coll::schedule::{Buffer, Builder, Schedule, Step};
-use selvedge_coll::sequence::{InPlace, Member, Next, Sequence};
+use selvedge_coll::select::{Collective, Settings, plan};
 use selvedge_topo::Layout;
 
 #[test]
@@ -17,7 +17,7 @@ fn an_alltoallv_takes_new_counts_without_allocating() {
         let settings: Settings = format!("alltoallv={algorithm},throttle=2").parse().unwrap();
         let (mut builder, mut schedule) = (Builder::default(), Schedule::default());
         let mut replan = |counts: &[usize]| {
-            let blocks = Blocks { element_bytes: 1, counts, displacements: Some(&displacements), shapes: None };
+            let blocks = BlockLayout { element_bytes: 1, counts, displacements: Some(&displacements), shapes: None };
             let call = Call::Alltoallv { send: blocks, recv: blocks, largest_block_bytes: Some(8) };
             plan(&call, 0, &layout, &settings, &mut builder, &mut schedule).unwrap();
         };
@@ -35,15 +35,15 @@ fn four_skewed_gibibytes_are_exchanged_within_16_mib_a_rank_and_in_few_rounds() 
     let (mut stages, mut copied_bytes) = (0, 0);
     let all_ranks = measure(|| {
         let mut ranks = [0, 1, 2, 3].map(|rank| {
-            let member = Member { rank, layout: layout.clone(), settings: Settings::default() };
+            let member = Participant { rank, layout: layout.clone(), settings: Settings::default() };
             let (counts, mut builder) = (sixteenths[rank].map(|part| (part << 26) - 1001), Builder::default());
-            let sequence = InPlace::new(member, &counts, None, 1, 17 << 26, BUDGET, &mut builder).unwrap();
-            let scratch = vec![0; sequence.scratch_bytes()];
-            (sequence, scratch, builder, Schedule::default())
+            let collective = InPlace::new(member, &counts, None, 1, 17 << 26, BUDGET, &mut builder).unwrap();
+            let scratch = vec![0; collective.scratch_bytes()];
+            (collective, scratch, builder, Schedule::default())
         });
         loop {
-            let answers = ranks.each_mut().map(|(sequence, scratch, builder, schedule)| {
-                let next = sequence.next(&mut scratch[..sequence.control_bytes()], builder, schedule).unwrap();
+            let answers = ranks.each_mut().map(|(collective, scratch, builder, schedule)| {
+                let next = collective.next(&mut scratch[..collective.control_bytes()], builder, schedule).unwrap();
                 for step in schedule.steps().iter().filter(|_| next == Next::Run) {
                     if let Step::Copy { from, into } = step {
                         copied_bytes += if [from.buffer, into.buffer].contains(&Buffer::Recv) { from.len } else { 0 };

@@ -1,8 +1,8 @@
 //! Checks what the collectives on one vector cost, which of their algorithms are chosen, and what they refuse.
 
-use selvedge_coll::call::{Blocks, Call, ReductionTraits, Shares};
-use selvedge_coll::plan::{Collective, PlanError, Settings, plan};
+use selvedge_coll::call::{BlockLayout, Call, ReductionTraits, Shares};
 use selvedge_coll::schedule::{Buffer, Builder, Range, Schedule, Step};
+use selvedge_coll::select::{Collective, PlanError, Settings, plan};
 use selvedge_topo::Layout;
 
 const MIB: usize = 1 << 20;
@@ -116,7 +116,7 @@ fn arguments_that_make_no_sense_are_refused() {
     let average = ReductionTraits { average: true, ..reduction };
     assert!(error(Call::Scan { count: 1, reduction: average, inclusive: true, in_place }).contains("cannot average"));
     assert!(error(Call::Gatherv { bytes: 4, recv: None, root: 1, in_place }).contains("the root has no counts"));
-    let send = Some(Blocks { element_bytes: 4, counts: &[1, 2, 1], displacements: None, shapes: None });
+    let send = Some(BlockLayout { element_bytes: 4, counts: &[1, 2, 1], displacements: None, shapes: None });
     assert!(error(Call::Scatterv { bytes: 4, send, root: 1, in_place }).contains("itself 8 bytes but expects 4"));
 }
 

@@ -4,9 +4,9 @@ mod cases;
 
 use cases::ragged_layout;
 use fastrand::Rng;
-use selvedge_coll::call::{Blocks, Call, ReductionTraits, Shares};
-use selvedge_coll::check::{Fault, prove};
-use selvedge_coll::plan::{Collective, PlanError, Settings};
+use selvedge_coll::call::{BlockLayout, Call, ReductionTraits, Shares};
+use selvedge_coll::check::{ProofError, prove};
+use selvedge_coll::select::{Collective, PlanError, Settings};
 use selvedge_fabric::{Axis, Shape};
 use selvedge_topo::Layout;
 
@@ -14,7 +14,7 @@ use selvedge_topo::Layout;
 const KEEP_ORDER: [&str; 4] = ["pairwise", "halving", "binomial", "doubling"];
 
 /// One algorithm on one layout, with one choice of each option.
-struct Trial {
+struct Case {
     rng: Rng,
     layout: Layout,
     ranks: usize,
@@ -25,7 +25,7 @@ struct Trial {
     root: usize,
 }
 
-impl Trial {
+impl Case {
     /// Counts from 0 to more than one for each rank.
     fn count(&mut self) -> usize {
         let most = self.rng.choice([2, self.ranks, 2 * self.ranks + 1]).unwrap();
@@ -43,7 +43,10 @@ impl Trial {
         let outcome = prove(&self.layout, &self.settings, &call_of);
         let call = call_of(self.root);
         if call.reduction().is_some_and(|traits| traits.ordered) && !KEEP_ORDER.contains(&self.algorithm) {
-            assert!(matches!(outcome, Err(Fault::Plan { rank: 0, error: PlanError::Unfit { .. } })), "{outcome:?}");
+            assert!(
+                matches!(outcome, Err(ProofError::Plan { rank: 0, error: PlanError::Unfit { .. } })),
+                "{outcome:?}"
+            );
             return;
         }
         let nodes: Vec<_> = (0..self.ranks).map(|rank| self.layout.node_of(rank)).collect();
@@ -55,7 +58,7 @@ impl Trial {
 }
 
 /// Runs `test` on each algorithm and number of ranks, with every combination of options, on seeded layouts.
-fn for_each_trial(collective: Collective, test: impl Fn(&mut Trial)) {
+fn for_each_case(collective: Collective, test: impl Fn(&mut Case)) {
     assert!(!collective.algorithms().is_empty());
     for algorithm in collective.algorithms() {
         let mut settings = Settings::default();
@@ -67,7 +70,7 @@ fn for_each_trial(collective: Collective, test: impl Fn(&mut Trial)) {
             let partial_bytes = if wide { 2 * element_bytes } else { element_bytes };
             let reduction = ReductionTraits { element_bytes, partial_bytes, ordered, fused, average };
             let (layout, root) = (ragged_layout(&mut rng, ranks), rng.usize(..ranks));
-            test(&mut Trial { rng, layout, ranks, algorithm, settings: settings.clone(), reduction, in_place, root });
+            test(&mut Case { rng, layout, ranks, algorithm, settings: settings.clone(), reduction, in_place, root });
         }
     }
 }
@@ -87,8 +90,8 @@ impl Scattered {
         Self { displacements: (kind > 0).then_some(displacements), shapes: (kind > 1).then(|| shapes.collect()) }
     }
 
-    fn blocks<'a>(&'a self, counts: &'a [usize]) -> Blocks<'a> {
-        Blocks {
+    fn blocks<'a>(&'a self, counts: &'a [usize]) -> BlockLayout<'a> {
+        BlockLayout {
             element_bytes: 2,
             counts,
             displacements: self.displacements.as_deref(),
@@ -99,69 +102,69 @@ impl Scattered {
 
 #[test]
 fn reduce_scatter_leaves_each_rank_its_share() {
-    for_each_trial(Collective::ReduceScatter, |trial| {
-        let counts = trial.counts();
-        let Trial { reduction, in_place, .. } = *trial;
+    for_each_case(Collective::ReduceScatter, |case| {
+        let counts = case.counts();
+        let Case { reduction, in_place, .. } = *case;
         for shares in [Shares::Uneven(&counts), Shares::Equal(counts[0].min(2))] {
-            trial.prove(|_| Call::ReduceScatter { shares, reduction, in_place });
+            case.prove(|_| Call::ReduceScatter { shares, reduction, in_place });
         }
     });
 }
 
 #[test]
 fn reduce_scatter_in_place_with_counts_1_2_3_ends_at_the_front() {
-    for_each_trial(Collective::ReduceScatter, |trial| {
-        if trial.ranks == 3 {
-            let (shares, reduction) = (Shares::Uneven(&[1, 2, 3]), trial.reduction);
-            trial.prove(|_| Call::ReduceScatter { shares, reduction, in_place: true });
+    for_each_case(Collective::ReduceScatter, |case| {
+        if case.ranks == 3 {
+            let (shares, reduction) = (Shares::Uneven(&[1, 2, 3]), case.reduction);
+            case.prove(|_| Call::ReduceScatter { shares, reduction, in_place: true });
         }
     });
 }
 
 #[test]
 fn allreduce_gives_every_rank_the_same_expression() {
-    for_each_trial(Collective::Allreduce, |trial| {
-        let count = trial.count();
+    for_each_case(Collective::Allreduce, |case| {
+        let count = case.count();
         // Ranks need not agree on working in place.
-        let in_place = |rank| trial.in_place && rank != trial.root + 1;
-        trial.prove(|rank| Call::Allreduce { count, reduction: trial.reduction, in_place: in_place(rank) });
+        let in_place = |rank| case.in_place && rank != case.root + 1;
+        case.prove(|rank| Call::Allreduce { count, reduction: case.reduction, in_place: in_place(rank) });
     });
 }
 
 #[test]
 fn reduce_ends_on_any_root() {
-    for_each_trial(Collective::Reduce, |trial| {
-        let count = trial.count();
-        let Trial { root, reduction, in_place, .. } = *trial;
-        trial.prove(|rank| Call::Reduce { count, root, reduction, in_place: in_place && rank == root });
+    for_each_case(Collective::Reduce, |case| {
+        let count = case.count();
+        let Case { root, reduction, in_place, .. } = *case;
+        case.prove(|rank| Call::Reduce { count, root, reduction, in_place: in_place && rank == root });
     });
 }
 
 #[test]
 fn scans_reduce_the_ranks_below() {
-    for_each_trial(Collective::Scan, |trial| {
+    for_each_case(Collective::Scan, |case| {
         // A scan has no average, so that option chooses between the two kinds instead.
-        let (count, inclusive) = (trial.count(), trial.reduction.average);
-        let reduction = ReductionTraits { average: false, ..trial.reduction };
-        trial.prove(|_| Call::Scan { count, reduction, inclusive, in_place: trial.in_place });
+        let (count, inclusive) = (case.count(), case.reduction.average);
+        let reduction = ReductionTraits { average: false, ..case.reduction };
+        case.prove(|_| Call::Scan { count, reduction, inclusive, in_place: case.in_place });
     });
 }
 
 #[test]
 fn broadcast_reaches_every_rank() {
-    for_each_trial(Collective::Broadcast, |trial| {
-        let bytes = trial.count();
-        trial.prove(|_| Call::Broadcast { bytes, root: trial.root });
+    for_each_case(Collective::Broadcast, |case| {
+        let bytes = case.count();
+        case.prove(|_| Call::Broadcast { bytes, root: case.root });
     });
 }
 
 #[test]
 fn equal_blocks_are_gathered_and_scattered() {
     for collective in [Collective::Gather, Collective::Scatter, Collective::Allgather] {
-        for_each_trial(collective, |trial| {
-            let block_bytes = trial.rng.usize(..4);
-            let Trial { root, in_place, .. } = *trial;
-            trial.prove(|rank| match collective {
+        for_each_case(collective, |case| {
+            let block_bytes = case.rng.usize(..4);
+            let Case { root, in_place, .. } = *case;
+            case.prove(|rank| match collective {
                 Collective::Gather => Call::Gather { block_bytes, root, in_place: in_place && rank == root },
                 Collective::Scatter => Call::Scatter { block_bytes, root, in_place: in_place && rank == root },
                 _ => Call::Allgather { block_bytes, in_place },
@@ -173,16 +176,16 @@ fn equal_blocks_are_gathered_and_scattered() {
 #[test]
 fn uneven_blocks_are_gathered_and_scattered_wherever_they_lie() {
     for collective in [Collective::Gatherv, Collective::Scatterv, Collective::Allgatherv] {
-        for_each_trial(collective, |trial| {
-            let (counts, root) = (trial.counts(), trial.root);
-            let scattered: Vec<_> = (0..trial.ranks).map(|_| Scattered::new(&mut trial.rng, &counts)).collect();
-            trial.prove(|rank| {
+        for_each_case(collective, |case| {
+            let (counts, root) = (case.counts(), case.root);
+            let scattered: Vec<_> = (0..case.ranks).map(|_| Scattered::new(&mut case.rng, &counts)).collect();
+            case.prove(|rank| {
                 let (bytes, blocks) = (2 * counts[rank], scattered[rank].blocks(&counts));
-                let (roots, in_place) = ((rank == root).then_some(blocks), trial.in_place && rank == root);
+                let (roots, in_place) = ((rank == root).then_some(blocks), case.in_place && rank == root);
                 match collective {
                     Collective::Gatherv => Call::Gatherv { bytes, recv: roots, root, in_place },
                     Collective::Scatterv => Call::Scatterv { bytes, send: roots, root, in_place },
-                    _ => Call::Allgatherv { recv: blocks, in_place: trial.in_place },
+                    _ => Call::Allgatherv { recv: blocks, in_place: case.in_place },
                 }
             });
         });

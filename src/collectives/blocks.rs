@@ -50,9 +50,9 @@ impl<'a> Blocks<'a> {
     }
 
     #[inline]
-    pub(super) fn of<T>(self) -> call::Blocks<'a> {
+    pub(super) fn of<T>(self) -> call::BlockLayout<'a> {
         let Self { counts, displacements, shapes, width, .. } = self;
-        call::Blocks { element_bytes: size_of::<T>().saturating_mul(width), counts, displacements, shapes }
+        call::BlockLayout { element_bytes: size_of::<T>().saturating_mul(width), counts, displacements, shapes }
     }
 
     #[inline]

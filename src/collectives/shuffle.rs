@@ -7,9 +7,9 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytemuck::Pod;
-use selvedge_coll::exec::{Buffers, ExecError, Series, Staged};
-use selvedge_coll::plan::PlanError;
-use selvedge_coll::sequence::{Counted, InPlace, Next};
+use selvedge_coll::exec::{Buffers, ExecError, MultiphaseCounter, PreparedMultiphase};
+use selvedge_coll::multiphase::{Counted, InPlace, Next};
+use selvedge_coll::select::PlanError;
 use selvedge_fabric::{RequestId, Worker};
 
 use super::styles::{Holding, borrowed};
@@ -37,9 +37,14 @@ impl Rows<'_> {
 
 impl Comm {
     /// Without a `capacity_bytes`, it pauses once it knows what the receive buffer must hold.
-    fn counted<T>(&self, rows: Rows, send_bytes: usize, capacity_bytes: Option<usize>) -> Result<Staged, Cause> {
+    fn counted<T>(
+        &self,
+        rows: Rows,
+        send_bytes: usize,
+        capacity_bytes: Option<usize>,
+    ) -> Result<PreparedMultiphase, Cause> {
         let per_rank = rows.counts.len().div_ceil(self.size()).max(1);
-        Ok(Series::once(self.core()).stage(self.core(), |member, builder| {
+        Ok(MultiphaseCounter::once(self.core()).prepare(self.core(), |member, builder| {
             let row_bytes = rows.row_bytes::<T>()?;
             Ok(Counted::new(member, rows.counts, per_rank, row_bytes, send_bytes, capacity_bytes, builder)?)
         })?)
@@ -48,12 +53,12 @@ impl Comm {
     /// `len_bytes` are the caller's buffer, of which the exchange may use `capacity_bytes`.
     fn paged<T>(
         &self,
-        series: &mut Series,
+        counter: &mut MultiphaseCounter,
         rows: Rows,
         (len_bytes, capacity_bytes): (usize, usize),
         budget_bytes: usize,
-    ) -> Result<Staged, Cause> {
-        Ok(series.stage(self.core(), |member, builder| {
+    ) -> Result<PreparedMultiphase, Cause> {
+        Ok(counter.prepare(self.core(), |member, builder| {
             if len_bytes < capacity_bytes {
                 return Err(ExecError::TooShort { side: "receive", len_bytes, needed_bytes: capacity_bytes });
             }
@@ -61,44 +66,44 @@ impl Comm {
         })?)
     }
 
-    fn paged_once<T>(&self, rows: Rows, len_bytes: usize, budget_bytes: usize) -> Result<Staged, Cause> {
-        self.paged::<T>(&mut Series::once(self.core()), rows, (len_bytes, len_bytes), budget_bytes)
+    fn paged_once<T>(&self, rows: Rows, len_bytes: usize, budget_bytes: usize) -> Result<PreparedMultiphase, Cause> {
+        self.paged::<T>(&mut MultiphaseCounter::once(self.core()), rows, (len_bytes, len_bytes), budget_bytes)
     }
 
-    /// Runs `staged` until it pauses or is done.
-    fn run_staged<T: Pod>(&self, staged: &mut Staged, send: &[T], recv: &mut [T]) -> Result<Next, Cause> {
+    /// Runs `prepared` until it pauses or is done.
+    fn run_phases<T: Pod>(&self, prepared: &mut PreparedMultiphase, send: &[T], recv: &mut [T]) -> Result<Next, Cause> {
         // SAFETY: both slices are borrowed until the call returns, and the operation is waited for here.
-        let id = unsafe { staged.start(self.worker(), borrowed(send, recv)) };
+        let id = unsafe { prepared.start(self.worker(), borrowed(send, recv)) };
         self.worker().lock().wait(id)?;
-        Ok(staged.outcome()?)
+        Ok(prepared.outcome()?)
     }
 
-    fn routes(&self, staged: &mut Staged, rows: Rows) -> Routes {
-        Routes::new(self.size(), rows.counts, staged.received_counts(), rows.width)
+    fn routes(&self, prepared: &mut PreparedMultiphase, rows: Rows) -> Routes {
+        Routes::new(self.size(), rows.counts, prepared.received_counts(), rows.width)
     }
 
     fn shuffle_blocking<T: Pod>(
         &self,
         name: &'static str,
-        (staged, rows): (Result<Staged, Cause>, Rows),
+        (prepared, rows): (Result<PreparedMultiphase, Cause>, Rows),
         send: &[T],
         recv: &mut [T],
     ) -> Result<Routes> {
-        let run = |mut staged| self.run_staged(&mut staged, send, recv).map(|_| self.routes(&mut staged, rows));
-        staged.and_then(run).map_err(|cause| self.error(name, cause))
+        let run = |mut prepared| self.run_phases(&mut prepared, send, recv).map(|_| self.routes(&mut prepared, rows));
+        prepared.and_then(run).map_err(|cause| self.error(name, cause))
     }
 
     fn shuffle_nonblocking<B: Held>(
         &self,
         name: &'static str,
-        (staged, rows): (Result<Staged, Cause>, Rows),
+        (prepared, rows): (Result<PreparedMultiphase, Cause>, Rows),
         Holding { held, buffers }: Holding<B>,
     ) -> Result<Shuffling<B>, Failed<B>> {
-        match staged {
-            Ok(mut staged) => {
-                // SAFETY: the request holds the memory and the sequence until the operation is done.
-                let id = unsafe { staged.start(self.worker(), buffers) };
-                let request = Request::new(self, name, Some(id), Schedule::Staged(staged), held);
+        match prepared {
+            Ok(mut prepared) => {
+                // SAFETY: the request holds the memory and the collective until the operation is done.
+                let id = unsafe { prepared.start(self.worker(), buffers) };
+                let request = Request::new(self, name, Some(id), Schedule::Multiphase(prepared), held);
                 Ok(Shuffling { request, name, counts: rows.counts.to_vec(), width: rows.width })
             }
             Err(cause) => Err(Failed { error: self.error(name, cause), buffers: held }),
@@ -126,13 +131,13 @@ impl Comm {
     /// ```
     pub fn shuffle<T: Pod>(&self, send: &[T], counts: &[usize], width: usize) -> Result<(Vec<T>, Routes)> {
         let rows = Rows { counts, width };
-        let shuffled = self.counted::<T>(rows, size_of_val(send), None).and_then(|mut staged| {
+        let shuffled = self.counted::<T>(rows, size_of_val(send), None).and_then(|mut prepared| {
             let mut recv = Vec::new();
-            while let Next::Pause { needed_bytes } = self.run_staged(&mut staged, send, &mut recv)? {
+            while let Next::Pause { needed_bytes } = self.run_phases(&mut prepared, send, &mut recv)? {
                 // Going on without the memory is how the other ranks hear of it.
                 recv = bytemuck::allocation::try_zeroed_vec(needed_bytes / size_of::<T>()).unwrap_or_default();
             }
-            Ok((recv, self.routes(&mut staged, rows)))
+            Ok((recv, self.routes(&mut prepared, rows)))
         });
         shuffled.map_err(|cause| self.error("shuffle", cause))
     }
@@ -140,8 +145,8 @@ impl Comm {
     /// A [`shuffle`](Self::shuffle) into the front of `recv`.
     pub fn shuffle_into<T: Pod>(&self, send: &[T], counts: &[usize], width: usize, recv: &mut [T]) -> Result<Routes> {
         let rows = Rows { counts, width };
-        let staged = self.counted::<T>(rows, size_of_val(send), Some(size_of_val(recv)));
-        self.shuffle_blocking("shuffle_into", (staged, rows), send, recv)
+        let prepared = self.counted::<T>(rows, size_of_val(send), Some(size_of_val(recv)));
+        self.shuffle_blocking("shuffle_into", (prepared, rows), send, recv)
     }
 
     /// Starts a [`shuffle_into`](Self::shuffle_into).
@@ -195,8 +200,8 @@ impl Comm {
         budget_bytes: usize,
     ) -> Result<Routes> {
         let rows = Rows { counts, width };
-        let staged = self.paged_once::<T>(rows, size_of_val(data), budget_bytes);
-        self.shuffle_blocking("shuffle_in_place", (staged, rows), &[], data)
+        let prepared = self.paged_once::<T>(rows, size_of_val(data), budget_bytes);
+        self.shuffle_blocking("shuffle_in_place", (prepared, rows), &[], data)
     }
 
     /// Starts a [`shuffle_in_place`](Self::shuffle_in_place).
@@ -208,17 +213,17 @@ impl Comm {
         budget_bytes: usize,
     ) -> Result<Shuffling<B>, Failed<B>> {
         let (rows, holding) = (Rows { counts, width }, Holding::in_place(data));
-        let staged = self.paged_once::<T>(rows, holding.buffers.recv.len(), budget_bytes);
-        self.shuffle_nonblocking("ishuffle_in_place", (staged, rows), holding)
+        let prepared = self.paged_once::<T>(rows, holding.buffers.recv.len(), budget_bytes);
+        self.shuffle_nonblocking("ishuffle_in_place", (prepared, rows), holding)
     }
 
     /// Plans [`shuffle_in_place`](Self::shuffle_in_place)s within buffers of `len` elements.
     pub fn shuffle_in_place_plan<T: Pod>(&self, len: usize, budget_bytes: usize) -> Result<ShufflePlan<T>> {
-        let (series, capacity_bytes) = (Series::planned(self.core()), len.saturating_mul(size_of::<T>()));
-        let mut plan = ShufflePlan { comm: self.clone(), series, capacity_bytes, budget_bytes, element: PhantomData };
+        let (counter, capacity_bytes) = (MultiphaseCounter::planned(self.core()), len.saturating_mul(size_of::<T>()));
+        let mut plan = ShufflePlan { comm: self.clone(), counter, capacity_bytes, budget_bytes, element: PhantomData };
         // A shuffle that is never started leaves the plan its scratch.
-        let staged = plan.stage(Rows { counts: &vec![0; self.size()], width: 1 }, capacity_bytes);
-        staged.map(|_| plan).map_err(|cause| self.error(PLAN, cause))
+        let prepared = plan.prepare(Rows { counts: &vec![0; self.size()], width: 1 }, capacity_bytes);
+        prepared.map(|_| plan).map_err(|cause| self.error(PLAN, cause))
     }
 }
 
@@ -230,15 +235,15 @@ const PLAN: &str = "shuffle_in_place_plan";
 /// since its steps depend on what arrives.
 pub struct ShufflePlan<T> {
     comm: Comm,
-    series: Series,
+    counter: MultiphaseCounter,
     capacity_bytes: usize,
     budget_bytes: usize,
     element: PhantomData<fn(T) -> T>,
 }
 
 impl<T: Pod> ShufflePlan<T> {
-    fn stage(&mut self, rows: Rows, len_bytes: usize) -> Result<Staged, Cause> {
-        self.comm.paged::<T>(&mut self.series, rows, (len_bytes, self.capacity_bytes), self.budget_bytes)
+    fn prepare(&mut self, rows: Rows, len_bytes: usize) -> Result<PreparedMultiphase, Cause> {
+        self.comm.paged::<T>(&mut self.counter, rows, (len_bytes, self.capacity_bytes), self.budget_bytes)
     }
 
     /// Starts it. An error if the last start has not been waited for, or the buffer is too short.
@@ -249,15 +254,15 @@ impl<T: Pod> ShufflePlan<T> {
         width: usize,
     ) -> Result<Shuffling<B>, Failed<B>> {
         let (rows, holding) = (Rows { counts, width }, Holding::in_place(data));
-        let staged = self.stage(rows, holding.buffers.recv.len());
-        self.comm.shuffle_nonblocking(PLAN, (staged, rows), holding)
+        let prepared = self.prepare(rows, holding.buffers.recv.len());
+        self.comm.shuffle_nonblocking(PLAN, (prepared, rows), holding)
     }
 
     /// Starts it and waits.
     pub fn run(&mut self, data: &mut [T], counts: &[usize], width: usize) -> Result<Routes> {
         let rows = Rows { counts, width };
-        let staged = self.stage(rows, size_of_val(data));
-        self.comm.shuffle_blocking(PLAN, (staged, rows), &[], data)
+        let prepared = self.prepare(rows, size_of_val(data));
+        self.comm.shuffle_blocking(PLAN, (prepared, rows), &[], data)
     }
 }
 
@@ -289,10 +294,12 @@ impl<B: Held> Shuffling<B> {
     }
 
     fn conclude(&mut self, outcome: Outcome) -> Result<(B, Routes), Failed<B>> {
-        let Schedule::Staged(mut staged) = self.request.take_schedule() else { unreachable!("it is concluded once") };
+        let Schedule::Multiphase(mut prepared) = self.request.take_schedule() else {
+            unreachable!("it is concluded once")
+        };
         let (comm, rows) = (self.request.comm(), Rows { counts: &self.counts, width: self.width });
-        let done = outcome.map_err(ExecError::from).and_then(|_| staged.outcome());
-        let routes = done.map(|_| comm.routes(&mut staged, rows)).map_err(|error| comm.error(self.name, error));
+        let done = outcome.map_err(ExecError::from).and_then(|_| prepared.outcome());
+        let routes = done.map(|_| comm.routes(&mut prepared, rows)).map_err(|error| comm.error(self.name, error));
         self.request.give_back(routes)
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use cards::Card;
 use selvedge_coll::exec::{CommCore, describe_signature};
-use selvedge_coll::plan::{Network, Settings};
+use selvedge_coll::select::{NetworkKind, Settings};
 use selvedge_fabric::ofi::prepare_environment;
 use selvedge_fabric::{Checks, Config, Member, Rank, Threads, Transport};
 use selvedge_job::{Bootstrap, Identity, LocalPeers, find_local_peers};
@@ -141,7 +141,8 @@ fn start(bootstrap: &mut Bootstrap<'_>, options: Options) -> Result<Started, Cau
     let wanted = needed || options.provider.is_some() || options.require_rdma;
     let opened = wanted.then(|| network::open(bootstrap, &options, &terms, &host_ranks, &settled.placement));
     let (endpoint, choice) = opened.transpose()?.filter(|_| needed).unzip();
-    settings.network = if choice.as_ref().is_some_and(|choice| choice.rdma) { Network::Rdma } else { Network::Tcp };
+    settings.network =
+        if choice.as_ref().is_some_and(|choice| choice.rdma) { NetworkKind::Rdma } else { NetworkKind::Tcp };
     choice.iter().for_each(|choice| network::note_device(choice, &mut settled.placement));
 
     let card = Card {
@@ -155,7 +156,10 @@ fn start(bootstrap: &mut Bootstrap<'_>, options: Options) -> Result<Started, Cau
             .into_iter()
             .chain(choice.as_ref().and_then(|choice| choice.warning.clone()))
             .chain(
-                settled.idle_rails.take().filter(|_| settings.network == Network::Rdma && options.interface.is_none()),
+                settled
+                    .idle_rails
+                    .take()
+                    .filter(|_| settings.network == NetworkKind::Rdma && options.interface.is_none()),
             )
             .collect(),
     };
@@ -185,7 +189,7 @@ impl Started {
     /// Learns of all other ranks, and gives their communicator.
     fn introduce(&mut self, rank: usize, size: usize) -> Result<Comm, Cause> {
         let worker = self.member.worker().clone();
-        let group = |context, layout, settings: &Settings| {
+        let core = |context, layout, settings: &Settings| {
             Comm::new(CommCore::new(
                 worker.clone(),
                 context,
@@ -195,8 +199,7 @@ impl Started {
                 settings.clone(),
             ))
         };
-        let cards =
-            cards::gather(&group(cards::CONTEXT, Layout::of_nodes(0..size as u32), &self.settings), &self.card)?;
+        let cards = cards::gather(&core(cards::CONTEXT, Layout::of_nodes(0..size as u32), &self.settings), &self.card)?;
         let placement = &mut self.settled.placement;
         if let Some(again) = settle_across_hosts(rank, &cards, self.met, &self.options)? {
             note_crowding(&self.member, &again);
@@ -217,7 +220,7 @@ impl Started {
             notices.for_each(|notice| drop(writeln!(std::io::stderr(), "selvedge: {notice}")));
         }
         worker.lock().forget_traffic();
-        Ok(group(0, layout, &self.settings))
+        Ok(core(0, layout, &self.settings))
     }
 
     /// Gives a notice if there is a tuning file, but not for a job of this shape.

@@ -8,7 +8,7 @@ mod write;
 use std::fmt;
 use std::sync::Arc;
 
-use selvedge_coll::plan::{Extent, Rules, Settings};
+use selvedge_coll::select::{Extent, Rules, Settings};
 use selvedge_topo::Layout;
 pub use write::spell_size;
 

@@ -7,7 +7,7 @@ use std::io::Read;
 use std::num::NonZeroU32;
 use std::path::Path;
 
-use selvedge_coll::plan::{Collective, Extent, Rules};
+use selvedge_coll::select::{Collective, Extent, Rules};
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use toml::{Spanned, Value};

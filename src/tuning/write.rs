@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use selvedge_coll::plan::{Collective, Extent};
+use selvedge_coll::select::{Collective, Extent};
 use toml::Value;
 
 use super::{Entry, FORMAT_VERSION, Shape, Tuning};

@@ -2,19 +2,19 @@
 
 use selvedge::testing::{Path, ranks};
 use selvedge::{Comm, Job};
-use selvedge_coll::plan::Collective;
+use selvedge_coll::select::Collective;
 
-use crate::trial::{Kind, Trial, assert_same, each, forced, refusal};
+use crate::case::{Case, MemoryKind, assert_same, each, forced, refusal};
 
 fn every_algorithm(comm: &Comm) {
     for (collective, _) in Collective::ALL {
         for (turn, (name, comm)) in forced(comm, collective).enumerate() {
             eprintln!("{collective}={name}");
-            for (len, kind) in [(0, Kind::Private), (5, Kind::Private), (5000, Kind::Mixed)] {
-                let trial = Trial::new(&comm, len, kind).in_turn(turn + len);
-                trial.algorithm(collective, name);
+            for (len, kind) in [(0, MemoryKind::Private), (5, MemoryKind::Private), (5000, MemoryKind::Mixed)] {
+                let case = Case::new(&comm, len, kind).in_turn(turn + len);
+                case.algorithm(collective, name);
                 if collective == Collective::Alltoall {
-                    trial.shuffles();
+                    case.shuffles();
                 }
             }
         }
@@ -63,7 +63,7 @@ fn an_alltoall_in_place_gives_what_one_apart_does_around_every_power_of_two() {
 fn a_reduce_scatter_in_place_leaves_each_share_at_the_front_under_every_algorithm() {
     ranks(3).path(Path::NodeLane).run(|job| {
         for (_, comm) in forced(job.world(), Collective::ReduceScatter) {
-            Trial::new(&comm, 3, Kind::Private).reduce_scatter_with(&[1, 2, 3]);
+            Case::new(&comm, 3, MemoryKind::Private).reduce_scatter_with(&[1, 2, 3]);
         }
     });
 }

@@ -3,8 +3,8 @@
 use selvedge::testing::{Path, ranks};
 use selvedge::{Blocks, Comm, InterComm, Result, Source, Sum};
 
+use crate::case::{BLANK, Case, MemoryKind, assert_same, block, each, refusal};
 use crate::definitions::uneven;
-use crate::trial::{BLANK, Kind, Trial, assert_same, block, each, refusal};
 
 /// Checks that `comm` is these ranks of the job, both by its own account and by asking them.
 #[track_caller]
@@ -24,7 +24,7 @@ fn splits_and_subsets_have_the_right_ranks_in_the_right_order() {
         assert_eq!(halves.is_none(), me == 3);
         if let Some(half) = halves {
             assert_members(&half, world, if me % 2 == 0 { &[6, 2, 4, 0] } else { &[5, 1] });
-            Trial::new(&half, 7, Kind::Private).in_turn(0).all();
+            Case::new(&half, 7, MemoryKind::Private).in_turn(0).all();
             let last = half.split(Some(0), half.size() - half.rank())?.unwrap();
             assert_members(&last, world, if me % 2 == 0 { &[0, 4, 2, 6] } else { &[1, 5] });
         }
@@ -76,12 +76,12 @@ fn threads_make_collective_calls_at_once_on_duplicates() {
     for path in [Path::NodeLane, Path::TwoNodes] {
         ranks(4).path(path).run(|job| {
             std::thread::scope(|threads| {
-                for (len, kind) in [(1, Kind::Private), (3000, Kind::Shared), (6000, Kind::Private)] {
+                for (len, kind) in [(1, MemoryKind::Private), (3000, MemoryKind::Shared), (6000, MemoryKind::Private)] {
                     let comm = job.world().duplicate();
                     threads.spawn(move || {
-                        let trial = Trial::new(&comm, len, kind);
-                        trial.all();
-                        trial.shuffles();
+                        let case = Case::new(&comm, len, kind);
+                        case.all();
+                        case.shuffles();
                     });
                 }
             });

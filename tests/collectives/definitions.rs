@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use selvedge::{Blocks, Sum};
-use selvedge_coll::plan::Collective;
+use selvedge_coll::select::Collective;
 
-use crate::trial::{BLANK, Style, Trial, apart, block, each, element, in_place};
+use crate::case::{BLANK, Case, Style, apart, block, each, element, in_place};
 
 /// Counts of 0 to twice `len` that differ from pair to pair, and by direction.
 pub fn uneven(len: usize, from: usize, to: usize) -> usize {
@@ -37,7 +37,7 @@ fn sums(ranks: Range<usize>, positions: Range<usize>) -> Vec<u32> {
     positions.map(|at| ranks.clone().fold(0, |sum: u32, rank| sum.wrapping_add(element(rank, 0, at)))).collect()
 }
 
-impl Trial<'_> {
+impl Case<'_> {
     fn place(&self) -> (usize, usize, usize) {
         (self.comm.rank(), self.comm.size(), self.len)
     }

@@ -5,12 +5,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use selvedge::testing::{Path, ranks};
 use selvedge::{Blocks, Buf, Comm, Result, Subarrays};
-use selvedge_coll::plan::Collective;
+use selvedge_coll::select::Collective;
 
+use crate::case::forced;
+use crate::case::{BLANK, assert_same, block, each, element, refusal};
 use crate::definitions::uneven;
-use crate::support::ways;
-use crate::trial::forced;
-use crate::trial::{BLANK, assert_same, block, each, element, refusal};
+use crate::support::transports;
 
 /// This rank's part in an exchange whose counts are `count(from, to)`.
 pub struct Exchange {
@@ -114,8 +114,8 @@ fn arrivals(comm: &Comm, len: usize) -> Result<()> {
 
 #[test]
 fn lopsided_strided_and_reported_exchanges_are_right() {
-    for way in ways() {
-        way.run(4, |job| -> Result<()> {
+    for transport in transports() {
+        transport.run(4, |job| -> Result<()> {
             let world = job.world();
             lopsided(world)?;
             for dimensions in [[3, 1, 2], [7, 5, 10], [37, 41, 203]] {

@@ -3,8 +3,8 @@
 use selvedge::testing::{Exit, Path, ranks};
 use selvedge::{Blocks, Comm, Custom, Error, ErrorKind, Result, Sum};
 
+use crate::case::{Case, MemoryKind, refusal};
 use crate::exchanges::Exchange;
-use crate::trial::{Kind, Trial, refusal};
 
 #[test]
 fn buffers_that_do_not_fit_their_counts_are_refused_before_anything_is_sent() {
@@ -51,7 +51,7 @@ fn buffers_that_do_not_fit_their_counts_are_refused_before_anything_is_sent() {
         ];
         assert!(errors.iter().all(|error| error.kind() == ErrorKind::InvalidArgument && !error.is_fatal()));
         assert_eq!((job.counters(), recv), (before, [7; 6]));
-        Trial::new(world, 2, Kind::Private).in_turn(0).all();
+        Case::new(world, 2, MemoryKind::Private).in_turn(0).all();
     });
 }
 

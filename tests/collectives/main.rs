@@ -1,6 +1,7 @@
 //! The collectives and communicators on real ranks, each element checked against its definition.
 
 mod algorithms;
+mod case;
 mod communicators;
 mod definitions;
 mod exchanges;
@@ -11,4 +12,3 @@ mod reductions;
 mod shuffles;
 #[path = "../support/mod.rs"]
 mod support;
-mod trial;

@@ -3,12 +3,12 @@
 use allocation_counter::measure;
 use selvedge::testing::{Path, ranks};
 use selvedge::{Blocks, Comm, Result, Sum};
-use selvedge_coll::plan::Collective;
+use selvedge_coll::select::Collective;
 
+use crate::case::forced;
+use crate::case::{BLANK, assert_same, refusal};
 use crate::definitions::uneven;
 use crate::exchanges::Exchange;
-use crate::trial::forced;
-use crate::trial::{BLANK, assert_same, refusal};
 
 fn in_different_orders(comm: &Comm, len: usize) -> Result<()> {
     let (me, size) = (comm.rank(), comm.size());

@@ -8,11 +8,11 @@ use selvedge::testing::{Path, ranks};
 use selvedge::{
     Average, BitAnd, BitOr, BitXor, Comm, Complex, Custom, Max, Min, Op, Pod, Product, Reproducible, Sum, bf16, f16,
 };
-use selvedge_coll::plan::Collective;
+use selvedge_coll::select::Collective;
 
-use crate::support::ways;
-use crate::trial::forced;
-use crate::trial::{assert_same, each, element, refusal};
+use crate::case::forced;
+use crate::case::{assert_same, each, element, refusal};
+use crate::support::transports;
 
 /// Checks allreduce, reduce-scatter and reduce against `expected(position)`, for inputs `value(rank, position)`.
 #[track_caller]
@@ -181,8 +181,8 @@ fn assert_ordered<T: Pod + PartialEq + Debug>(
 fn ordered_reductions_give_the_same_bits_on_any_way_placement_and_algorithm() {
     let in_rank_order = |at| (0..7).map(|rank| wild(rank, at)).sum::<f32>();
     assert!((0..14).any(|at| in_rank_order(at) != tree(0..7, &|rank| wild(rank, at), &|a, b| a + b)));
-    for way in ways() {
-        way.run(7, |job| {
+    for transport in transports() {
+        transport.run(7, |job| {
             let scattered = job.world().subset(&[5, 0, 6, 2, 4, 1, 3]).unwrap().unwrap();
             assert_ordered(job.world(), Reproducible(Sum), wild, |a, b| a + b);
             assert_ordered(&scattered, Reproducible(Sum), wild, |a, b| a + b);

@@ -3,9 +3,9 @@
 use selvedge::testing::{Path, ranks};
 use selvedge::{Comm, ErrorKind, Result};
 
+use crate::case::{BLANK, assert_same, block, each, element, refusal};
 use crate::definitions::uneven;
 use crate::exchanges::Exchange;
-use crate::trial::{BLANK, assert_same, block, each, element, refusal};
 
 fn groups_there_and_back(comm: &Comm, len: usize) -> Result<()> {
     const GROUPS: usize = 3;

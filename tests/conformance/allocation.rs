@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use selvedge::{Buf, Comm, Plan, Source, Sum, Tag};
 
 use crate::payload::{LENGTHS, assert_same, payload};
-use crate::support::ways;
+use crate::support::transports;
 use crate::{checks, ring};
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
@@ -53,8 +53,8 @@ fn without_allocating<R>(len: usize, body: impl FnOnce() -> R) -> R {
 #[test]
 fn persistent_requests_allocate_nothing() {
     assert!(counted(|| std::hint::black_box(vec![1])).1 > 0);
-    for way in ways() {
-        way.run(4, |job| check(job.world()));
+    for transport in transports() {
+        transport.run(4, |job| check(job.world()));
     }
 }
 

@@ -8,7 +8,7 @@ use selvedge::testing::Exit;
 use selvedge::{Comm, Error, ErrorKind, Job};
 
 use crate::payload::{LENGTHS, assert_same, payload};
-use crate::support::{Way, ways};
+use crate::support::{Transport, transports};
 
 /// The rank that ends. With two nodes, rank 0 is its neighbour and rank 2 is not.
 const CULPRIT: usize = 1;
@@ -26,8 +26,8 @@ fn expect_others_to_pass(exits: &[Exit]) {
 #[test]
 fn a_rank_that_ends_early_fails_only_those_who_wait_for_it() {
     let endings: [fn(Job); 2] = [|job| job.finish().unwrap(), drop];
-    for (way, end) in ways().flat_map(|way| endings.map(|end| (way, end))) {
-        way.ranks(3).launch(|| {
+    for (transport, end) in transports().flat_map(|transport| endings.map(|end| (transport, end))) {
+        transport.ranks(3).launch(|| {
             let job = selvedge::init()?;
             let world = job.world();
             if world.rank() == CULPRIT {
@@ -90,15 +90,20 @@ fn receive(world: &Comm) -> Error {
 
 #[test]
 fn a_panic_fails_every_rank() {
-    for way in ways() {
-        fail_job(way.ranks(3).inspect(expect_others_to_pass), ErrorKind::Aborted, |_| panic!("on purpose"), receive);
+    for transport in transports() {
+        fail_job(
+            transport.ranks(3).inspect(expect_others_to_pass),
+            ErrorKind::Aborted,
+            |_| panic!("on purpose"),
+            receive,
+        );
     }
 }
 
 #[test]
 fn an_abort_fails_every_rank_and_gives_its_code() {
-    for way in ways() {
-        let job = way.ranks(3).inspect(|exits| {
+    for transport in transports() {
+        let job = transport.ranks(3).inspect(|exits| {
             assert_eq!(exits[CULPRIT].status.code(), Some(42));
             // The launcher may end the others before they have said why.
             assert!([0, 2].iter().all(|&rank| exits[rank].status.code().is_none_or(|code| code == 0)));
@@ -107,8 +112,8 @@ fn an_abort_fails_every_rank_and_gives_its_code() {
     }
 }
 
-fn kill_culprit(way: Way, wait: fn(&Comm) -> Error) {
-    let job = way.ranks(3).inspect(|exits| {
+fn kill_culprit(transport: Transport, wait: fn(&Comm) -> Error) {
+    let job = transport.ranks(3).inspect(|exits| {
         assert_eq!(exits[CULPRIT].status.signal(), Some(Signal::SIGKILL as i32));
         expect_others_to_pass(exits);
     });
@@ -117,18 +122,20 @@ fn kill_culprit(way: Way, wait: fn(&Comm) -> Error) {
 
 #[test]
 fn a_killed_rank_fails_one_that_receives_from_it() {
-    ways().for_each(|way| kill_culprit(way, receive));
+    transports().for_each(|transport| kill_culprit(transport, receive));
 }
 
 #[test]
 fn a_killed_rank_fails_one_that_sends_to_it() {
-    ways().for_each(|way| kill_culprit(way, |world| world.send(&vec![0u8; 4 << 20], CULPRIT, 0).unwrap_err()));
+    transports().for_each(|transport| {
+        kill_culprit(transport, |world| world.send(&vec![0u8; 4 << 20], CULPRIT, 0).unwrap_err())
+    });
 }
 
 #[test]
 fn a_timeout_names_the_rank_that_was_waited_for() {
-    for way in ways() {
-        way.ranks(2).launch(|| {
+    for transport in transports() {
+        transport.ranks(2).launch(|| {
             // Long enough to join on a busy machine.
             let job = selvedge::init_with(selvedge::Options::from_env()?.timeout(Duration::from_secs(5)))?;
             let error = match job.world().rank() {
@@ -144,13 +151,13 @@ fn a_timeout_names_the_rank_that_was_waited_for() {
 
 #[test]
 fn a_job_killed_outright_leaves_nothing_in_the_next_ones_way() {
-    for (way, killed) in ways().flat_map(|way| [(way, true), (way, false)]) {
-        let job = way.ranks(2).inspect(|exits| {
+    for (transport, killed) in transports().flat_map(|transport| [(transport, true), (transport, false)]) {
+        let job = transport.ranks(2).inspect(|exits| {
             assert!(exits.iter().all(|exit| exit.status.success() != killed && exit.stdout.starts_with("exchanged\n")));
             let files = exits.iter().flat_map(|exit| exit.stdout.lines().skip(1));
             let left: Vec<_> = files.filter(|file| std::fs::remove_file(file).is_ok()).collect();
             // These two providers name their memory.
-            assert!(left.is_empty() || (killed && matches!(way.0, "shm" | "psm3")), "{left:?}");
+            assert!(left.is_empty() || (killed && matches!(transport.0, "shm" | "psm3")), "{left:?}");
         });
         job.run(|job| {
             let (world, other) = (job.world(), 1 - job.world().rank());

@@ -8,12 +8,12 @@ use std::time::Duration;
 use selvedge::{Comm, MAX_TAG, Source, Tag};
 
 use crate::payload::{assert_same, payload};
-use crate::support::{Way, ways};
+use crate::support::{Transport, transports};
 
 const DEADLINE: Duration = Duration::from_secs(600);
 
-fn node_lane_and_tcp() -> impl Iterator<Item = Way<'static>> {
-    ways().filter(|way| matches!(way.0, "node" | "tcp"))
+fn node_lane_and_tcp() -> impl Iterator<Item = Transport<'static>> {
+    transports().filter(|transport| matches!(transport.0, "node" | "tcp"))
 }
 
 /// A figure of this process's memory, in bytes.
@@ -63,8 +63,8 @@ fn flood(world: &Comm, count: usize, len: usize) {
 
 #[track_caller]
 fn flood_from_one_and_from_many(count: usize, len: usize) {
-    for (way, size) in node_lane_and_tcp().flat_map(|way| [(way, 2), (way, 32)]) {
-        way.ranks(size).deadline(DEADLINE).run(|job| flood(job.world(), count, len));
+    for (transport, size) in node_lane_and_tcp().flat_map(|transport| [(transport, 2), (transport, 32)]) {
+        transport.ranks(size).deadline(DEADLINE).run(|job| flood(job.world(), count, len));
     }
 }
 
@@ -85,8 +85,8 @@ fn ten_gibibytes_of_unexpected_messages_stay_with_their_senders() {
 fn a_message_over_four_gibibytes_arrives_whole() {
     const LEN: usize = (1 << 29) + 12_345;
     let elements = || (0..LEN as u64).map(|at| at.wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    for way in node_lane_and_tcp() {
-        way.ranks(2).deadline(DEADLINE).run(|job| {
+    for transport in node_lane_and_tcp() {
+        transport.ranks(2).deadline(DEADLINE).run(|job| {
             if job.world().rank() == 0 {
                 return job.world().send(&elements().collect::<Vec<_>>(), 1, 0).unwrap();
             }

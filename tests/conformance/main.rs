@@ -47,7 +47,7 @@ fn ring(world: &Comm) -> (usize, usize) {
 #[ignore = "repeats other tests, for an emulator in which each job takes long to start"]
 fn every_check_passes_in_one_job() {
     let lists = [progress::check, allocation::check, matching::check, sizes::check, requests::check, memory::check];
-    for way in support::ways() {
-        way.run(4, |job| lists.iter().for_each(|check| check(job.world())));
+    for transport in support::transports() {
+        transport.run(4, |job| lists.iter().for_each(|check| check(job.world())));
     }
 }

@@ -6,13 +6,13 @@ use selvedge::{Comm, ErrorKind, MAX_TAG, Source, Sum, Tag};
 
 use crate::payload::{LENGTHS, assert_same, payload};
 use crate::signals::until;
-use crate::support::ways;
+use crate::support::transports;
 use crate::{checks, ring};
 
 #[test]
 fn messages_meet_their_receives_in_mpis_order() {
-    for way in ways() {
-        way.run(4, |job| check(job.world()));
+    for transport in transports() {
+        transport.run(4, |job| check(job.world()));
     }
 }
 
@@ -31,8 +31,8 @@ pub fn check(world: &Comm) {
 
 #[test]
 fn order_holds_past_sixteen_bit_counts() {
-    for way in ways() {
-        way.run(2, |job| checks!(job.world(); seventy_thousand_messages, seventy_thousand_collectives));
+    for transport in transports() {
+        transport.run(2, |job| checks!(job.world(); seventy_thousand_messages, seventy_thousand_collectives));
     }
 }
 

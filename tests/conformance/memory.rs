@@ -10,15 +10,15 @@ use selvedge::{Buf, Comm, ErrorKind};
 
 use crate::payload::{LENGTHS, assert_same, payload};
 use crate::signals::until;
-use crate::support::ways;
+use crate::support::transports;
 use crate::{checks, ring};
 
 const MIB: usize = 1 << 20;
 
 #[test]
 fn memory_of_every_kind_is_sent_and_never_touched_once_freed() {
-    for way in ways() {
-        way.run(4, |job| check(job.world()));
+    for transport in transports() {
+        transport.run(4, |job| check(job.world()));
     }
 }
 
@@ -38,8 +38,8 @@ pub fn check(world: &Comm) {
 
 #[test]
 fn ranks_that_may_not_copy_between_processes_still_exchange() {
-    for way in ways() {
-        way.ranks(2).launch(|| {
+    for transport in transports() {
+        transport.ranks(2).launch(|| {
             forbid_copies_between_processes();
             let job = selvedge::init()?;
             exchange(job.world(), 0, &mut vec![0; MIB], &mut vec![0; MIB]);

@@ -9,12 +9,12 @@ use selvedge::Comm;
 use crate::checks;
 use crate::payload::{LENGTHS, assert_same, payload};
 use crate::signals::{Signals, until};
-use crate::support::ways;
+use crate::support::transports;
 
 #[test]
 fn messages_move_while_their_ranks_are_away() {
-    for way in ways() {
-        way.run(4, |job| check(job.world()));
+    for transport in transports() {
+        transport.run(4, |job| check(job.world()));
     }
 }
 
@@ -27,8 +27,9 @@ pub fn check(world: &Comm) {
 
 #[test]
 fn the_progress_thread_carries_on_an_exchange_by_itself() {
-    for way in ways() {
-        way.ranks(2)
+    for transport in transports() {
+        transport
+            .ranks(2)
             .env("SELVEDGE_PROGRESS_THREAD", "on")
             .run(|job| a_long_chain_of_sends_ends_unattended(job.world()));
     }

@@ -4,13 +4,13 @@ use selvedge::{Buf, Comm, ErrorKind, Pending, Source, Tag};
 
 use crate::payload::{LENGTHS, assert_same, payload};
 use crate::signals::until;
-use crate::support::ways;
+use crate::support::transports;
 use crate::{checks, ring};
 
 #[test]
 fn requests_end_as_they_promise() {
-    for way in ways() {
-        way.run(4, |job| check(job.world()));
+    for transport in transports() {
+        transport.run(4, |job| check(job.world()));
     }
 }
 

@@ -3,7 +3,7 @@
 use selvedge::{Buf, Comm, ErrorKind};
 
 use crate::payload::{assert_same, payload};
-use crate::support::ways;
+use crate::support::transports;
 use crate::{checks, ring};
 
 const KIB: usize = 1 << 10;
@@ -12,8 +12,8 @@ const GUARD: u8 = 0xa5;
 
 #[test]
 fn messages_of_every_size_arrive_whole() {
-    for way in ways() {
-        way.run(4, |job| check(job.world()));
+    for transport in transports() {
+        transport.run(4, |job| check(job.world()));
     }
 }
 
@@ -31,9 +31,9 @@ pub fn check(world: &Comm) {
 
 #[test]
 fn the_eager_limit_changes_no_result() {
-    for way in ways() {
+    for transport in transports() {
         for limit in ["0", "1MiB"] {
-            way.ranks(2).env("SELVEDGE_EAGER_LIMIT", limit).run(|job| {
+            transport.ranks(2).env("SELVEDGE_EAGER_LIMIT", limit).run(|job| {
                 checks!(job.world(); short_lengths, lengths_that_just_fill_a_packet, lengths_around_each_limit);
                 pass_round(job.world(), ring(job.world()), (60 * KIB - 96..60 * KIB).step_by(7), [Buf::new; 2]);
             });

@@ -12,7 +12,7 @@ use selvedge::testing::{Exit, Ranks};
 
 use crate::jobs::{assert_says, descriptors, side_by_side};
 use crate::mixed;
-use crate::support::{Way, ways};
+use crate::support::{Transport, transports};
 
 const SIZE: usize = 4;
 const NAMED_WITHIN: Duration = Duration::from_secs(10);
@@ -77,7 +77,8 @@ fn kill_one(job: Ranks, seed: u64, within: Duration) {
 /// With `LIBFABRIC_2` set, as by `ci/providers`, most jobs use that library, which loads much sooner.
 fn kill_many(count: u64) {
     side_by_side(0..count, |&seed, slot| {
-        let mut job = slot.ranks([Way("node"), Way("tcp"), Way("two-nodes")][seed as usize % 3], SIZE);
+        let mut job =
+            slot.ranks([Transport("node"), Transport("tcp"), Transport("two-nodes")][seed as usize % 3], SIZE);
         if let Some(library) = std::env::var_os("LIBFABRIC_2").filter(|_| seed >= 12 && seed % 4 != 0) {
             job = job.env("SELVEDGE_LIBFABRIC", library);
         }
@@ -98,13 +99,13 @@ fn survivors_name_each_of_200_killed_ranks() {
 
 #[test]
 fn a_killed_rank_is_named_on_every_way() {
-    side_by_side(ways(), |&way, slot| kill_one(slot.ranks(way, SIZE), 1000, NAMED_WITHIN_ON_ANY_WAY));
+    side_by_side(transports(), |&transport, slot| kill_one(slot.ranks(transport, SIZE), 1000, NAMED_WITHIN_ON_ANY_WAY));
 }
 
 #[test]
 fn small_sends_to_a_rank_that_has_exited_end_in_an_error() {
-    side_by_side(ways(), |&way, slot| {
-        let job = slot.ranks(way, 2).inspect(|exits| assert!(exits.iter().all(|exit| exit.status.success())));
+    side_by_side(transports(), |&transport, slot| {
+        let job = slot.ranks(transport, 2).inspect(|exits| assert!(exits.iter().all(|exit| exit.status.success())));
         job.deadline(2 * NAMED_WITHIN_ON_ANY_WAY).launch(|| {
             let job = selvedge::init().unwrap();
             if job.world().rank() == 1 {

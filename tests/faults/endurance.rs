@@ -10,7 +10,7 @@ use selvedge::{Comm, Max, Result};
 
 use crate::jobs::{TRANSPORTS, compute, descriptors, side_by_side};
 use crate::mixed;
-use crate::support::Way;
+use crate::support::Transport;
 
 fn processor_time() -> Duration {
     clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID).unwrap().into()
@@ -19,8 +19,8 @@ fn processor_time() -> Duration {
 /// It counts processor time, which other load on the machine hardly changes.
 #[test]
 fn five_ranks_on_two_cores_give_way_to_each_other() {
-    side_by_side(TRANSPORTS, |&way, slot| {
-        slot.ranks(way, 5).launch(|| {
+    side_by_side(TRANSPORTS, |&transport, slot| {
+        slot.ranks(transport, 5).launch(|| {
             let (allowed, mut two) = (sched_getaffinity(Pid::this()).unwrap(), CpuSet::new());
             (0..CpuSet::count())
                 .filter(|&cpu| allowed.is_set(cpu).unwrap())
@@ -46,8 +46,8 @@ fn five_ranks_on_two_cores_give_way_to_each_other() {
 #[test]
 #[ignore = "slow: 128 processes"]
 fn a_job_of_128_ranks_starts_exchanges_and_ends() {
-    for way in [Way("node"), Way("two-nodes")] {
-        way.ranks(128).deadline(Duration::from_secs(300)).run(|job| {
+    for transport in [Transport("node"), Transport("two-nodes")] {
+        transport.ranks(128).deadline(Duration::from_secs(300)).run(|job| {
             let (world, me) = (job.world(), job.world().rank());
             for block in [1, 300] {
                 let mut data: Vec<_> = (0..128 * block).map(|at| [me, at]).collect();
@@ -86,7 +86,7 @@ fn memory_and_descriptors_stay_flat_through_a_soak() {
     const FIFTH: Duration = Duration::from_secs(120);
     /// Bounded pools are touched only as traffic first needs them.
     const SLACK_KIB: usize = 2048;
-    Way("two-nodes").ranks(8).deadline(7 * FIFTH).run(|job| {
+    Transport("two-nodes").ranks(8).deadline(7 * FIFTH).run(|job| {
         let mut random = Rng::with_seed(1);
         let samples = [(); 5].map(|()| (churn(job.world(), &mut random, FIFTH).unwrap(), usage()));
         println!("(rounds, [KiB, descriptors]) of each fifth: {samples:?}");

@@ -4,7 +4,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use selvedge::{Buf, ErrorKind, Sum};
 
 use crate::jobs::{TRANSPORTS, assert_says, descriptors, reports, side_by_side};
-use crate::support::Way;
+use crate::support::Transport;
 
 fn limit(resource: Resource, most: u64) {
     setrlimit(resource, most, getrlimit(resource).unwrap().1).unwrap();
@@ -18,8 +18,8 @@ fn mapped_bytes() -> u64 {
 
 #[test]
 fn too_little_memory_fails_one_call_and_not_the_job() {
-    side_by_side(TRANSPORTS, |&way, slot| {
-        slot.ranks(way, 2).run(|job| {
+    side_by_side(TRANSPORTS, |&transport, slot| {
+        slot.ranks(transport, 2).run(|job| {
             let world = job.world();
             limit(Resource::RLIMIT_AS, mapped_bytes() + (128 << 20));
             let errors = [
@@ -42,7 +42,7 @@ fn too_little_shared_memory_fails_joining() {
     side_by_side(
         [(Resource::RLIMIT_FSIZE, "--shm off"), (Resource::RLIMIT_AS, "ulimit -v")],
         |&(resource, remedy), slot| {
-            let job = slot.ranks(Way("node"), 8).env("MALLOC_ARENA_MAX", "1");
+            let job = slot.ranks(Transport("node"), 8).env("MALLOC_ARENA_MAX", "1");
             job.inspect(|exits| assert_says(&exits.iter().map(|exit| &*exit.stdout).collect::<String>(), &[remedy]))
                 .launch(|| {
                     limit(
@@ -59,18 +59,21 @@ fn too_little_shared_memory_fails_joining() {
 #[test]
 fn too_few_descriptors_are_named_wherever_they_run_out() {
     let (few, plenty) = (0, 64);
-    let on_node = (few..9).chain([plenty]).map(|spare| (Way("node"), spare));
-    side_by_side(on_node.chain((2..20).chain([plenty]).map(|spare| (Way("tcp"), spare))), |&(way, spare), slot| {
-        let job = slot.ranks(way, 3).inspect(|exits| {
-            reports(exits);
-            let errors: String = exits.iter().map(|exit| &*exit.stdout).collect();
-            assert!(errors.contains("ulimit -n") || errors.is_empty() && spare > few);
-            assert!(errors.is_empty() || spare < plenty);
-        });
-        job.launch(|| {
-            limit(Resource::RLIMIT_NOFILE, descriptors().len() as u64 + spare);
-            let work = |job: selvedge::Job| job.world().alltoall_in_place(&mut [0; 3]).and_then(|()| job.finish());
-            selvedge::init().and_then(work).unwrap_or_else(|error| println!("{spare} to spare: {error}"));
-        });
-    });
+    let on_node = (few..9).chain([plenty]).map(|spare| (Transport("node"), spare));
+    side_by_side(
+        on_node.chain((2..20).chain([plenty]).map(|spare| (Transport("tcp"), spare))),
+        |&(transport, spare), slot| {
+            let job = slot.ranks(transport, 3).inspect(|exits| {
+                reports(exits);
+                let errors: String = exits.iter().map(|exit| &*exit.stdout).collect();
+                assert!(errors.contains("ulimit -n") || errors.is_empty() && spare > few);
+                assert!(errors.is_empty() || spare < plenty);
+            });
+            job.launch(|| {
+                limit(Resource::RLIMIT_NOFILE, descriptors().len() as u64 + spare);
+                let work = |job: selvedge::Job| job.world().alltoall_in_place(&mut [0; 3]).and_then(|()| job.finish());
+                selvedge::init().and_then(work).unwrap_or_else(|error| println!("{spare} to spare: {error}"));
+            });
+        },
+    );
 }

@@ -10,7 +10,7 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, si
 use selvedge::{Buf, Comm, ErrorKind, Options, Sum};
 
 use crate::jobs::{Stopped, has_ended, process_of, side_by_side};
-use crate::support::Way;
+use crate::support::Transport;
 
 const BLOCK: usize = 4 << 20;
 /// A multiple of every page size.
@@ -39,7 +39,7 @@ fn stop_at(bytes: &mut [u8]) {
 #[test]
 fn a_rank_stopped_in_a_direct_copy_or_swap_changes_nothing_in_a_peer_that_timed_out() {
     side_by_side([false, true], |&swap, slot| {
-        slot.ranks(Way("node"), 2).launch(|| {
+        slot.ranks(Transport("node"), 2).launch(|| {
             let is_owner = std::env::var("PMI_RANK").unwrap() == "0";
             let timeout = Duration::from_secs(if is_owner { 4 } else { 0 });
             let job = selvedge::init_with(Options::from_env().unwrap().timeout(timeout)).unwrap();

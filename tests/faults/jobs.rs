@@ -10,21 +10,21 @@ use nix::unistd::Pid;
 use selvedge::Comm;
 use selvedge::testing::{Exit, Ranks};
 
-use crate::support::Way;
+use crate::support::Transport;
 
 /// Tells a rank which case it belongs to.
 const CASE_VARIABLE: &str = "SELVEDGE_TEST_CASE";
 const AT_ONCE: usize = 10;
 
 /// Both transports, each alone.
-pub const TRANSPORTS: [Way; 2] = [Way("node"), Way("tcp")];
+pub const TRANSPORTS: [Transport; 2] = [Transport("node"), Transport("tcp")];
 
 /// One case's right to start a job.
 pub struct Slot(usize);
 
 impl Slot {
-    pub fn ranks<'i>(self, way: Way, size: usize) -> Ranks<'i> {
-        way.ranks(size).env(CASE_VARIABLE, self.0.to_string())
+    pub fn ranks<'i>(self, transport: Transport, size: usize) -> Ranks<'i> {
+        transport.ranks(size).env(CASE_VARIABLE, self.0.to_string())
     }
 }
 
@@ -51,8 +51,8 @@ pub fn side_by_side<C: Debug + Sync>(cases: impl IntoIterator<Item = C>, run: im
 }
 
 /// Each of `cases` over each transport.
-pub fn on_both_transports<C: Copy>(cases: &[C]) -> impl Iterator<Item = (Way<'static>, C)> {
-    cases.iter().flat_map(|&case| TRANSPORTS.map(|way| (way, case)))
+pub fn on_both_transports<C: Copy>(cases: &[C]) -> impl Iterator<Item = (Transport<'static>, C)> {
+    cases.iter().flat_map(|&case| TRANSPORTS.map(|transport| (transport, case)))
 }
 
 #[track_caller]

@@ -3,7 +3,7 @@
 use selvedge::{ErrorKind, Options, Shm};
 
 use crate::jobs::{assert_says, reports, side_by_side};
-use crate::support::Way;
+use crate::support::Transport;
 
 /// Changes one rank's options so that it cannot join.
 type Spoil = fn(Options) -> Options;
@@ -16,8 +16,8 @@ fn a_rank_that_cannot_join_tells_the_others_why() {
         ("tcp", 1, |options| options.libfabric("/missing/libfabric.so"), "/missing/libfabric.so"),
         ("two-nodes", 3, |options| options.libfabric("/missing/libfabric.so"), "/missing/libfabric.so"),
     ];
-    side_by_side(cases, |&(way, culprit, spoil, cause), slot| {
-        slot.ranks(Way(way), 4).inspect(|exits| drop(reports(exits))).launch(|| {
+    side_by_side(cases, |&(transport, culprit, spoil, cause), slot| {
+        slot.ranks(Transport(transport), 4).inspect(|exits| drop(reports(exits))).launch(|| {
             let is_culprit = selvedge_job::Identity::peek().unwrap().rank == culprit;
             let options = Options::from_env().unwrap();
             let error = selvedge::init_with(if is_culprit { spoil(options) } else { options }).unwrap_err();

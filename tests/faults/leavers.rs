@@ -5,7 +5,7 @@ use nix::unistd::Pid;
 use selvedge::{ErrorKind, Result};
 
 use crate::jobs::{Stopped, assert_says, compute, on_both_transports, reports, side_by_side};
-use crate::support::Way;
+use crate::support::Transport;
 
 /// Among this many, joining opens no connection between rank 0 and the stranger.
 const SIZE: usize = 6;
@@ -13,7 +13,7 @@ const STRANGER: usize = 3;
 
 #[test]
 fn a_rank_that_is_stopped_before_first_contact_is_waited_for() {
-    Way("tcp").run(SIZE, |job| -> Result<()> {
+    Transport("tcp").run(SIZE, |job| -> Result<()> {
         let (world, mut word) = (job.world(), [Pid::this().as_raw()]);
         match world.rank() {
             STRANGER => {
@@ -40,7 +40,7 @@ fn a_rank_that_is_stopped_before_first_contact_is_waited_for() {
 #[test]
 fn a_rank_that_was_never_contacted_is_said_to_have_left_or_died() {
     side_by_side([ErrorKind::PeerFinished, ErrorKind::PeerDied], |&kind, slot| {
-        slot.ranks(Way("tcp"), SIZE).inspect(|exits| drop(reports(exits))).launch(|| {
+        slot.ranks(Transport("tcp"), SIZE).inspect(|exits| drop(reports(exits))).launch(|| {
             let job = selvedge::init().unwrap();
             // By then the others have joined.
             compute(if job.world().rank() == STRANGER { 3 } else { 6 });
@@ -59,8 +59,8 @@ fn a_rank_that_was_never_contacted_is_said_to_have_left_or_died() {
 
 #[test]
 fn the_summary_does_not_hide_that_a_rank_has_finished() {
-    side_by_side(on_both_transports(&[(0, 1), (2, 0)]), |&(way, (waiter, finisher)), slot| {
-        let job = slot.ranks(way, 3).env("SELVEDGE_SUMMARY", "on");
+    side_by_side(on_both_transports(&[(0, 1), (2, 0)]), |&(transport, (waiter, finisher)), slot| {
+        let job = slot.ranks(transport, 3).env("SELVEDGE_SUMMARY", "on");
         job.inspect(|exits| assert_says(reports(exits)[0], &["summary of 3 of 3 ranks"])).run(|job| {
             if job.world().rank() == waiter {
                 let error = job.world().recv(&mut [0u8], finisher, 0).unwrap_err();
@@ -72,8 +72,8 @@ fn the_summary_does_not_hide_that_a_rank_has_finished() {
 
 #[test]
 fn the_summary_passes_over_a_rank_that_left() {
-    side_by_side(on_both_transports(&[1]), |&(way, leaver), slot| {
-        let job = slot.ranks(way, 4).env("SELVEDGE_SUMMARY", "on");
+    side_by_side(on_both_transports(&[1]), |&(transport, leaver), slot| {
+        let job = slot.ranks(transport, 4).env("SELVEDGE_SUMMARY", "on");
         job.inspect(|exits| assert_says(reports(exits)[0], &["summary of 3 of 4 ranks"])).launch(|| {
             let job = selvedge::init()?;
             if job.world().rank() == leaver { Ok(()) } else { job.finish() }

@@ -6,12 +6,12 @@ use selvedge::ErrorKind;
 
 use crate::jobs::{Stopped, TRANSPORTS, assert_says, compute, process_of, reports, side_by_side};
 use crate::mixed;
-use crate::support::Way;
+use crate::support::Transport;
 
 #[test]
 fn a_deadlock_is_reported_and_ended_by_the_timeout() {
-    side_by_side(TRANSPORTS, |&way, slot| {
-        let job = slot.ranks(way, 2).env("SELVEDGE_STALL_REPORT", "1s").env("SELVEDGE_TIMEOUT", "8");
+    side_by_side(TRANSPORTS, |&transport, slot| {
+        let job = slot.ranks(transport, 2).env("SELVEDGE_STALL_REPORT", "1s").env("SELVEDGE_TIMEOUT", "8");
         let job = job.inspect(|exits| assert_says(reports(exits)[0], &["deadlock: 2 rank", "tag 3 from rank 0"]));
         job.launch(|| {
             let job = selvedge::init().unwrap();
@@ -24,7 +24,7 @@ fn a_deadlock_is_reported_and_ended_by_the_timeout() {
 #[test]
 fn a_stopped_process_is_lost_under_the_limit_on_silence_unless_the_checks_are_off() {
     side_by_side(["on", "off"], |&checks, slot| {
-        let job = slot.ranks(Way("tcp"), 2).env("SELVEDGE_SILENCE_LIMIT", "2").env("SELVEDGE_CHECKS", checks);
+        let job = slot.ranks(Transport("tcp"), 2).env("SELVEDGE_SILENCE_LIMIT", "2").env("SELVEDGE_CHECKS", checks);
         job.inspect(|exits| assert_eq!(reports(exits), [""; 0])).launch(|| {
             let job = selvedge::init().unwrap();
             let (world, pid) = (job.world(), process_of(job.world(), 1));
@@ -48,8 +48,8 @@ fn a_stopped_process_is_lost_under_the_limit_on_silence_unless_the_checks_are_of
 /// They wait for long enough to ask each other about their calls.
 #[test]
 fn threads_that_are_late_on_their_own_duplicates_do_not_disagree() {
-    side_by_side(TRANSPORTS, |&way, slot| {
-        slot.ranks(way, 3).inspect(|exits| assert_eq!(reports(exits), [""; 0])).run(|job| {
+    side_by_side(TRANSPORTS, |&transport, slot| {
+        slot.ranks(transport, 3).inspect(|exits| assert_eq!(reports(exits), [""; 0])).run(|job| {
             std::thread::scope(|scope| {
                 let threads = [0, 1, 2].map(|number| {
                     let comm = job.world().duplicate();

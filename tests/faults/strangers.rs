@@ -11,12 +11,12 @@ use nix::sys::socket::{SockaddrIn, getsockname, getsockopt, sockopt};
 
 use crate::jobs::{descriptors, on_both_transports, side_by_side};
 use crate::mixed;
-use crate::support::Way;
+use crate::support::Transport;
 
 #[test]
 fn jobs_that_start_together_never_meet() {
-    side_by_side(on_both_transports(&[1, 2, 3]), |&(way, seed), slot| {
-        slot.ranks(way, 2).run(|job| {
+    side_by_side(on_both_transports(&[1, 2, 3]), |&(transport, seed), slot| {
+        slot.ranks(transport, 2).run(|job| {
             let mut random = Rng::with_seed(seed);
             for _ in 0..40 {
                 mixed::call(job.world(), &mut random).unwrap();
@@ -29,7 +29,7 @@ fn jobs_that_start_together_never_meet() {
 
 #[test]
 fn shared_memory_is_open_only_to_its_user() {
-    Way("node").ranks(2).run(|_| {
+    Transport("node").ranks(2).run(|_| {
         let shared = descriptors().into_iter().filter(|(_, file)| file.starts_with("/memfd:"));
         let mode = |(fd, _)| std::fs::metadata(format!("/proc/self/fd/{fd}")).unwrap().permissions().mode() & 0o777;
         assert_eq!(shared.map(mode).collect::<Vec<_>>(), [0o600]);
@@ -48,7 +48,7 @@ fn own_ports() -> Vec<SocketAddr> {
 
 #[test]
 fn garbage_sent_to_a_ranks_port_does_no_harm() {
-    Way("tcp").ranks(2).run(|job| {
+    Transport("tcp").ranks(2).run(|job| {
         let (ports, mut random, mut kept) = (own_ports(), Rng::with_seed(1), Vec::new());
         assert!(!ports.is_empty() && ports.iter().all(|port| port.ip().is_loopback()), "{ports:?}");
         for (round, len) in [0, 1, 7, 16, 64, 300, 4096].into_iter().cycle().take(21).enumerate() {

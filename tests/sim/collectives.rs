@@ -1,9 +1,9 @@
 //! Every algorithm in every style, through the executor and its inline run, each element checked.
 
-use selvedge_coll::plan::Collective;
+use selvedge_coll::select::Collective;
 
+use crate::case::{Case, MemoryKind, forced};
 use crate::job::{Job, Nodes};
-use crate::trial::{Kind, Trial, forced};
 use crate::world::seeds;
 
 #[test]
@@ -15,8 +15,10 @@ fn every_algorithm_is_right_on_any_layout() {
             for (collective, _) in Collective::ALL {
                 for (turn, (name, comm)) in forced(world, collective).enumerate() {
                     let turn = turn + seed as usize;
-                    for (len, kind) in [(turn % 6, Kind::Private), ([300, 1100, 9001][turn % 3], Kind::Mixed)] {
-                        Trial::new(&comm, len, kind).in_turn(turn / 3 + len).algorithm(collective, name);
+                    for (len, kind) in
+                        [(turn % 6, MemoryKind::Private), ([300, 1100, 9001][turn % 3], MemoryKind::Mixed)]
+                    {
+                        Case::new(&comm, len, kind).in_turn(turn / 3 + len).algorithm(collective, name);
                     }
                 }
             }
@@ -35,7 +37,7 @@ fn small_calls_on_shared_cpus_never_bring_all_ranks_to_a_standstill() {
             let job = Job { ranks_per_cpu, ..Job::new(seed, size, Nodes::One) };
             let outcome = job.run(move |world| {
                 for (name, comm) in forced(world, collective) {
-                    Trial::new(&comm, 16, Kind::Private).algorithm(collective, name);
+                    Case::new(&comm, 16, MemoryKind::Private).algorithm(collective, name);
                 }
                 Ok(())
             });

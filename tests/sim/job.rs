@@ -14,7 +14,7 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use selvedge::{Comm, Result};
 use selvedge_coll::exec::describe_signature;
-use selvedge_coll::plan::Settings;
+use selvedge_coll::select::Settings;
 use selvedge_fabric::endpoint::Limits;
 use selvedge_fabric::sim::virtual_time::{self, Simulation};
 use selvedge_fabric::sim::{FaultModel, Network};

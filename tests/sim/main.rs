@@ -2,6 +2,9 @@
 //!
 //! `job` runs programs of the public API. `world` drives bare engines, for faults that no program can bring about.
 
+#[path = "../collectives/case.rs"]
+#[allow(dead_code, reason = "the tests on real ranks use the rest")]
+mod case;
 mod collectives;
 #[path = "../collectives/definitions.rs"]
 #[allow(dead_code, reason = "the tests on real ranks use the rest")]
@@ -15,9 +18,6 @@ mod mixed;
 mod programs;
 mod stalls;
 mod steps;
-#[path = "../collectives/trial.rs"]
-#[allow(dead_code, reason = "the tests on real ranks use the rest")]
-mod trial;
 mod world;
 
 use selvedge_fabric::Span;

@@ -1,4 +1,4 @@
-//! The ways between ranks that a test binary covers, which `SELVEDGE_TEST_WAYS` can replace.
+//! The transports between ranks that a test binary covers, which `SELVEDGE_TEST_WAYS` can replace.
 //!
 //! The variable is a comma-separated list of `node` (shared memory), `two-nodes` (that, and libfabric's own choice
 //! between two pretended nodes) and providers' names, such as `verbs` or `tcp+rxm`. The ranks inherit the other
@@ -10,19 +10,19 @@ use std::sync::LazyLock;
 use selvedge::Job;
 use selvedge::testing::{Path, Ranks, ranks};
 
-static WAYS: LazyLock<String> =
+static TRANSPORTS: LazyLock<String> =
     LazyLock::new(|| std::env::var("SELVEDGE_TEST_WAYS").unwrap_or("node,tcp,sockets,two-nodes".into()));
 
 /// One entry of the list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Way<'a>(pub &'a str);
+pub struct Transport<'a>(pub &'a str);
 
-/// Every way to cover.
-pub fn ways() -> impl Iterator<Item = Way<'static>> {
-    WAYS.split(',').map(|name| Way(name.trim()))
+/// Every transport to cover.
+pub fn transports() -> impl Iterator<Item = Transport<'static>> {
+    TRANSPORTS.split(',').map(|name| Transport(name.trim()))
 }
 
-impl<'a> Way<'a> {
+impl<'a> Transport<'a> {
     /// The provider that carries everything, if one does.
     pub fn provider(self) -> Option<&'a str> {
         Some(self.0).filter(|name| !matches!(*name, "node" | "two-nodes"))

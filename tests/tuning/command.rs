@@ -6,7 +6,7 @@ use std::process::Command;
 
 use selvedge::testing;
 use selvedge::tuning::Tuning;
-use selvedge_coll::plan::Collective;
+use selvedge_coll::select::Collective;
 use serde_json::Value;
 
 use crate::STORED;

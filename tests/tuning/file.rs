@@ -1,7 +1,7 @@
 //! What the parser makes of good, untidy, wrong and random files.
 
 use selvedge::tuning::{Entry, Shape, Tuning};
-use selvedge_coll::plan::{Collective, Extent, Rules};
+use selvedge_coll::select::{Collective, Extent, Rules};
 
 use crate::{STORED, STORED_PATH};
 

@@ -3,9 +3,9 @@
 //! Cost: P rounds, each byte sent once, no scratch. The algorithms differ in how many rounds may overlap.
 
 use super::exchange::{self, DEFAULT_WINDOW};
-use crate::call::Blocks;
-use crate::plan::{Algorithm, Context, Family, Method, PlanError, Selector};
-use crate::schedule::{Buffer, Builder, Table};
+use crate::call::BlockLayout;
+use crate::schedule::{Buffer, Builder, RangeTable};
+use crate::select::{Algorithm, AlgorithmId, Context, Family, PlanError, Selector};
 
 /// No rank knows all the counts, so selection assumes blocks of this size.
 pub(super) const ASSUMED_BLOCK_BYTES: usize = 64 << 10;
@@ -13,15 +13,15 @@ pub(super) const ASSUMED_BLOCK_BYTES: usize = 64 << 10;
 pub(crate) struct AlltoallvInPlace;
 
 impl Family for AlltoallvInPlace {
-    type Args<'a> = Table;
-    const METHODS: &'static [Method<Self>] = &[
-        Method {
+    type Args<'a> = RangeTable;
+    const ALGORITHMS: &'static [Algorithm<Self>] = &[
+        Algorithm {
             name: "windowed",
             unfit: |_, _| None,
             cost: |cx, _| exchange::cost(cx, ASSUMED_BLOCK_BYTES, cx.throttle.unwrap_or(DEFAULT_WINDOW)),
             build: |cx, &blocks, builder| build(cx, blocks, builder, cx.throttle.unwrap_or(DEFAULT_WINDOW)),
         },
-        Method {
+        Algorithm {
             name: "pairwise",
             unfit: |_, _| None,
             cost: |cx, _| exchange::cost(cx, ASSUMED_BLOCK_BYTES, 1),
@@ -30,13 +30,13 @@ impl Family for AlltoallvInPlace {
     ];
 }
 
-pub(crate) fn plan(cx: &Context, blocks: &Blocks, selector: &mut Selector) -> Result<Algorithm, PlanError> {
+pub(crate) fn plan(cx: &Context, blocks: &BlockLayout, selector: &mut Selector) -> Result<AlgorithmId, PlanError> {
     let blocks = selector.builder.blocks(Buffer::Recv, blocks, cx.ranks)?;
     selector.builder.reserve(cx.ranks);
     selector.run::<AlltoallvInPlace>(cx, &blocks)
 }
 
-fn build(cx: &Context, blocks: Table, builder: &mut Builder, window: usize) -> Result<(), PlanError> {
+fn build(cx: &Context, blocks: RangeTable, builder: &mut Builder, window: usize) -> Result<(), PlanError> {
     exchange::swaps(cx, builder, window, |builder, peer| builder.block(blocks, peer));
     Ok(())
 }

@@ -3,15 +3,15 @@
 //! In each round a rank signals `radix - 1` others, so that it has heard, at first or second hand, from `radix`
 //! times as many as before. Cost: ceil(log_radix P) rounds of empty messages.
 
-use crate::plan::{Context, Family, Method, PlanError, rounds};
 use crate::schedule::{Builder, Range};
+use crate::select::{Algorithm, Context, Family, PlanError, rounds};
 
 pub(crate) struct Barrier;
 
 impl Family for Barrier {
     type Args<'a> = ();
-    const METHODS: &'static [Method<Self>] = &[
-        Method {
+    const ALGORITHMS: &'static [Algorithm<Self>] = &[
+        Algorithm {
             name: "dissemination",
             unfit: |_, _| None,
             cost: |cx, _| best_radix(cx, cx.ranks, cx.model.widest).1,
@@ -20,7 +20,7 @@ impl Family for Barrier {
                 Ok(())
             },
         },
-        Method {
+        Algorithm {
             name: "hierarchical",
             unfit: |_, _| None,
             cost: |cx, _| {

@@ -3,25 +3,25 @@
 //! `binomial` sends the whole vector down a tree, node after node, in ceil(log2 P) rounds. The others scatter it
 //! among the other ranks and then run the allgather of their name, so that it takes the time of two vectors.
 
-use super::allgather::{Bruck, Direct, Gatherer, Hierarchical, Ring, Spread};
-use super::rooted::Route;
-use super::vector::{BYTES, Binomial, Cuts, Flow, Group, Load, Values};
-use crate::plan::{Algorithm, Context, Family, Method, PlanError, Selector};
+use super::allgather::{AllgatherAlgorithm, Bruck, Direct, Hierarchical, Ring, Spread};
+use super::rooted::Relay;
+use super::vector::{BYTES, Binomial, CostInput, Partition, RankOrder, ReduceBuilder, Values};
 use crate::schedule::{Buffer, Range};
+use crate::select::{Algorithm, AlgorithmId, Context, Family, PlanError, Selector};
 
 pub(crate) struct Args {
     whole: Values,
     root: usize,
     /// The shares of the ranks other than the root.
-    others: Cuts,
-    load: Load,
+    others: Partition,
+    sizes: CostInput,
 }
 
 pub(crate) struct Broadcast;
 
 impl Family for Broadcast {
     type Args<'a> = Args;
-    const METHODS: &'static [Method<Self>] = &[
+    const ALGORITHMS: &'static [Algorithm<Self>] = &[
         BINOMIAL,
         scatter_then_gather::<Direct>(),
         scatter_then_gather::<Ring>(),
@@ -30,45 +30,52 @@ impl Family for Broadcast {
     ];
 }
 
-const BINOMIAL: Method<Broadcast> = Method {
+const BINOMIAL: Algorithm<Broadcast> = Algorithm {
     name: "binomial",
     unfit: |_, _| None,
-    cost: |_, Args { load, .. }| load.tree(false, |_| load.vector) * load.tree_share(),
+    cost: |_, Args { sizes, .. }| sizes.tree(false, |_| sizes.vector) * sizes.tree_share(),
     build: |cx, args, builder| {
-        let tree = Binomial::new(&Group::all(cx, false), args.root);
-        down_tree(&mut Flow::new(cx, builder, BYTES), &tree, args.whole.range);
+        let tree = Binomial::new(&RankOrder::all(cx, false), args.root);
+        down_tree(&mut ReduceBuilder::new(cx, builder, BYTES), &tree, args.whole.range);
         Ok(())
     },
 };
 
 /// Receives `whole` from the parent, and sends it to the children, the one with the most below it first.
-pub(super) fn down_tree(flow: &mut Flow, tree: &Binomial, whole: Range) {
+pub(super) fn down_tree(out: &mut ReduceBuilder, tree: &Binomial, whole: Range) {
     if let Some(parent) = tree.parent {
-        flow.recv(parent, whole);
+        out.recv(parent, whole);
     }
-    tree.children.iter().rev().for_each(|&(child, _)| flow.send(child, whole));
+    tree.children.iter().rev().for_each(|&(child, _)| out.send(child, whole));
 }
 
-const fn scatter_then_gather<G: Gatherer>() -> Method<Broadcast> {
-    Method {
+const fn scatter_then_gather<G: AllgatherAlgorithm>() -> Algorithm<Broadcast> {
+    Algorithm {
         name: G::NAME,
         unfit: |_, _| None,
-        cost: |_, Args { load, .. }| Route::cheapest(load).cost(load) + G::cost(load),
-        build: |cx, &Args { whole, root, ref others, ref load }, builder| {
+        cost: |_, Args { sizes, .. }| Relay::cheapest(sizes).cost(sizes) + G::cost(sizes),
+        build: |cx, &Args { whole, root, ref others, ref sizes }, builder| {
             if cx.ranks == 1 {
                 return Ok(());
             }
             let count = |rank| if rank == root { 0 } else { others.share(rank - usize::from(rank > root)).len() };
-            let cuts = &Cuts::listed((0..cx.ranks).map(count))?;
-            let flow = &mut Flow::new(cx, builder, BYTES);
-            Route::cheapest(load).scatter(flow, cuts, root, Some(whole.range), whole.at(cuts.share(cx.rank)).range)?;
-            G::build(flow, &Spread::in_place(cx, cuts, whole, Some(root)));
+            let partition = &Partition::listed((0..cx.ranks).map(count))?;
+            let out = &mut ReduceBuilder::new(cx, builder, BYTES);
+            Relay::cheapest(sizes).scatter(
+                out,
+                partition,
+                root,
+                Some(whole.range),
+                whole.at(partition.share(cx.rank)).range,
+            )?;
+            G::build(out, &Spread::in_place(cx, partition, whole, Some(root)));
             Ok(())
         },
     }
 }
 
-pub(crate) fn plan(cx: &Context, bytes: usize, root: usize, selector: &mut Selector) -> Result<Algorithm, PlanError> {
-    let (whole, others) = (Values::callers(Buffer::Recv, 0..bytes, BYTES)?, Cuts::even(bytes, cx.ranks.max(2) - 1));
-    selector.run::<Broadcast>(cx, &Args { whole, root, load: Load::new(cx, &others, BYTES), others })
+pub(crate) fn plan(cx: &Context, bytes: usize, root: usize, selector: &mut Selector) -> Result<AlgorithmId, PlanError> {
+    let (whole, others) =
+        (Values::callers(Buffer::Recv, 0..bytes, BYTES)?, Partition::even(bytes, cx.ranks.max(2) - 1));
+    selector.run::<Broadcast>(cx, &Args { whole, root, sizes: CostInput::new(cx, &others, BYTES), others })
 }

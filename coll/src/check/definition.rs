@@ -3,8 +3,8 @@
 use selvedge_fabric::Shape;
 
 use super::labels::{Label, Trees};
-use super::{Fault, Memory};
-use crate::call::{Blocks, Call, ReductionTraits, Shares};
+use super::{ProofError, RankMemory};
+use crate::call::{BlockLayout, Call, ReductionTraits, Shares};
 use crate::schedule::{Buffer, Form};
 
 /// The calls of all ranks.
@@ -13,7 +13,7 @@ pub(super) struct Definition<'a> {
 }
 
 /// One rank's part in a reduction.
-struct Share {
+struct ReducedPart {
     vector_count: usize,
     /// The elements that it gets, at the front of its receive buffer.
     elements: std::ops::Range<usize>,
@@ -33,7 +33,7 @@ impl<'a> Definition<'a> {
     }
 
     /// The buffers of `rank` before the call, no longer than the call needs.
-    pub fn memory(&self, rank: usize, scratch_bytes: usize) -> Memory<Label> {
+    pub fn memory(&self, rank: usize, scratch_bytes: usize) -> RankMemory<Label> {
         let mut lengths = [0; 2];
         let mut need = |buffer: Buffer, len: usize| lengths[buffer as usize] = len.max(lengths[buffer as usize]);
         if let (Some(share), Some(reduction)) = (self.share(rank), self.calls[rank].reduction()) {
@@ -47,43 +47,51 @@ impl<'a> Definition<'a> {
         }
         let initial =
             |buffer: Buffer| (0..lengths[buffer as usize]).map(|offset| initial(rank, buffer, offset)).collect();
-        Memory { send: initial(Buffer::Send), recv: initial(Buffer::Recv), scratch: vec![Label::Unset; scratch_bytes] }
+        RankMemory {
+            send: initial(Buffer::Send),
+            recv: initial(Buffer::Recv),
+            scratch: vec![Label::Unset; scratch_bytes],
+        }
     }
 
     /// Fails at the first byte that is not as defined.
-    pub fn compare(&self, memories: &[Memory<Label>], trees: &mut Trees) -> Result<(), Fault> {
+    pub fn compare(&self, memories: &[RankMemory<Label>], trees: &mut Trees) -> Result<(), ProofError> {
         match self.calls[0].reduction() {
             Some(reduction) => self.compare_reduced(memories, trees, &reduction),
             None => memories.iter().enumerate().try_for_each(|(rank, memory)| self.compare_moved(rank, &memory.recv)),
         }
     }
 
-    fn compare_moved(&self, rank: usize, found: &[Label]) -> Result<(), Fault> {
+    fn compare_moved(&self, rank: usize, found: &[Label]) -> Result<(), ProofError> {
         let mut expected: Vec<_> = (0..found.len()).map(|offset| initial(rank, Buffer::Recv, offset)).collect();
         for from in 0..self.calls.len() {
             let ((buffer, sources), targets) = (self.source(from, rank), self.target(rank, from));
             if sources.len() != targets.len() {
-                return Err(Fault::Calls { from, to: rank });
+                return Err(ProofError::Calls { from, to: rank });
             }
             for (source, target) in sources.into_iter().zip(targets) {
                 expected[target] = initial(from, buffer, source);
             }
         }
         (0..found.len()).find(|&offset| found[offset] != expected[offset]).map_or(Ok(()), |offset| {
-            Err(Fault::Result { rank, offset, why: format!("holds {:?}, not {:?}", found[offset], expected[offset]) })
+            Err(ProofError::Result {
+                rank,
+                offset,
+                why: format!("holds {:?}, not {:?}", found[offset], expected[offset]),
+            })
         })
     }
 
     fn compare_reduced(
         &self,
-        memories: &[Memory<Label>],
+        memories: &[RankMemory<Label>],
         trees: &mut Trees,
         reduction: &ReductionTraits,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ProofError> {
         let width = reduction.element_bytes;
         let mut trees_of_first = Vec::new();
         for (rank, memory) in memories.iter().enumerate() {
-            let Some(Share { elements, contributors, .. }) = self.share(rank) else { continue };
+            let Some(ReducedPart { elements, contributors, .. }) = self.share(rank) else { continue };
             if contributors == 0 {
                 self.compare_moved(rank, &memory.recv)?;
                 continue;
@@ -93,7 +101,7 @@ impl<'a> Definition<'a> {
             let mut known_whole = None;
             for (index, element) in elements.enumerate() {
                 let offset = index * width;
-                let wrong = |why| Err(Fault::Result { rank, offset, why });
+                let wrong = |why| Err(ProofError::Result { rank, offset, why });
                 let Some(value) = trees.value(&memory.recv[offset..offset + width], Form::Element) else {
                     return wrong(format!("starts no whole element, but holds {:?}", memory.recv[offset]));
                 };
@@ -125,7 +133,7 @@ impl<'a> Definition<'a> {
         Ok(())
     }
 
-    fn share(&self, rank: usize) -> Option<Share> {
+    fn share(&self, rank: usize) -> Option<ReducedPart> {
         let all = self.calls.len();
         let (vector_count, elements, contributors, in_place) = match self.calls[rank] {
             Call::ReduceScatter { shares: Shares::Equal(count), in_place, .. } => {
@@ -142,7 +150,7 @@ impl<'a> Definition<'a> {
             Call::Scan { count, inclusive, in_place, .. } => (count, 0..count, rank + usize::from(inclusive), in_place),
             _ => return None,
         };
-        Some(Share { vector_count, elements, contributors, in_place })
+        Some(ReducedPart { vector_count, elements, contributors, in_place })
     }
 
     /// Where the bytes lie that `rank` gives `to`, ascending.
@@ -214,7 +222,7 @@ fn nth(index: usize, len: usize) -> Vec<usize> {
     (index * len..(index + 1) * len).collect()
 }
 
-fn block(blocks: &Blocks, peer: usize) -> Vec<usize> {
+fn block(blocks: &BlockLayout, peer: usize) -> Vec<usize> {
     let shape = |peer: usize| {
         blocks.shapes.map_or(Shape::contiguous(blocks.counts[peer] * blocks.element_bytes), |all| all[peer])
     };

@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 
-use super::machine::{Arithmetic, NO_REDUCTION, Outcome};
+use super::machine::{CellArithmetic, NO_REDUCTION, StepResult};
 use crate::call::ReductionTraits;
 use crate::schedule::{Buffer, Form, Forms};
 
@@ -14,12 +14,12 @@ pub(super) enum Label {
     /// What this byte of a caller's buffer held at the start.
     Initial { rank: u32, buffer: Buffer, offset: u32 },
     /// One byte of a computed value.
-    Computed { value: Value, byte: u16, narrow: bool },
+    Computed { value: Reduced, byte: u16, narrow: bool },
 }
 
 /// One element of some ranks' vectors, reduced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Value {
+pub(super) struct Reduced {
     /// Below the number of ranks, that rank's contribution. Otherwise a pair of trees.
     pub tree: u32,
     pub element: u32,
@@ -75,7 +75,7 @@ impl Trees {
     }
 
     /// The value whose bytes are `labels`, if they are one whole value of `form`.
-    pub fn value(&self, labels: &[Label], form: Form) -> Option<Value> {
+    pub fn value(&self, labels: &[Label], form: Form) -> Option<Reduced> {
         let reduction = self.reduction.filter(|reduction| reduction.width(form) == labels.len())?;
         match labels[0] {
             Label::Unset => None,
@@ -86,7 +86,7 @@ impl Trees {
                     buffer,
                     offset,
                 }));
-                let value = Value { tree: rank, element: offset / width, divisor: 1 };
+                let value = Reduced { tree: rank, element: offset / width, divisor: 1 };
                 (whole && offset % width == 0 && buffer == self.inputs[rank as usize]).then_some(value)
             }
             Label::Computed { value, .. } => {
@@ -95,13 +95,13 @@ impl Trees {
         }
     }
 
-    fn labels(&self, value: Value, form: Form, reduction: &ReductionTraits) -> impl Iterator<Item = Label> + use<> {
+    fn labels(&self, value: Reduced, form: Form, reduction: &ReductionTraits) -> impl Iterator<Item = Label> + use<> {
         let narrow = self.is_narrow(form);
         (0..reduction.width(form) as u16).map(move |byte| Label::Computed { value, byte, narrow })
     }
 
     /// The values of an operand, none of which may have been rounded or divided yet.
-    fn operand(&self, labels: &[Label], form: Form, reduction: &ReductionTraits) -> Outcome<Vec<Value>> {
+    fn operand(&self, labels: &[Label], form: Form, reduction: &ReductionTraits) -> StepResult<Vec<Reduced>> {
         let one = |labels| match self.value(labels, form) {
             None => Err("computes on bytes that are not a value of the form it names"),
             Some(value) if value.divisor != 1 => Err("computes on a value that was already divided"),
@@ -114,12 +114,12 @@ impl Trees {
     }
 }
 
-impl Arithmetic<Label> for Trees {
+impl CellArithmetic<Label> for Trees {
     fn fused(&self) -> bool {
         self.reduction.is_some_and(|reduction| reduction.fused)
     }
 
-    fn reduce(&mut self, left: &[Label], right: &[Label], forms: Forms) -> Outcome<Vec<Label>> {
+    fn reduce(&mut self, left: &[Label], right: &[Label], forms: Forms) -> StepResult<Vec<Label>> {
         let reduction = self.reduction.ok_or(NO_REDUCTION)?;
         let (left, right) =
             (self.operand(left, forms.left, &reduction)?, self.operand(right, forms.right, &reduction)?);
@@ -129,14 +129,14 @@ impl Arithmetic<Label> for Trees {
         let mut result = Vec::new();
         for (left, right) in left.into_iter().zip(right) {
             let tree = self.pair(left.tree, right.tree);
-            result.extend(self.labels(Value { tree, ..left }, forms.into, &reduction));
+            result.extend(self.labels(Reduced { tree, ..left }, forms.into, &reduction));
         }
         Ok(result)
     }
 
-    fn convert(&mut self, from: &[Label], from_form: Form, into_form: Form, divisor: u32) -> Outcome<Vec<Label>> {
+    fn convert(&mut self, from: &[Label], from_form: Form, into_form: Form, divisor: u32) -> StepResult<Vec<Label>> {
         let reduction = self.reduction.ok_or(NO_REDUCTION)?;
         let values = self.operand(from, from_form, &reduction)?.into_iter();
-        Ok(values.flat_map(|value| self.labels(Value { divisor, ..value }, into_form, &reduction)).collect())
+        Ok(values.flat_map(|value| self.labels(Reduced { divisor, ..value }, into_form, &reduction)).collect())
     }
 }

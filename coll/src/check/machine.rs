@@ -2,13 +2,13 @@
 
 use hashbrown::{HashMap, HashSet};
 
-use super::Fault;
+use super::ProofError;
 use super::structure::{self, runs};
 use crate::schedule::{Buffer, Form, Forms, Range, Schedule, Step};
 
 /// One rank's buffers, with a `T` for each byte.
 #[derive(Clone, Debug, Default)]
-pub struct Memory<T> {
+pub struct RankMemory<T> {
     /// [`Buffer::Send`].
     pub send: Vec<T>,
     /// [`Buffer::Recv`].
@@ -17,7 +17,7 @@ pub struct Memory<T> {
     pub scratch: Vec<T>,
 }
 
-impl<T: Copy> Memory<T> {
+impl<T: Copy> RankMemory<T> {
     fn buffer(&mut self, buffer: Buffer) -> &mut [T] {
         match buffer {
             Buffer::Send => &mut self.send,
@@ -28,14 +28,14 @@ impl<T: Copy> Memory<T> {
 }
 
 /// Why a step cannot be carried out, worded to follow "the step".
-pub(super) type Outcome<T> = Result<T, &'static str>;
+pub(super) type StepResult<T> = Result<T, &'static str>;
 
 /// What reductions and conversions do to cells of type `T`.
-pub(super) trait Arithmetic<T> {
+pub(super) trait CellArithmetic<T> {
     /// Whether operands may be reduced as they arrive.
     fn fused(&self) -> bool;
-    fn reduce(&mut self, left: &[T], right: &[T], forms: Forms) -> Outcome<Vec<T>>;
-    fn convert(&mut self, from: &[T], from_form: Form, into_form: Form, divisor: u32) -> Outcome<Vec<T>>;
+    fn reduce(&mut self, left: &[T], right: &[T], forms: Forms) -> StepResult<Vec<T>>;
+    fn convert(&mut self, from: &[T], from_form: Form, into_form: Form, divisor: u32) -> StepResult<Vec<T>>;
 }
 
 /// Refuses to compute.
@@ -43,16 +43,16 @@ pub(super) struct NoArithmetic;
 
 pub(super) const NO_REDUCTION: &str = "computes in a call that has no reduction";
 
-impl<T> Arithmetic<T> for NoArithmetic {
+impl<T> CellArithmetic<T> for NoArithmetic {
     fn fused(&self) -> bool {
         false
     }
 
-    fn reduce(&mut self, _: &[T], _: &[T], _: Forms) -> Outcome<Vec<T>> {
+    fn reduce(&mut self, _: &[T], _: &[T], _: Forms) -> StepResult<Vec<T>> {
         Err(NO_REDUCTION)
     }
 
-    fn convert(&mut self, _: &[T], _: Form, _: Form, _: u32) -> Outcome<Vec<T>> {
+    fn convert(&mut self, _: &[T], _: Form, _: Form, _: u32) -> StepResult<Vec<T>> {
         Err(NO_REDUCTION)
     }
 }
@@ -61,7 +61,7 @@ impl<T> Arithmetic<T> for NoArithmetic {
 type Place = (usize, usize);
 
 /// A step that has ended, and the other end of its message if it has one.
-pub(super) struct Ended {
+pub(super) struct EndedStep {
     place: Place,
     partner: Option<Place>,
 }
@@ -69,9 +69,9 @@ pub(super) struct Ended {
 /// Checks and runs the schedules. Returns the steps in the order they ended, a send before its receive.
 pub(super) fn run<T: Copy>(
     schedules: &[Schedule],
-    memories: &mut [Memory<T>],
-    arithmetic: &mut impl Arithmetic<T>,
-) -> Result<Vec<Ended>, Fault> {
+    memories: &mut [RankMemory<T>],
+    arithmetic: &mut impl CellArithmetic<T>,
+) -> Result<Vec<EndedStep>, ProofError> {
     for (rank, (schedule, memory)) in schedules.iter().zip(&*memories).enumerate() {
         structure::check(
             rank,
@@ -85,14 +85,14 @@ pub(super) fn run<T: Copy>(
     let mut ready: Vec<Place> = places(schedules).filter(|&(rank, step)| waits[rank][step] == 0).collect();
     let mut started = HashSet::new();
     let mut ended = Vec::new();
-    let mut machine = Machine { schedules, memories, arithmetic };
+    let mut machine = Interpreter { schedules, memories, arithmetic };
     while let Some(place) = ready.pop() {
-        let blame = |(rank, step): Place| move |why| Fault::Step { rank, step, why };
+        let blame = |(rank, step): Place| move |why| ProofError::Step { rank, step, why };
         let before = ended.len();
         match partners.get(&place) {
             None => {
                 machine.work(place).map_err(blame(place))?;
-                ended.push(Ended { place, partner: None });
+                ended.push(EndedStep { place, partner: None });
             }
             Some(&partner) if started.remove(&partner) => {
                 let sends = matches!(schedules[place.0].steps()[place.1], Step::Send { .. });
@@ -100,12 +100,12 @@ pub(super) fn run<T: Copy>(
                 let (forth, back) = (machine.outgoing(sender), machine.outgoing(receiver));
                 machine.deliver(receiver, &forth).map_err(blame(receiver))?;
                 machine.deliver(sender, &back).map_err(blame(sender))?;
-                ended.push(Ended { place: sender, partner: Some(receiver) });
-                ended.push(Ended { place: receiver, partner: Some(sender) });
+                ended.push(EndedStep { place: sender, partner: Some(receiver) });
+                ended.push(EndedStep { place: receiver, partner: Some(sender) });
             }
             Some(_) => drop(started.insert(place)),
         }
-        for &Ended { place: (rank, step), .. } in &ended[before..] {
+        for &EndedStep { place: (rank, step), .. } in &ended[before..] {
             for &next in schedules[rank].successors(step) {
                 waits[rank][next as usize] -= 1;
                 if waits[rank][next as usize] == 0 {
@@ -114,7 +114,7 @@ pub(super) fn run<T: Copy>(
             }
         }
     }
-    started.into_iter().min().map_or(Ok(ended), |(rank, step)| Err(Fault::Deadlock { rank, step }))
+    started.into_iter().min().map_or(Ok(ended), |(rank, step)| Err(ProofError::Deadlock { rank, step }))
 }
 
 fn places(schedules: &[Schedule]) -> impl Iterator<Item = Place> {
@@ -122,7 +122,7 @@ fn places(schedules: &[Schedule]) -> impl Iterator<Item = Place> {
 }
 
 /// The other end of every message.
-fn match_messages(schedules: &[Schedule]) -> Result<HashMap<Place, Place>, Fault> {
+fn match_messages(schedules: &[Schedule]) -> Result<HashMap<Place, Place>, ProofError> {
     let ends = |(rank, step): Place| match schedules[rank].steps()[step] {
         Step::Send { peer, tag, .. } => Some((peer, tag, [true, false])),
         Step::Recv { peer, tag, .. } | Step::RecvReduce { peer, tag, .. } => Some((peer, tag, [false, true])),
@@ -134,25 +134,25 @@ fn match_messages(schedules: &[Schedule]) -> Result<HashMap<Place, Place>, Fault
     for ((rank, step), (peer, tag, [sends, receives])) in messages() {
         for (outgoing, used) in [(true, sends), (false, receives)] {
             if used && known.insert((rank, peer, tag, outgoing), (step, [receives, sends])).is_some() {
-                return Err(Fault::Step { rank, step, why: "uses a tag twice" });
+                return Err(ProofError::Step { rank, step, why: "uses a tag twice" });
             }
         }
     }
     messages()
         .map(|((rank, step), (peer, tag, kind))| match known.get(&(peer, rank, tag, !kind[0])) {
             Some(&(partner, wanted)) if wanted == kind => Ok(((rank, step), (peer, partner))),
-            _ => Err(Fault::Step { rank, step, why: "has no partner on its peer" }),
+            _ => Err(ProofError::Step { rank, step, why: "has no partner on its peer" }),
         })
         .collect()
 }
 
-struct Machine<'a, T, A> {
+struct Interpreter<'a, T, A> {
     schedules: &'a [Schedule],
-    memories: &'a mut [Memory<T>],
+    memories: &'a mut [RankMemory<T>],
     arithmetic: &'a mut A,
 }
 
-impl<T: Copy, A: Arithmetic<T>> Machine<'_, T, A> {
+impl<T: Copy, A: CellArithmetic<T>> Interpreter<'_, T, A> {
     fn read(&mut self, rank: usize, range: Range) -> Vec<T> {
         let buffer = self.memories[rank].buffer(range.buffer);
         let mut cells = Vec::with_capacity(range.len);
@@ -162,7 +162,7 @@ impl<T: Copy, A: Arithmetic<T>> Machine<'_, T, A> {
         cells
     }
 
-    fn write(&mut self, rank: usize, range: Range, mut cells: &[T]) -> Outcome<()> {
+    fn write(&mut self, rank: usize, range: Range, mut cells: &[T]) -> StepResult<()> {
         if cells.len() != range.len {
             return Err("is given more or fewer bytes than its range holds");
         }
@@ -181,7 +181,7 @@ impl<T: Copy, A: Arithmetic<T>> Machine<'_, T, A> {
         }
     }
 
-    fn deliver(&mut self, (rank, step): Place, incoming: &[T]) -> Outcome<()> {
+    fn deliver(&mut self, (rank, step): Place, incoming: &[T]) -> StepResult<()> {
         match self.schedules[rank].steps()[step] {
             Step::Recv { into, .. } | Step::Swap { range: into, .. } => self.write(rank, into, incoming),
             Step::RecvReduce { .. } if !self.arithmetic.fused() => Err("reduces on arrival, which the call forbids"),
@@ -195,7 +195,7 @@ impl<T: Copy, A: Arithmetic<T>> Machine<'_, T, A> {
         }
     }
 
-    fn work(&mut self, (rank, step): Place) -> Outcome<()> {
+    fn work(&mut self, (rank, step): Place) -> StepResult<()> {
         let (into, result) = match self.schedules[rank].steps()[step] {
             Step::Copy { from, into } => (into, self.read(rank, from)),
             Step::Reduce { left, right, into, forms } => {
@@ -213,13 +213,13 @@ impl<T: Copy, A: Arithmetic<T>> Machine<'_, T, A> {
 }
 
 /// Fails unless every rank hears from every other before it ends. A send may end at once, so it teaches nothing.
-pub(super) fn require_barrier(schedules: &[Schedule], order: &[Ended]) -> Result<(), Fault> {
+pub(super) fn require_barrier(schedules: &[Schedule], order: &[EndedStep]) -> Result<(), ProofError> {
     let ranks = schedules.len();
     let itself = |rank| (0..ranks).map(|other| other == rank).collect::<Vec<bool>>();
     let learn = |into: &mut Vec<bool>, from: &[bool]| into.iter_mut().zip(from).for_each(|(a, b)| *a |= b);
     let mut at_start: HashMap<Place, _> = places(schedules).map(|place| (place, itself(place.0))).collect();
     let mut at_end: Vec<_> = (0..ranks).map(itself).collect();
-    for &Ended { place: (rank, step), partner } in order {
+    for &EndedStep { place: (rank, step), partner } in order {
         let mut heard = at_start[&(rank, step)].clone();
         if let Some(partner) = partner.filter(|_| !matches!(schedules[rank].steps()[step], Step::Send { .. })) {
             learn(&mut heard, &at_start[&partner]);
@@ -230,5 +230,5 @@ pub(super) fn require_barrier(schedules: &[Schedule], order: &[Ended]) -> Result
         }
     }
     let deaf = at_end.iter().enumerate().find_map(|(rank, heard)| Some((rank, heard.iter().position(|heard| !heard)?)));
-    deaf.map_or(Ok(()), |(rank, late)| Err(Fault::Barrier { rank, late }))
+    deaf.map_or(Ok(()), |(rank, late)| Err(ProofError::Barrier { rank, late }))
 }

@@ -13,16 +13,16 @@ mod structure;
 use selvedge_topo::Layout;
 
 use crate::call::Call;
-use crate::plan::{Algorithm, PlanError, Settings, plan};
 use crate::schedule::{Builder, Schedule};
+use crate::select::{AlgorithmId, PlanError, Settings, plan};
 use definition::Definition;
 use labels::Trees;
-pub use machine::Memory;
+pub use machine::RankMemory;
 
 /// What is wrong with a set of schedules.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "each message explains its variant")]
-pub enum Fault {
+pub enum ProofError {
     #[error("rank {rank} cannot plan: {error}")]
     Plan { rank: usize, error: PlanError },
     #[error("ranks 0 and {rank} choose different algorithms")]
@@ -46,25 +46,26 @@ pub fn prove<'a>(
     layout: &Layout,
     settings: &Settings,
     call_of: impl Fn(usize) -> Call<'a>,
-) -> Result<Algorithm, Fault> {
+) -> Result<AlgorithmId, ProofError> {
     let calls: Vec<Call> = (0..layout.size()).map(call_of).collect();
     let mut builder = Builder::default();
     let mut schedules = vec![Schedule::default(); calls.len()];
     let mut chosen = Vec::new();
     for (rank, (call, schedule)) in calls.iter().zip(&mut schedules).enumerate() {
         chosen.push(
-            plan(call, rank, layout, settings, &mut builder, schedule).map_err(|error| Fault::Plan { rank, error })?,
+            plan(call, rank, layout, settings, &mut builder, schedule)
+                .map_err(|error| ProofError::Plan { rank, error })?,
         );
     }
     if let Some(rank) = chosen.iter().position(|algorithm| *algorithm != chosen[0]) {
-        return Err(Fault::Choice { rank });
+        return Err(ProofError::Choice { rank });
     }
     verify(&calls, &schedules)?;
     Ok(chosen[0])
 }
 
 /// Proves that `schedules` carry out `calls`, one of each for every rank.
-pub fn verify(calls: &[Call], schedules: &[Schedule]) -> Result<(), Fault> {
+pub fn verify(calls: &[Call], schedules: &[Schedule]) -> Result<(), ProofError> {
     let definition = Definition::new(calls);
     let mut memories: Vec<_> = schedules
         .iter()
@@ -80,6 +81,6 @@ pub fn verify(calls: &[Call], schedules: &[Schedule]) -> Result<(), Fault> {
 }
 
 /// Runs schedules that reduce nothing on real bytes, with the same checks for races, bounds and deadlock.
-pub fn interpret(schedules: &[Schedule], memories: &mut [Memory<u8>]) -> Result<(), Fault> {
+pub fn interpret(schedules: &[Schedule], memories: &mut [RankMemory<u8>]) -> Result<(), ProofError> {
     machine::run(schedules, memories, &mut machine::NoArithmetic).map(drop)
 }

@@ -2,7 +2,7 @@
 
 use selvedge_fabric::Shape;
 
-use super::Fault;
+use super::ProofError;
 use crate::schedule::{Buffer, Range, Schedule, Step};
 
 const TAG_LIMIT: u32 = 1 << 24;
@@ -14,7 +14,7 @@ pub(super) fn runs(schedule: &Schedule, range: Range) -> Vec<(usize, usize)> {
 }
 
 /// Checks the schedule of `rank`, whose buffers have the given `lengths`.
-pub(super) fn check(rank: usize, ranks: usize, schedule: &Schedule, lengths: [usize; 3]) -> Result<(), Fault> {
+pub(super) fn check(rank: usize, ranks: usize, schedule: &Schedule, lengths: [usize; 3]) -> Result<(), ProofError> {
     let mut touches = Vec::new();
     for (index, step) in schedule.steps().iter().enumerate() {
         let mut broken = broken_rule(rank, ranks, schedule, step);
@@ -32,10 +32,10 @@ pub(super) fn check(rank: usize, ranks: usize, schedule: &Schedule, lengths: [us
             }
         });
         if let Some(why) = broken {
-            return Err(Fault::Step { rank, step: index, why });
+            return Err(ProofError::Step { rank, step: index, why });
         }
     }
-    find_race(schedule, touches).map_or(Ok(()), |(first, second)| Err(Fault::Race { rank, first, second }))
+    find_race(schedule, touches).map_or(Ok(()), |(first, second)| Err(ProofError::Race { rank, first, second }))
 }
 
 fn broken_rule(rank: usize, ranks: usize, schedule: &Schedule, step: &Step) -> Option<&'static str> {
@@ -120,6 +120,6 @@ mod tests {
         schedule.link(&[(0, 1), (1, 2)]);
         assert_eq!(check(0, 2, &schedule, [0, 7, 0]), Ok(()));
         schedule.link(&[(0, 1)]);
-        assert_eq!(check(0, 2, &schedule, [0, 7, 0]), Err(Fault::Race { rank: 0, first: 0, second: 2 }));
+        assert_eq!(check(0, 2, &schedule, [0, 7, 0]), Err(ProofError::Race { rank: 0, first: 0, second: 2 }));
     }
 }

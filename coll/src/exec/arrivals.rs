@@ -8,8 +8,8 @@ use selvedge_fabric::{RequestId, Worker};
 
 use super::{Buffers, CommCore, ExecError};
 use crate::call::Call;
-use crate::plan::PlanError;
 use crate::schedule::{Buffer, Builder, Step};
+use crate::select::PlanError;
 
 /// Waits for an operation if it is dropped, so that unwinding cannot free memory that is in flight.
 struct InFlight<'a>(&'a Worker, RequestId);

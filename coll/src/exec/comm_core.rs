@@ -13,10 +13,10 @@ use super::prepared::{Parts, UNPLANNED};
 use super::signature::{describe_signature, salt_of, sign};
 use super::{Buffers, ExecError, Prepared};
 use crate::call::Call;
-use crate::plan::{PlanError, Settings, plan};
+use crate::multiphase::Participant;
 use crate::reduction::Reduction;
 use crate::schedule::{Buffer, Builder};
-use crate::sequence::Member;
+use crate::select::{PlanError, Settings, plan};
 
 /// Scratch up to this size is kept for the next call.
 const KEPT_SCRATCH_BYTES: usize = 256 << 20;
@@ -53,7 +53,7 @@ pub struct CommCore {
 }
 
 impl CommCore {
-    /// The group in which this process is `rank`. `members` are the job's ranks, placed as `layout` says.
+    /// The communicator in which this process is `rank`. `members` are the job's ranks, placed as `layout` says.
     /// `context` is 0 for the whole job, and otherwise comes from [`new_context`](Self::new_context).
     pub fn new(
         worker: Worker,
@@ -83,7 +83,7 @@ impl CommCore {
         Self::new(self.worker.clone(), context, self.rank, self.members.clone(), self.layout.clone(), settings)
     }
 
-    /// The group of these distinct `ranks` of this one, if this process is among them.
+    /// The communicator of these distinct `ranks` of this one, if this process is among them.
     pub fn subgroup(&self, context: u64, ranks: &[usize]) -> Option<Self> {
         let rank = ranks.iter().position(|&rank| rank == self.rank)?;
         let members = ranks.iter().map(|&rank| self.members[rank]).collect();
@@ -97,19 +97,19 @@ impl CommCore {
         &self.worker
     }
 
-    /// What users' messages in this group are matched under.
+    /// What users' messages in this communicator are matched under.
     #[inline]
     pub fn context(&self) -> u64 {
         self.context
     }
 
-    /// This process's rank in the group.
+    /// This process's rank in the communicator.
     #[inline]
     pub fn rank(&self) -> usize {
         self.rank
     }
 
-    /// The job's rank for each of the group's.
+    /// The job's rank for each of the communicator's.
     #[inline]
     pub fn members(&self) -> &Arc<[Rank]> {
         &self.members
@@ -140,8 +140,8 @@ impl CommCore {
         self.salt
     }
 
-    pub(super) fn member(&self) -> Member {
-        Member { rank: self.rank, layout: self.layout.clone(), settings: self.settings.clone() }
+    pub(super) fn member(&self) -> Participant {
+        Participant { rank: self.rank, layout: self.layout.clone(), settings: self.settings.clone() }
     }
 
     /// A context that all ranks arrive at without talking. It counts as a collective call.
@@ -152,7 +152,7 @@ impl CommCore {
         mix(mix(!self.context) ^ self.next_number()) & !1
     }
 
-    /// A new context that `ranks` arrive at without talking, and without the group's other ranks.
+    /// A new context that `ranks` arrive at without talking, and without the communicator's other ranks.
     pub fn context_among(&self, ranks: &[usize]) -> u64 {
         let list = ranks.iter().fold(mix(self.context ^ 1), |list, &rank| mix(list ^ !(rank as u64)));
         mix(list ^ *self.lists.lock().entry(list).and_modify(|count| *count += 1).or_insert(1)) & !1
@@ -219,7 +219,7 @@ impl CommCore {
         Ok(prepared)
     }
 
-    /// Makes an entry of the cache the group's `count`th call, with all that it needs to run.
+    /// Makes an entry of the cache the communicator's `count`th call, with all that it needs to run.
     #[inline(always)]
     fn number(
         &self,
@@ -320,7 +320,7 @@ impl CommCore {
         Ok(prepared)
     }
 
-    /// Gives a plan of this group, which is not running, new arguments. It keeps its arrays and its scratch where
+    /// Gives a plan of this communicator, which is not running, new arguments. It keeps its arrays and its scratch where
     /// they are large enough. If this fails, the plan must be given new ones before it starts again.
     pub fn replan(&self, prepared: &mut Prepared, call: &Call, reduction: Option<&Reduction>) -> Result<(), ExecError> {
         let parts = prepared.parts();

@@ -1,9 +1,9 @@
 //! How long a call's buffers must be, whether or not its schedule touches all of them.
 #![forbid(unsafe_code)]
 
-use crate::call::{Blocks, Call, Shares};
+use crate::call::{BlockLayout, Call, Shares};
 
-fn extent(blocks: Blocks) -> usize {
+fn extent(blocks: BlockLayout) -> usize {
     let mut next = 0usize;
     let ends = blocks.counts.iter().enumerate().map(|(peer, &count)| {
         let start = blocks.displacements.and_then(|starts| starts.get(peer).copied()).unwrap_or(next);

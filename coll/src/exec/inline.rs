@@ -158,8 +158,8 @@ mod tests {
 
     use super::*;
     use crate::call::{Call, ReductionTraits};
-    use crate::plan::{Collective, Settings, plan};
     use crate::schedule::Builder;
+    use crate::select::{Collective, Settings, plan};
 
     #[test]
     fn ranks_that_share_cores_never_wait_for_each_other_in_a_cycle() {

@@ -3,7 +3,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use crate::call::{Blocks, Call, ReductionTraits, Shares};
+use crate::call::{BlockLayout, Call, ReductionTraits, Shares};
 use crate::reduction::Reduction;
 
 /// Everything that a schedule and its signature depend on, written out in full: a digest could collide.
@@ -20,7 +20,7 @@ trait Words: Sized + Default {
     }
 
     #[inline(always)]
-    fn then_blocks(self, Blocks { element_bytes, counts, displacements, shapes }: &Blocks) -> Self {
+    fn then_blocks(self, BlockLayout { element_bytes, counts, displacements, shapes }: &BlockLayout) -> Self {
         let words = self.then(&[*element_bytes]).then_list(Some(counts)).then_list(*displacements);
         if shapes.is_some() { words.then(&[1]).then_hashed(shapes) } else { words.then(&[0]) }
     }
@@ -116,16 +116,16 @@ mod tests {
     #[test]
     fn a_key_is_that_of_no_call_that_differs_in_anything() {
         let shapes = [Shape::contiguous(1), Shape::contiguous(2)];
-        let plain = Blocks { element_bytes: 1, counts: &[1, 2], displacements: None, shapes: None };
+        let plain = BlockLayout { element_bytes: 1, counts: &[1, 2], displacements: None, shapes: None };
         let blocks = [
             plain,
-            Blocks { element_bytes: 2, ..plain },
-            Blocks { counts: &[2, 1], ..plain },
-            Blocks { counts: &[1], displacements: Some(&[2]), ..plain },
-            Blocks { displacements: Some(&[]), ..plain },
-            Blocks { displacements: Some(&[0, 1]), ..plain },
-            Blocks { shapes: Some(&shapes), ..plain },
-            Blocks { shapes: Some(&shapes[1..]), ..plain },
+            BlockLayout { element_bytes: 2, ..plain },
+            BlockLayout { counts: &[2, 1], ..plain },
+            BlockLayout { counts: &[1], displacements: Some(&[2]), ..plain },
+            BlockLayout { displacements: Some(&[]), ..plain },
+            BlockLayout { displacements: Some(&[0, 1]), ..plain },
+            BlockLayout { shapes: Some(&shapes), ..plain },
+            BlockLayout { shapes: Some(&shapes[1..]), ..plain },
         ];
         let sum = ReductionTraits { element_bytes: 4, partial_bytes: 4, ordered: false, fused: true, average: false };
         let mut calls = vec![Call::Barrier];

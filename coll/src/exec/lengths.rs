@@ -9,9 +9,9 @@ use selvedge_fabric::{Advance, Rank, Task, TaskContext};
 use super::graph::Run;
 use crate::algorithms::alltoallv::{Length, padded_slot_bytes};
 use crate::call::Call;
-use crate::plan::Algorithm;
+use crate::select::AlgorithmId;
 
-struct Peer {
+struct PeerLengths {
     member: Rank,
     sent: Length,
     expected: Length,
@@ -20,7 +20,7 @@ struct Peer {
 /// A task that wraps a [`Run`] whose scratch starts with a slot for each peer, and then a slot from each.
 pub(super) struct Lengths {
     /// Empty unless the schedule is padded.
-    peers: Vec<Peer>,
+    peers: Vec<PeerLengths>,
     slot_bytes: usize,
     run: NonNull<Run>,
     scratch: *mut u8,
@@ -35,7 +35,7 @@ impl Lengths {
     }
 
     /// Notes the lengths of a call that has been planned.
-    pub(super) fn set(&mut self, call: &Call, algorithm: Algorithm, members: &[Rank]) {
+    pub(super) fn set(&mut self, call: &Call, algorithm: AlgorithmId, members: &[Rank]) {
         self.peers.clear();
         if let Call::Alltoallv { send, recv, largest_block_bytes } = call
             && let Some(slot_bytes) = padded_slot_bytes(algorithm, *largest_block_bytes)
@@ -43,7 +43,7 @@ impl Lengths {
             self.slot_bytes = slot_bytes;
             self.peers.extend(members.iter().enumerate().map(|(rank, &member)| {
                 let [sent, expected] = [send, recv].map(|side| (side.counts[rank] * side.element_bytes) as Length);
-                Peer { member, sent, expected }
+                PeerLengths { member, sent, expected }
             }));
         }
     }
@@ -84,7 +84,7 @@ impl Task for Lengths {
         if advance != Advance::Done {
             return advance;
         }
-        for (rank, &Peer { member, expected, .. }) in self.peers.iter().enumerate() {
+        for (rank, &PeerLengths { member, expected, .. }) in self.peers.iter().enumerate() {
             // SAFETY: the schedule's scratch holds all the slots, and no step is in flight.
             let sent = Length::from_le(unsafe { self.slot(self.peers.len() + rank).read_unaligned() });
             if sent != expected {

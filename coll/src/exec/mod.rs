@@ -9,16 +9,16 @@ mod inline;
 mod key;
 mod lengths;
 mod local;
+mod multiphase;
 mod prepared;
 mod signature;
-mod staged;
 
 pub use comm_core::CommCore;
+pub use multiphase::{MultiphaseCounter, PreparedMultiphase};
 pub use prepared::{Buffers, Prepared};
 pub use signature::describe_signature;
-pub use staged::{Series, Staged};
 
-use crate::plan::PlanError;
+use crate::select::PlanError;
 
 /// Why a collective did not run to its end.
 #[derive(Clone, Debug, thiserror::Error)]

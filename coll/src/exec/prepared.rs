@@ -54,7 +54,7 @@ pub(super) struct Parts {
     pub context: u64,
     /// Of the latest start. The next has one more.
     pub number: u64,
-    /// That of a plan which takes new counts. The group's may be held by another thread's call.
+    /// That of a plan which takes new counts. The communicator's may be held by another thread's call.
     pub builder: Option<Box<Builder>>,
 }
 
@@ -116,7 +116,7 @@ impl Prepared {
         self.parts().number = start - 1;
     }
 
-    /// Starts it on the engine of the group that prepared it. If the buffers are too short, nothing is sent.
+    /// Starts it on the engine of the communicator that prepared it. If the buffers are too short, nothing is sent.
     ///
     /// # Safety
     /// Until the operation is done, this value is moved at most; the buffers are initialised and disjoint; nothing

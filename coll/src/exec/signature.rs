@@ -5,9 +5,9 @@ use std::hash::{Hash, Hasher};
 use fnv::FnvHasher;
 
 use crate::call::{Call, Shares};
-use crate::plan::{Algorithm, Collective, Settings};
+use crate::multiphase::MultiphaseKind;
 use crate::reduction::Reduction;
-use crate::sequence::Kind;
+use crate::select::{AlgorithmId, Collective, Settings};
 
 /// The widths of the fields, from the lowest bit. Only calls that have them spend bits on a reduction and a root;
 /// what remains holds the size.
@@ -17,8 +17,8 @@ const SETTINGS_BITS: u32 = 9;
 const REDUCTION_BITS: u32 = 12;
 const ROOT_BITS: u32 = 20;
 
-/// Sequences are numbered after the collectives.
-const SEQUENCES: [&str; 2] = ["shuffle", "shuffle_in_place"];
+/// Multi-phase collectives are numbered after the collectives.
+const MULTIPHASE: [&str; 2] = ["shuffle", "shuffle_in_place"];
 
 /// A digest that is the same on all ranks, which the standard hasher's need not be from one build to the next.
 pub(super) fn digest(value: impl Hash) -> u64 {
@@ -97,7 +97,7 @@ fn optional_fields(collective: Collective) -> (bool, bool) {
 }
 
 /// `salt` stands for the settings: ranks that differ in a radix, say, would put blocks in different places.
-pub(super) fn sign(call: &Call, algorithm: Algorithm, reduction: Option<&Reduction>, salt: u64) -> u64 {
+pub(super) fn sign(call: &Call, algorithm: AlgorithmId, reduction: Option<&Reduction>, salt: u64) -> u64 {
     debug_assert_eq!(optional_fields(call.collective()), (call.reduction().is_some(), call.root().is_some()));
     let mut fields = Fields::of(call.collective() as usize, algorithm.number, salt);
     if let Some(reduction) = reduction {
@@ -109,8 +109,8 @@ pub(super) fn sign(call: &Call, algorithm: Algorithm, reduction: Option<&Reducti
     fields.end(size(call))
 }
 
-pub(super) fn sign_sequence(kind: Kind, salt: u64) -> u64 {
-    Fields::of(Collective::ALL.len() + usize::from(kind == Kind::InPlace), 0, salt).end(Err(digest(kind)))
+pub(super) fn sign_multiphase(kind: MultiphaseKind, salt: u64) -> u64 {
+    Fields::of(Collective::ALL.len() + usize::from(kind == MultiphaseKind::InPlace), 0, salt).end(Err(digest(kind)))
 }
 
 /// The salt of `settings`: 0 unless the user has chosen something.
@@ -124,8 +124,8 @@ pub fn describe_signature(signature: u64) -> String {
     let mut fields = Fields(signature, 0);
     let kind = (fields.take(COLLECTIVE_BITS) as usize).wrapping_sub(1);
     let collective = Collective::ALL.get(kind).map(|&(collective, _)| collective);
-    let sequence = || SEQUENCES.get(kind.wrapping_sub(Collective::ALL.len())).copied();
-    let Some(name) = collective.map(Collective::name).or_else(sequence) else { return "an unknown call".into() };
+    let multiphase = || MULTIPHASE.get(kind.wrapping_sub(Collective::ALL.len())).copied();
+    let Some(name) = collective.map(Collective::name).or_else(multiphase) else { return "an unknown call".into() };
     let (algorithm, salt) = (fields.take(ALGORITHM_BITS) as usize, fields.take(SETTINGS_BITS));
     let (reduces, rooted) = collective.map_or((false, false), optional_fields);
     let sizeless = matches!(collective, Some(Barrier | Alltoallv | AlltoallvInPlace | Gatherv | Scatterv));

@@ -5,35 +5,35 @@ use std::collections::BinaryHeap;
 
 use selvedge_fabric::Shape;
 
-use super::overlap::{Span, for_each_cluster};
+use super::overlap::{Hull, for_each_cluster};
 use super::{Buffer, Builder, Range};
-use crate::call::Blocks;
-use crate::plan::{PlanError, one_each, product, sum};
+use crate::call::BlockLayout;
+use crate::select::{PlanError, one_each, product, sum};
 
 /// Names a list of ranges that a [`Builder`] keeps until it is reset.
 #[derive(Clone, Copy, Debug)]
-pub struct Table(usize);
+pub struct RangeTable(usize);
 
 impl Builder {
     /// Keeps `ranges` for look-up by [`Self::block`], without allocating once the builder has grown.
-    pub fn table(&mut self, ranges: impl IntoIterator<Item = Range>) -> Table {
-        let table = Table(self.tables.len());
+    pub fn table(&mut self, ranges: impl IntoIterator<Item = Range>) -> RangeTable {
+        let table = RangeTable(self.tables.len());
         self.tables.extend(ranges);
         table
     }
 
     /// The `index`th range of `table`.
-    pub fn block(&self, table: Table, index: usize) -> Range {
+    pub fn block(&self, table: RangeTable, index: usize) -> Range {
         self.tables[table.0 + index]
     }
 
     /// The blocks of `buffer` for each of `ranks`. Those of the receive buffer must be disjoint.
-    pub fn blocks(&mut self, buffer: Buffer, blocks: &Blocks, ranks: usize) -> Result<Table, PlanError> {
+    pub fn blocks(&mut self, buffer: Buffer, blocks: &BlockLayout, ranks: usize) -> Result<RangeTable, PlanError> {
         let side = if buffer == Buffer::Send { "send" } else { "receive" };
         one_each(side, "counts", blocks.counts.len(), ranks)?;
         one_each(side, "displacements", blocks.displacements.map_or(ranks, <[_]>::len), ranks)?;
         one_each(side, "shapes", blocks.shapes.map_or(ranks, <[_]>::len), ranks)?;
-        let table = Table(self.tables.len());
+        let table = RangeTable(self.tables.len());
         let (mut end, mut ascending) = (0, true);
         for (peer, &count) in blocks.counts.iter().enumerate() {
             let len = product(count, blocks.element_bytes)?;
@@ -60,11 +60,11 @@ impl Builder {
     }
 
     /// Fails if two blocks of the newest table share a byte.
-    fn refuse_overlap(&mut self, table: Table) -> Result<(), PlanError> {
+    fn refuse_overlap(&mut self, table: RangeTable) -> Result<(), PlanError> {
         let (blocks, shapes) = (&self.tables[table.0..], &self.shapes);
         self.spans.clear();
         let filled = blocks.iter().enumerate().filter(|(_, block)| block.len > 0);
-        self.spans.extend(filled.filter_map(|(peer, &block)| Span::new(block, shapes, peer, true)));
+        self.spans.extend(filled.filter_map(|(peer, &block)| Hull::new(block, shapes, peer, true)));
         let mut found = None;
         for_each_cluster(&mut self.spans, shapes, &mut |cluster| {
             found = found.or_else(|| first_overlap(cluster, blocks, shapes));
@@ -74,7 +74,7 @@ impl Builder {
 }
 
 /// Two blocks of `cluster` that share a byte, found by walking all their runs in the order of memory.
-fn first_overlap(cluster: &[Span], blocks: &[Range], shapes: &[Shape]) -> Option<(usize, usize)> {
+fn first_overlap(cluster: &[Hull], blocks: &[Range], shapes: &[Shape]) -> Option<(usize, usize)> {
     let run = |peer: usize, done: usize| {
         let block = blocks[peer];
         let shape = block.shape.map_or(Shape::contiguous(block.len), |shape| shapes[shape as usize]);

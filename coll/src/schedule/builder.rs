@@ -3,10 +3,10 @@
 use selvedge_fabric::Shape;
 
 use super::edges::Hazards;
-use super::overlap::{Span, for_each_cluster};
+use super::overlap::{Hull, for_each_cluster};
 use super::{Buffer, Form, Forms, Range, Schedule, Step};
 use crate::call::ReductionTraits;
-use crate::plan::{PlanError, product, sum};
+use crate::select::{PlanError, product, sum};
 
 /// Scratch ranges start on cache lines of their own.
 const SCRATCH_ALIGN: usize = 64;
@@ -23,7 +23,7 @@ pub struct Builder {
     steps: Vec<Step>,
     pub(super) shapes: Vec<Shape>,
     pub(super) tables: Vec<Range>,
-    pub(super) spans: Vec<Span>,
+    pub(super) spans: Vec<Hull>,
     edges: Vec<(u32, u32)>,
     fences: Vec<StepId>,
     hazards: Hazards,
@@ -255,7 +255,7 @@ impl Builder {
         self.spans.clear();
         let mut fits = true;
         for step in steps {
-            self.steps[step].for_each_range(|range, writes| match Span::new(range, &self.shapes, step, writes) {
+            self.steps[step].for_each_range(|range, writes| match Hull::new(range, &self.shapes, step, writes) {
                 None => fits = false,
                 Some(_) if range.len == 0 => {}
                 Some(span) => {

@@ -1,13 +1,13 @@
 //! Derives the edges that keep steps which touch the same bytes in the order they were listed.
 
 use super::builder::grow;
-use super::overlap::Span;
+use super::overlap::Hull;
 
 const NONE: u32 = u32::MAX;
 
 /// Bytes that no span starts or ends inside.
 #[derive(Clone, Copy, Debug)]
-struct Cell {
+struct Stretch {
     start: usize,
     writer: u32,
     /// The head of the list of steps that have read the cell since it was written.
@@ -17,7 +17,7 @@ struct Cell {
 /// Working memory for deriving edges, kept from one schedule to the next.
 #[derive(Debug, Default)]
 pub(super) struct Hazards {
-    cells: Vec<Cell>,
+    cells: Vec<Stretch>,
     /// Linked lists of (step, next).
     readers: Vec<(u32, u32)>,
 }
@@ -29,14 +29,14 @@ impl Hazards {
     }
 
     /// Adds an edge for each read after a write, and each write after a read or write, within one cluster.
-    pub fn derive(&mut self, cluster: &mut [Span], edges: &mut Vec<(u32, u32)>) {
+    pub fn derive(&mut self, cluster: &mut [Hull], edges: &mut Vec<(u32, u32)>) {
         if !cluster.iter().any(|span| span.writes) {
             return;
         }
         self.readers.clear();
         self.cells.clear();
         let bounds = cluster.iter().flat_map(|span| [span.start, span.end]);
-        self.cells.extend(bounds.map(|start| Cell { start, writer: NONE, readers: NONE }));
+        self.cells.extend(bounds.map(|start| Stretch { start, writer: NONE, readers: NONE }));
         self.cells.sort_unstable_by_key(|cell| cell.start);
         self.cells.dedup_by_key(|cell| cell.start);
         cluster.sort_unstable_by_key(|span| (span.owner, span.writes));

@@ -9,7 +9,7 @@ mod overlap;
 mod range;
 mod step;
 
-pub use blocks::Table;
+pub use blocks::RangeTable;
 pub use builder::{Builder, StepId};
 pub use graph::Schedule;
 pub use step::{Buffer, Form, Forms, Range, Step};

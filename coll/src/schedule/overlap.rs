@@ -9,7 +9,7 @@ use super::{Buffer, Range};
 
 /// An interval that holds all of a range's bytes, and whose it is.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Span {
+pub(super) struct Hull {
     buffer: Buffer,
     pub start: usize,
     pub end: usize,
@@ -24,7 +24,7 @@ pub(super) struct Span {
     folded_len: usize,
 }
 
-impl Span {
+impl Hull {
     /// `None` if the range ends past the address space.
     pub fn new(range: Range, shapes: &[Shape], owner: usize, writes: bool) -> Option<Self> {
         let Range { buffer, offset: start, len, shape } = range;
@@ -59,10 +59,10 @@ impl Span {
 }
 
 /// Calls `visit` with each cluster of two or more spans that may share bytes.
-pub(super) fn for_each_cluster(spans: &mut [Span], shapes: &[Shape], visit: &mut impl FnMut(&mut [Span])) {
+pub(super) fn for_each_cluster(spans: &mut [Hull], shapes: &[Shape], visit: &mut impl FnMut(&mut [Hull])) {
     spans.sort_unstable_by_key(|span| (span.buffer, span.folded_start));
     let mut rest = spans;
-    while let Some(&Span { buffer, folded_start: origin, folded_len, .. }) = rest.first() {
+    while let Some(&Hull { buffer, folded_start: origin, folded_len, .. }) = rest.first() {
         let (mut len, mut end) = (1, origin + folded_len);
         while let Some(next) = rest.get(len).filter(|next| next.buffer == buffer && next.folded_start < end) {
             end = end.max(next.folded_start + next.folded_len);

@@ -1,10 +1,10 @@
 //! The edges and extents that the builder derives.
 
 use fastrand::Rng;
-use selvedge_coll::call::{Blocks, Call, ReductionTraits};
-use selvedge_coll::check::{Memory, interpret};
-use selvedge_coll::plan::PlanError;
+use selvedge_coll::call::{BlockLayout, Call, ReductionTraits};
+use selvedge_coll::check::{RankMemory, interpret};
 use selvedge_coll::schedule::{Buffer, Builder, Form, Forms, Range, Schedule, Step};
+use selvedge_coll::select::PlanError;
 use selvedge_fabric::{Axis, Shape};
 
 use crate::{built, one_node, packed, planned};
@@ -63,7 +63,7 @@ fn random_strided_copies_never_race() {
                 builder.copy(from, into);
             }
         });
-        let memory = Memory { send: Vec::new(), recv: vec![0; 200], scratch: vec![0; schedule.scratch_bytes()] };
+        let memory = RankMemory { send: Vec::new(), recv: vec![0; 200], scratch: vec![0; schedule.scratch_bytes()] };
         assert_eq!(interpret(&[schedule], &mut [memory]), Ok(()), "seed {seed}");
     }
 }
@@ -80,7 +80,7 @@ fn the_interleaved_blocks_of_a_transpose_are_received_at_once() {
     for tiles in [columns, bricks] {
         let (displacements, shapes) = (tiles.map(|tile| tile.0), tiles.map(|tile| tile.1));
         let counts = shapes.map(|shape| shape.len());
-        let recv = Blocks { displacements: Some(&displacements), shapes: Some(&shapes), ..packed(&counts) };
+        let recv = BlockLayout { displacements: Some(&displacements), shapes: Some(&shapes), ..packed(&counts) };
         let call = Call::Alltoallv { send: packed(&counts), recv, largest_block_bytes: None };
         assert_eq!(planned(call, 1, &one_node(4), "").unwrap().1.waits_for(), [0; 7]);
     }

@@ -1,7 +1,7 @@
 //! The checker rejects schedules that are broken on purpose.
 
 use selvedge_coll::call::{Call, ReductionTraits};
-use selvedge_coll::check::{Fault, verify};
+use selvedge_coll::check::{ProofError, verify};
 use selvedge_coll::schedule::{Buffer, Builder, Form, Forms, Range, Step};
 
 use crate::built;
@@ -13,19 +13,19 @@ const SUM: ReductionTraits =
     ReductionTraits { element_bytes: 4, partial_bytes: 4, ordered: false, fused: true, average: false };
 const PLAIN: Forms = Forms { left: Form::Element, right: Form::Element, into: Form::Element };
 
-fn judge(call: Call, ranks: usize, list: impl Fn(&mut Builder, usize)) -> Result<(), Fault> {
+fn judge(call: Call, ranks: usize, list: impl Fn(&mut Builder, usize)) -> Result<(), ProofError> {
     let schedules: Vec<_> = (0..ranks).map(|rank| built(|builder| list(builder, rank))).collect();
     verify(&vec![call; ranks], &schedules)
 }
 
 #[track_caller]
-fn assert_fault(outcome: Result<(), Fault>, words: &str) {
+fn assert_fault(outcome: Result<(), ProofError>, words: &str) {
     let message = outcome.expect_err("the schedules were accepted").to_string();
     assert!(message.contains(words), "{message}");
 }
 
 /// A right alltoall on two ranks, after `spoil` has changed its send, receive and copy.
-fn alltoall(spoil: impl Fn(&mut Vec<Step>, usize)) -> Result<(), Fault> {
+fn alltoall(spoil: impl Fn(&mut Vec<Step>, usize)) -> Result<(), ProofError> {
     judge(ALLTOALL, 2, |builder, rank| {
         let peer = 1 - rank;
         let mut steps = vec![
@@ -64,7 +64,7 @@ fn sends_that_must_end_before_their_receives_start_deadlock() {
         builder.fence();
         builder.recv(1 - rank, 0, RECV.block(1 - rank, 2));
     });
-    assert_eq!(outcome, Err(Fault::Deadlock { rank: 0, step: 0 }));
+    assert_eq!(outcome, Err(ProofError::Deadlock { rank: 0, step: 0 }));
 }
 
 #[test]
@@ -76,12 +76,12 @@ fn a_barrier_that_trusts_a_send_or_skips_a_round_is_found() {
     assert_eq!(judge(Call::Barrier, 2, |builder, rank| neighbours(builder, rank, 2)), Ok(()));
     assert_eq!(
         judge(Call::Barrier, 3, |builder, rank| neighbours(builder, rank, 3)),
-        Err(Fault::Barrier { rank: 0, late: 1 })
+        Err(ProofError::Barrier { rank: 0, late: 1 })
     );
     let one_way = judge(Call::Barrier, 2, |builder, rank| {
         let _ = if rank == 0 { builder.send(1, 0, Range::EMPTY) } else { builder.recv(0, 0, Range::EMPTY) };
     });
-    assert_eq!(one_way, Err(Fault::Barrier { rank: 0, late: 1 }));
+    assert_eq!(one_way, Err(ProofError::Barrier { rank: 0, late: 1 }));
 }
 
 /// An allreduce of 4 bytes in which every rank gets all vectors, and `combine` lists the rest.
@@ -89,7 +89,7 @@ fn allreduce(
     reduction: ReductionTraits,
     ranks: usize,
     combine: impl Fn(&mut Builder, usize, &[Range]),
-) -> Result<(), Fault> {
+) -> Result<(), ProofError> {
     let call = Call::Allreduce { count: 4 / reduction.element_bytes, reduction, in_place: false };
     judge(call, ranks, |builder, rank| {
         let mut vectors = vec![SEND; ranks];

@@ -4,14 +4,14 @@ mod builder;
 #[path = "../cases/mod.rs"]
 mod cases;
 mod checker;
+mod multiphase;
 mod planning;
 mod proofs;
 mod selection;
-mod sequences;
 
-use selvedge_coll::call::{Blocks, Call};
-use selvedge_coll::plan::{Algorithm, PlanError, plan};
+use selvedge_coll::call::{BlockLayout, Call};
 use selvedge_coll::schedule::{Builder, Schedule};
+use selvedge_coll::select::{AlgorithmId, PlanError, plan};
 use selvedge_topo::Layout;
 
 fn one_node(ranks: usize) -> Layout {
@@ -19,11 +19,11 @@ fn one_node(ranks: usize) -> Layout {
 }
 
 /// Blocks of bytes that follow each other.
-fn packed(counts: &[usize]) -> Blocks<'_> {
-    Blocks { element_bytes: 1, counts, displacements: None, shapes: None }
+fn packed(counts: &[usize]) -> BlockLayout<'_> {
+    BlockLayout { element_bytes: 1, counts, displacements: None, shapes: None }
 }
 
-fn planned(call: Call, rank: usize, layout: &Layout, settings: &str) -> Result<(Algorithm, Schedule), PlanError> {
+fn planned(call: Call, rank: usize, layout: &Layout, settings: &str) -> Result<(AlgorithmId, Schedule), PlanError> {
     let mut schedule = Schedule::default();
     let algorithm = plan(&call, rank, layout, &settings.parse().unwrap(), &mut Builder::default(), &mut schedule)?;
     Ok((algorithm, schedule))

@@ -1,13 +1,13 @@
 //! Arguments and settings that planning must refuse, and sizes that it must get exactly.
 
-use selvedge_coll::call::{Blocks, Call};
-use selvedge_coll::plan::{Collective, PlanError, Settings};
+use selvedge_coll::call::{BlockLayout, Call};
 use selvedge_coll::schedule::{Buffer, Step};
+use selvedge_coll::select::{Collective, PlanError, Settings};
 use selvedge_fabric::{Axis, Shape};
 
 use crate::{one_node, packed, planned};
 
-fn refusal(send: Blocks, recv: Blocks, largest_block_bytes: Option<usize>) -> Option<PlanError> {
+fn refusal(send: BlockLayout, recv: BlockLayout, largest_block_bytes: Option<usize>) -> Option<PlanError> {
     planned(Call::Alltoallv { send, recv, largest_block_bytes }, 0, &one_node(3), "").err()
 }
 
@@ -17,7 +17,7 @@ fn counts_that_do_not_fit_the_call_are_refused() {
     let short = PlanError::ListLength { side: "send", list: "counts", len: 2, expected: 3 };
     assert_eq!(refusal(packed(&[2, 2]), twos, None), Some(short));
     let long = PlanError::ListLength { side: "receive", list: "displacements", len: 4, expected: 3 };
-    assert_eq!(refusal(twos, Blocks { displacements: Some(&[0; 4]), ..twos }, None), Some(long));
+    assert_eq!(refusal(twos, BlockLayout { displacements: Some(&[0; 4]), ..twos }, None), Some(long));
     assert_eq!(refusal(twos, packed(&[3, 2, 2]), None), Some(PlanError::OwnBlock { sent_bytes: 2, expected_bytes: 3 }));
     assert_eq!(
         refusal(twos, packed(&[2, 2, 9]), Some(8)),
@@ -25,7 +25,7 @@ fn counts_that_do_not_fit_the_call_are_refused() {
     );
     let shapes = [2, 3, 2].map(Shape::contiguous);
     let wrong_shape = PlanError::ShapeLength { peer: 1, shape_bytes: 3, block_bytes: 2 };
-    assert_eq!(refusal(twos, Blocks { shapes: Some(&shapes), ..twos }, None), Some(wrong_shape));
+    assert_eq!(refusal(twos, BlockLayout { shapes: Some(&shapes), ..twos }, None), Some(wrong_shape));
     let broadcast = planned(Call::Broadcast { bytes: 1, root: 3 }, 0, &one_node(3), "");
     assert_eq!(broadcast.err(), Some(PlanError::Root { root: 3, ranks: 3 }));
 }
@@ -33,12 +33,12 @@ fn counts_that_do_not_fit_the_call_are_refused() {
 #[test]
 fn receive_blocks_may_not_overlap_but_send_blocks_and_empty_ones_may() {
     let twos = packed(&[2, 2, 2]);
-    let at = |displacements| Blocks { displacements: Some(displacements), ..twos };
+    let at = |displacements| BlockLayout { displacements: Some(displacements), ..twos };
     assert_eq!(refusal(at(&[0, 0, 0]), at(&[4, 2, 0]), None), None);
     assert_eq!(refusal(twos, at(&[3, 0, 4]), None), Some(PlanError::Overlap { first: 0, second: 2 }));
-    assert_eq!(refusal(twos, Blocks { counts: &[2, 0, 0], ..at(&[0, 1, usize::MAX]) }, None), None);
+    assert_eq!(refusal(twos, BlockLayout { counts: &[2, 0, 0], ..at(&[0, 1, usize::MAX]) }, None), None);
     let shapes = [4, 4, 6].map(|stride| Shape::new(1, [Axis { count: 2, stride }]).unwrap());
-    let strided = |displacements| Blocks { shapes: Some(&shapes), ..at(displacements) };
+    let strided = |displacements| BlockLayout { shapes: Some(&shapes), ..at(displacements) };
     assert_eq!(refusal(twos, strided(&[1, 3, 2]), None), None);
     assert_eq!(refusal(twos, strided(&[1, 4, 2]), None), Some(PlanError::Overlap { first: 1, second: 2 }));
 }
@@ -58,11 +58,11 @@ fn sizes_past_32_bits_are_exact_and_those_past_usize_are_refused() {
     let ones = packed(&[1, 1, 1]);
     assert_eq!(refusal(packed(&[1, usize::MAX, 1]), ones, None), Some(PlanError::Overflow));
     assert_eq!(
-        refusal(Blocks { element_bytes: 8, counts: &[0, 1 << 62, 0], ..ones }, ones, None),
+        refusal(BlockLayout { element_bytes: 8, counts: &[0, 1 << 62, 0], ..ones }, ones, None),
         Some(PlanError::Overflow)
     );
     assert_eq!(
-        refusal(ones, Blocks { displacements: Some(&[0, 1, usize::MAX]), ..ones }, None),
+        refusal(ones, BlockLayout { displacements: Some(&[0, 1, usize::MAX]), ..ones }, None),
         Some(PlanError::Overflow)
     );
 }

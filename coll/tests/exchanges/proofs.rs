@@ -1,9 +1,9 @@
 //! Proves every alltoall, alltoallv and barrier algorithm at 1 to 33 ranks.
 
 use fastrand::Rng;
-use selvedge_coll::call::{Blocks, Call};
+use selvedge_coll::call::{BlockLayout, Call};
 use selvedge_coll::check::prove;
-use selvedge_coll::plan::{Collective, Settings};
+use selvedge_coll::select::{Collective, Settings};
 use selvedge_fabric::{Axis, Shape};
 use selvedge_topo::Layout;
 
@@ -12,14 +12,14 @@ use crate::{one_node, packed, transposed};
 
 const ELEMENT_BYTES: usize = 2;
 
-struct Trial {
+struct Case {
     seed: u64,
     layout: Layout,
     algorithm: &'static str,
     settings: Settings,
 }
 
-impl Trial {
+impl Case {
     #[track_caller]
     fn prove<'a>(&self, call_of: impl Fn(usize) -> Call<'a>) {
         match prove(&self.layout, &self.settings, call_of) {
@@ -29,7 +29,7 @@ impl Trial {
     }
 }
 
-fn for_each_trial(collective: Collective, test: impl Fn(&Trial, &mut Rng, usize)) {
+fn for_each_case(collective: Collective, test: impl Fn(&Case, &mut Rng, usize)) {
     for algorithm in collective.algorithms() {
         for (ranks, repeat) in (1..=33).flat_map(|ranks| (0..12).map(move |repeat| (ranks, repeat))) {
             let seed = 100 * ranks as u64 + repeat;
@@ -38,7 +38,7 @@ fn for_each_trial(collective: Collective, test: impl Fn(&Trial, &mut Rng, usize)
             let mut settings: Settings =
                 ["", "radix=2,throttle=1", "radix=3,throttle=2", &tuning][repeat as usize % 4].parse().unwrap();
             settings.force(collective, algorithm).unwrap();
-            test(&Trial { seed, layout: ragged_layout(&mut rng, ranks), algorithm, settings }, &mut rng, ranks);
+            test(&Case { seed, layout: ragged_layout(&mut rng, ranks), algorithm, settings }, &mut rng, ranks);
         }
     }
 }
@@ -75,35 +75,35 @@ impl Placed {
         matrix.iter().map(|counts| Self::new(rng, counts)).collect()
     }
 
-    fn blocks(&self) -> Blocks<'_> {
+    fn blocks(&self) -> BlockLayout<'_> {
         let (displacements, shapes) = (self.displacements.as_deref(), self.shapes.as_deref());
-        Blocks { element_bytes: ELEMENT_BYTES, counts: &self.counts, displacements, shapes }
+        BlockLayout { element_bytes: ELEMENT_BYTES, counts: &self.counts, displacements, shapes }
     }
 }
 
 #[test]
 fn every_barrier_holds_all_ranks() {
-    for_each_trial(Collective::Barrier, |trial, _, _| trial.prove(|_| Call::Barrier));
+    for_each_case(Collective::Barrier, |case, _, _| case.prove(|_| Call::Barrier));
 }
 
 #[test]
 fn every_alltoall_delivers_each_block_in_place_or_not() {
-    for_each_trial(Collective::Alltoall, |trial, rng, _| {
+    for_each_case(Collective::Alltoall, |case, rng, _| {
         let block_bytes = rng.choice([0, 1, 2, 3, 3]).unwrap();
-        trial.prove(|_| Call::Alltoall { block_bytes, in_place: false });
-        if trial.algorithm != "linear" {
-            trial.prove(|_| Call::Alltoall { block_bytes, in_place: true });
+        case.prove(|_| Call::Alltoall { block_bytes, in_place: false });
+        if case.algorithm != "linear" {
+            case.prove(|_| Call::Alltoall { block_bytes, in_place: true });
         }
     });
 }
 
 #[test]
 fn every_alltoallv_delivers_blocks_wherever_they_lie() {
-    for_each_trial(Collective::Alltoallv, |trial, rng, ranks| {
+    for_each_case(Collective::Alltoallv, |case, rng, ranks| {
         let counts = random_counts(rng, ranks);
         let (send, recv) = (Placed::all(rng, &counts), Placed::all(rng, &transposed(&counts)));
         let largest_block_bytes = counts.iter().flatten().max().map(|most| most * ELEMENT_BYTES + rng.usize(..2));
-        trial.prove(|rank| Call::Alltoallv {
+        case.prove(|rank| Call::Alltoallv {
             send: send[rank].blocks(),
             recv: recv[rank].blocks(),
             largest_block_bytes,
@@ -113,12 +113,12 @@ fn every_alltoallv_delivers_blocks_wherever_they_lie() {
 
 #[test]
 fn every_in_place_alltoallv_trades_blocks_wherever_they_lie() {
-    for_each_trial(Collective::AlltoallvInPlace, |trial, rng, ranks| {
+    for_each_case(Collective::AlltoallvInPlace, |case, rng, ranks| {
         let any = random_counts(rng, ranks);
         let symmetric: Vec<Vec<_>> =
             (0..ranks).map(|a| (0..ranks).map(|b| any[a.min(b)][a.max(b)]).collect()).collect();
         let placed = Placed::all(rng, &symmetric);
-        trial.prove(|rank| Call::AlltoallvInPlace { blocks: placed[rank].blocks() });
+        case.prove(|rank| Call::AlltoallvInPlace { blocks: placed[rank].blocks() });
     });
 }
 

@@ -1,13 +1,13 @@
 //! What selection chooses, and the traffic of that choice.
 
 use selvedge_coll::call::{Call, ReductionTraits};
-use selvedge_coll::plan::{Settings, Survey, Traffic, survey};
 use selvedge_coll::schedule::Step;
+use selvedge_coll::select::{CallSurvey, Settings, Volume, survey};
 use selvedge_topo::Layout;
 
 use crate::{one_node, packed, planned};
 
-fn alltoall(layout: &Layout, block_bytes: usize, settings: &str) -> Survey {
+fn alltoall(layout: &Layout, block_bytes: usize, settings: &str) -> CallSurvey {
     survey(layout, &settings.parse().unwrap(), |_| Call::Alltoall { block_bytes, in_place: false }).unwrap()
 }
 
@@ -36,8 +36,8 @@ fn a_tree_broadcasts_and_makes_a_barrier_where_ranks_outnumber_cpus() {
 #[test]
 fn eight_ranks_on_two_nodes_send_two_network_messages_when_blocks_are_small() {
     let layout = Layout::of_nodes((0..8).map(|rank| rank / 4));
-    assert_eq!(alltoall(&layout, 8, "").network, Traffic { messages: 2, bytes: 32 * 8 });
-    assert_eq!(alltoall(&layout, 8, "alltoall=permuted").network, Traffic { messages: 32, bytes: 32 * 8 });
+    assert_eq!(alltoall(&layout, 8, "").network, Volume { messages: 2, bytes: 32 * 8 });
+    assert_eq!(alltoall(&layout, 8, "alltoall=permuted").network, Volume { messages: 32, bytes: 32 * 8 });
     assert_eq!(alltoall(&layout, 1 << 20, "").scratch_bytes, 0);
     let bounded = |largest_block_bytes| {
         let call_of = |_| Call::Alltoallv { send: packed(&[8; 8]), recv: packed(&[8; 8]), largest_block_bytes };

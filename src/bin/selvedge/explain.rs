@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::ValueEnum;
 use comfy_table::{CellAlignment, Table, presets};
 use selvedge::tuning::{Entry, Tuning};
-use selvedge_coll::plan::{Collective, Extent, Network, Reason, Settings, Survey, survey};
+use selvedge_coll::select::{CallSurvey, Collective, Extent, NetworkKind, Reason, Settings, survey};
 use selvedge_topo::Layout;
 use serde_json::json;
 
@@ -30,8 +30,8 @@ pub struct Args {
     #[arg(long, value_name = "S", default_value = "8", value_parser = parse_bytes)]
     size: usize,
     /// How ranks are dealt to nodes
-    #[arg(long, value_enum, ignore_case = true, default_value_t = Map::Block)]
-    map: Map,
+    #[arg(long, value_enum, ignore_case = true, default_value_t = NodeMap::Block)]
+    map: NodeMap,
     /// Force an algorithm, as in ring, bruck:4 or permuted:0
     #[arg(long, value_name = "A")]
     algorithm: Option<String>,
@@ -62,7 +62,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Map {
+enum NodeMap {
     /// Fill each node in turn
     Block,
     /// One rank to each node in turn
@@ -85,8 +85,8 @@ pub fn parse_bytes(text: &str) -> Result<usize, String> {
 pub fn main(args: Args) -> Outcome {
     let mut settings = Settings::default();
     settings.network = match args.network {
-        Wire::Tcp => Network::Tcp,
-        Wire::Rdma => Network::Rdma,
+        Wire::Tcp => NetworkKind::Tcp,
+        Wire::Rdma => NetworkKind::Rdma,
     };
     settings.apply(args.algorithm.as_deref().unwrap_or_default(), Some(args.case))?;
     let layout = args.layout();
@@ -121,9 +121,9 @@ impl Args {
         let per_node = self.per_node.unwrap_or(self.ranks);
         let mut places: Vec<u32> = (0..self.ranks).collect();
         match self.map {
-            Map::Block => {}
-            Map::Cyclic => places.sort_by_key(|place| place % per_node),
-            Map::Random => fastrand::Rng::with_seed(1).shuffle(&mut places),
+            NodeMap::Block => {}
+            NodeMap::Cyclic => places.sort_by_key(|place| place % per_node),
+            NodeMap::Random => fastrand::Rng::with_seed(1).shuffle(&mut places),
         }
         Layout::of_nodes(places.into_iter().map(|place| place / per_node))
     }
@@ -138,7 +138,7 @@ impl Args {
         })
     }
 
-    fn to_text(&self, layout: &Layout, survey: &Survey) -> String {
+    fn to_text(&self, layout: &Layout, survey: &CallSurvey) -> String {
         let mut table = Table::new();
         table.load_preset(presets::NOTHING).set_header(["algorithm", "model, usec", ""]);
         for candidate in &survey.candidates {
@@ -174,11 +174,11 @@ impl Args {
     }
 }
 
-fn predicted_usec(survey: &Survey) -> Option<f64> {
+fn predicted_usec(survey: &CallSurvey) -> Option<f64> {
     survey.candidates[usize::from(survey.algorithm.number)].usec.ok()
 }
 
-fn to_json(survey: &Survey, entry: Option<&Entry>) -> Result<serde_json::Value, &'static str> {
+fn to_json(survey: &CallSurvey, entry: Option<&Entry>) -> Result<serde_json::Value, &'static str> {
     let bytes =
         |bytes: u128| u64::try_from(bytes).map_err(|_| "the job would move over 2^64 bytes; use a smaller --size");
     let candidates = survey.candidates.iter().map(|candidate| {

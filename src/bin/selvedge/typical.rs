@@ -1,7 +1,7 @@
 //! The call that stands for a collective at a size: equal blocks of bytes, sums of `f32`, and root 0.
 
-use selvedge_coll::call::{Blocks, Call, ReductionTraits, Shares};
-use selvedge_coll::plan::Collective;
+use selvedge_coll::call::{BlockLayout, Call, ReductionTraits, Shares};
+use selvedge_coll::select::Collective;
 
 pub const ELEMENT_BYTES: usize = size_of::<f32>();
 
@@ -18,7 +18,7 @@ impl Typical {
     /// The call on `rank`. `counts` has the size for each rank.
     pub fn call<'a>(&self, rank: usize, counts: &'a [usize]) -> Call<'a> {
         let (bytes, block_bytes, count, root) = (self.size, self.size, self.size / ELEMENT_BYTES, 0);
-        let blocks = Blocks { element_bytes: 1, counts, displacements: None, shapes: None };
+        let blocks = BlockLayout { element_bytes: 1, counts, displacements: None, shapes: None };
         let (in_place, on_root) = (self.in_place, (rank == root).then_some(blocks));
         let root_in_place = in_place && rank == root;
         let reduction = ReductionTraits {

@@ -2,24 +2,24 @@
 //!
 //! Cost: one round of P - 1 messages a rank. No scratch.
 
-use super::{Gatherer, Spread};
+use super::{AllgatherAlgorithm, Spread};
 use crate::algorithms::exchange::{ahead, behind};
-use crate::algorithms::vector::{Flow, Load};
+use crate::algorithms::vector::{CostInput, ReduceBuilder};
 
 pub(crate) struct Direct;
 
-impl Gatherer for Direct {
+impl AllgatherAlgorithm for Direct {
     const NAME: &str = "direct";
     const JOINS_SHARES: bool = false;
 
-    fn cost(load: &Load) -> f64 {
-        load.model.all_pairs(load.share)
+    fn cost(sizes: &CostInput) -> f64 {
+        sizes.model.all_pairs(sizes.share)
     }
 
-    fn build(flow: &mut Flow, spread: &Spread) {
-        let (rank, ranks) = (flow.cx.rank, flow.cx.ranks);
-        ahead(rank, ranks).for_each(|peer| spread.send(flow, peer, spread.own));
-        behind(rank, ranks).for_each(|peer| spread.recv(flow, peer, spread.share(flow, peer)));
-        spread.place_own(flow);
+    fn build(out: &mut ReduceBuilder, spread: &Spread) {
+        let (rank, ranks) = (out.cx.rank, out.cx.ranks);
+        ahead(rank, ranks).for_each(|peer| spread.send(out, peer, spread.own));
+        behind(rank, ranks).for_each(|peer| spread.recv(out, peer, spread.share(out, peer)));
+        spread.place_own(out);
     }
 }

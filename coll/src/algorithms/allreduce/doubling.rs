@@ -7,49 +7,49 @@
 //! Scratch: two vectors; at two ranks none, or one in place.
 
 use super::{Allreduce, Args};
-use crate::algorithms::vector::{Built, Flow, Group, Load, Operand, Side, Values, distances};
-use crate::plan::{Method, rounds};
+use crate::algorithms::vector::{Built, CostInput, Operand, RankOrder, ReduceBuilder, Side, Values, distances};
 use crate::schedule::Form;
+use crate::select::{Algorithm, rounds};
 
 /// How many ranks one rank serves in a round.
 const FAN_OUT: usize = 4;
 
-pub(super) const DOUBLING: Method<Allreduce> = Method {
+pub(super) const DOUBLING: Algorithm<Allreduce> = Algorithm {
     name: "doubling",
     unfit: |_, _| None,
-    cost: |_, Args { load, .. }| {
-        cost(load, load.ranks, |distance, bytes| load.trade(distance, bytes)) + load.announcing()
+    cost: |_, Args { sizes, .. }| {
+        cost(sizes, sizes.ranks, |distance, bytes| sizes.trade(distance, bytes)) + sizes.announcing()
     },
     build: |cx, args, builder| {
-        let flow = &mut Flow::new(cx, builder, args.load.traits);
-        build(flow, &Group::all(cx, flow.traits.ordered), args.input, args.output)
+        let out = &mut ReduceBuilder::new(cx, builder, args.sizes.traits);
+        build(out, &RankOrder::all(cx, out.traits.ordered), args.input, args.output)
     },
 };
 
 /// The time for a group of `size`, given that of trading some bytes at some distance.
-pub(super) fn cost(load: &Load, size: usize, trade: impl Fn(usize, f64) -> f64) -> f64 {
-    let partials = load.vector * load.widening;
+pub(super) fn cost(sizes: &CostInput, size: usize, trade: impl Fn(usize, f64) -> f64) -> f64 {
+    let partials = sizes.vector * sizes.widening;
     let round = |distance: usize| {
         let last_run = (size % (2 * distance)).saturating_sub(distance);
         let served = if last_run == 0 { 1 } else { distance.div_ceil(last_run) };
         let more_rounds = (rounds(served, FAN_OUT) - 1.0).max(0.0);
         let more_messages = served.min(FAN_OUT) as f64 - 1.0;
-        trade(distance, if distance == 1 { load.vector } else { partials })
-            + load.reduce(partials)
-            + (load.alone(more_messages, more_messages * partials) - load.model.latency()).max(0.0)
-            + more_rounds * load.alone(FAN_OUT as f64, FAN_OUT as f64 * partials)
+        trade(distance, if distance == 1 { sizes.vector } else { partials })
+            + sizes.reduce(partials)
+            + (sizes.alone(more_messages, more_messages * partials) - sizes.model.latency()).max(0.0)
+            + more_rounds * sizes.alone(FAN_OUT as f64, FAN_OUT as f64 * partials)
     };
     distances(size).map(round).sum()
 }
 
 /// Reduces the `input` of all of `group`, which has the same form on each, into the `output` of each.
-pub(super) fn build(flow: &mut Flow, group: &Group, input: Values, output: Values) -> Built {
+pub(super) fn build(out: &mut ReduceBuilder, group: &RankOrder, input: Values, output: Values) -> Built {
     let (own, size) = (group.own, group.size());
     // Nothing is written while it is being sent: with both ends doing so, neither could begin to receive.
     let mut rooms = [None; 2];
-    let mut next_room = |flow: &mut Flow, form| {
+    let mut next_room = |out: &mut ReduceBuilder, form| {
         rooms.swap(0, 1);
-        flow.reuse(&mut rooms[0], input.positions().len(), input.positions(), form)
+        out.reuse(&mut rooms[0], input.positions().len(), input.positions(), form)
     };
     let (mut held, mut ended) = (input, false);
     for distance in distances(size) {
@@ -58,13 +58,13 @@ pub(super) fn build(flow: &mut Flow, group: &Group, input: Values, output: Value
         let Some(right_len) = size.checked_sub(right).filter(|&len| len > 0).map(|len| len.min(distance)) else {
             continue;
         };
-        ended = 2 * distance >= size && !(flow.traits.average && flow.is_wide());
+        ended = 2 * distance >= size && !(out.traits.average && out.is_wide());
         if ended && held.range == output.range {
-            let copy = next_room(flow, held.form)?;
-            flow.builder.copy(held.range, copy.range);
+            let copy = next_room(out, held.form)?;
+            out.builder.copy(held.range, copy.range);
             held = copy;
         }
-        let into = if ended { output } else { next_room(flow, Form::Partial)? };
+        let into = if ended { output } else { next_room(out, Form::Partial)? };
         let form_of = |len| if len == 1 { input.form } else { Form::Partial };
         // The left run is laid out in rows as long as the right one, whose ranks serve a column each.
         let (row, column) =
@@ -72,23 +72,23 @@ pub(super) fn build(flow: &mut Flow, group: &Group, input: Values, output: Value
         let in_row = |row| Some(left + row * right_len + column).filter(|&at| at < right).map(|at| group.ranks[at]);
         let rows_from = |first| (first..first + FAN_OUT).filter_map(in_row);
         if own >= right {
-            rows_from(0).for_each(|peer| flow.send(peer, held.range));
+            rows_from(0).for_each(|peer| out.send(peer, held.range));
             let incoming = Operand::From(group.ranks[left + column], form_of(distance));
-            flow.combine(Operand::Here(held), incoming, Side::Left, into)?;
+            out.combine(Operand::Here(held), incoming, Side::Left, into)?;
         } else {
             let server = group.ranks[right + column];
             if row == 0 {
-                flow.send(server, held.range);
+                out.send(server, held.range);
             }
             match (row / FAN_OUT).checked_sub(1).and_then(in_row) {
-                Some(parent) => flow.recv(parent, into.range),
+                Some(parent) => out.recv(parent, into.range),
                 None => {
-                    flow.combine(Operand::Here(held), Operand::From(server, form_of(right_len)), Side::Right, into)?
+                    out.combine(Operand::Here(held), Operand::From(server, form_of(right_len)), Side::Right, into)?
                 }
             }
-            rows_from((row + 1) * FAN_OUT).for_each(|peer| flow.send(peer, into.range));
+            rows_from((row + 1) * FAN_OUT).for_each(|peer| out.send(peer, into.range));
         }
         held = into;
     }
-    if ended { Ok(()) } else { flow.deliver(Operand::Here(held), output) }
+    if ended { Ok(()) } else { out.deliver(Operand::Here(held), output) }
 }

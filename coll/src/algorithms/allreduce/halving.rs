@@ -5,31 +5,31 @@
 
 use super::{Allreduce, Args};
 use crate::algorithms::reduce_scatter::halving::{Team, message_cost, reduce_cost};
-use crate::algorithms::vector::{Flow, Operand, distances};
-use crate::plan::Method;
+use crate::algorithms::vector::{Operand, ReduceBuilder, distances};
+use crate::select::Algorithm;
 
-pub(super) const HALVING: Method<Allreduce> = Method {
+pub(super) const HALVING: Algorithm<Allreduce> = Algorithm {
     name: "halving",
     unfit: |_, _| None,
-    cost: |_, Args { load, .. }| {
-        (reduce_cost(load) + message_cost(load, 1.0) + load.scratch(load.vector / 2.0)) * load.neighbourly_share()
+    cost: |_, Args { sizes, .. }| {
+        (reduce_cost(sizes) + message_cost(sizes, 1.0) + sizes.scratch(sizes.vector / 2.0)) * sizes.neighbourly_share()
     },
-    build: |cx, &Args { ref cuts, ref load, input, output }, builder| {
-        let flow = &mut Flow::new(cx, builder, load.traits);
+    build: |cx, &Args { ref partition, ref sizes, input, output }, builder| {
+        let out = &mut ReduceBuilder::new(cx, builder, sizes.traits);
         if cx.ranks == 1 {
-            return flow.deliver(Operand::Here(input), output);
+            return out.deliver(Operand::Here(input), output);
         }
-        let team = Team::new(flow, cuts.total());
+        let team = Team::new(out, partition.total());
         let own = team.group.own;
-        team.reduce(flow, input, Some(output), Some(output))?;
-        team.larger().for_each(|(peer, piece)| flow.recv(peer, output.at(piece).range));
+        team.reduce(out, input, Some(output), Some(output))?;
+        team.larger().for_each(|(peer, piece)| out.recv(peer, output.at(piece).range));
         if let Some((peer, _)) = team.smaller() {
-            flow.send(peer, output.at(team.piece(own, team.size)).range);
+            out.send(peer, output.at(team.piece(own, team.size)).range);
         }
         for distance in distances(team.size).rev() {
             let peer = team.group.ranks[own ^ distance];
-            flow.send(peer, output.at(team.piece(own, 2 * distance)).range);
-            flow.recv(peer, output.at(team.piece(own ^ distance, 2 * distance)).range);
+            out.send(peer, output.at(team.piece(own, 2 * distance)).range);
+            out.recv(peer, output.at(team.piece(own ^ distance, 2 * distance)).range);
         }
         Ok(())
     },

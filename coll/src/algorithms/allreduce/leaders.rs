@@ -8,33 +8,33 @@
 use super::{Allreduce, Args, doubling};
 use crate::algorithms::broadcast::down_tree;
 use crate::algorithms::reduce::up_tree;
-use crate::algorithms::vector::{Binomial, Flow, Group, Operand, unless_ordered};
-use crate::plan::{Method, rounds};
+use crate::algorithms::vector::{Binomial, Operand, RankOrder, ReduceBuilder, unless_ordered};
 use crate::schedule::Form;
+use crate::select::{Algorithm, rounds};
 
-pub(super) const LEADERS: Method<Allreduce> = Method {
+pub(super) const LEADERS: Algorithm<Allreduce> = Algorithm {
     name: "leaders",
-    unfit: |_, args| unless_ordered(args.load.traits),
-    cost: |cx, Args { load, .. }| {
-        let (model, partials) = (&load.model, load.vector * load.widening);
-        let level = model.node(1.0, partials) + load.reduce(partials) + model.node(1.0, load.vector);
+    unfit: |_, args| unless_ordered(args.sizes.traits),
+    cost: |cx, Args { sizes, .. }| {
+        let (model, partials) = (&sizes.model, sizes.vector * sizes.widening);
+        let level = model.node(1.0, partials) + sizes.reduce(partials) + model.node(1.0, sizes.vector);
         rounds(model.widest as usize, 2) * level
-            + doubling::cost(load, cx.layout.node_count(), |_, _| load.alone(1.0, partials))
+            + doubling::cost(sizes, cx.layout.node_count(), |_, _| sizes.alone(1.0, partials))
     },
-    build: |cx, &Args { ref load, input, output, .. }, builder| {
-        let flow = &mut Flow::new(cx, builder, load.traits);
-        let node = Group::node(cx);
+    build: |cx, &Args { ref sizes, input, output, .. }, builder| {
+        let out = &mut ReduceBuilder::new(cx, builder, sizes.traits);
+        let node = RankOrder::node(cx);
         let tree = Binomial::new(&node, node.ranks[0]);
-        let mut held = up_tree(flow, &tree, input, Form::Partial, tree.parent.map(|_| output))?;
+        let mut held = up_tree(out, &tree, input, Form::Partial, tree.parent.map(|_| output))?;
         if tree.parent.is_none() {
             if held.form == Form::Element && cx.ranks > 1 {
                 // A rank that is alone on its node must bring the same form as the other leaders.
-                held = flow.place(input.positions(), Form::Partial, Some(input))?;
-                flow.deliver(Operand::Here(input), held)?;
+                held = out.place(input.positions(), Form::Partial, Some(input))?;
+                out.deliver(Operand::Here(input), held)?;
             }
-            doubling::build(flow, &Group::leaders(cx), held, output)?;
+            doubling::build(out, &RankOrder::leaders(cx), held, output)?;
         }
-        down_tree(flow, &tree, output.range);
+        down_tree(out, &tree, output.range);
         Ok(())
     },
 };

@@ -6,15 +6,15 @@ mod doubling;
 mod halving;
 mod leaders;
 
-use super::allgather::{self, Gatherer, Spread};
-use super::reduce_scatter::{Circulant, Hierarchical, Pairwise, Ring, Scatterer, Task};
-use super::vector::{Cuts, Flow, Load, Values};
+use super::allgather::{self, AllgatherAlgorithm, Spread};
+use super::reduce_scatter::{Circulant, Hierarchical, Pairwise, ReduceScatterAlgorithm, Ring, Task};
+use super::vector::{CostInput, Partition, ReduceBuilder, Values};
 use crate::call::ReductionTraits;
-use crate::plan::{Algorithm, Context, Family, Method, PlanError, Selector};
+use crate::select::{Algorithm, AlgorithmId, Context, Family, PlanError, Selector};
 
 pub(crate) struct Args {
-    cuts: Cuts,
-    load: Load,
+    partition: Partition,
+    sizes: CostInput,
     input: Values,
     output: Values,
 }
@@ -23,7 +23,7 @@ pub(crate) struct Allreduce;
 
 impl Family for Allreduce {
     type Args<'a> = Args;
-    const METHODS: &'static [Method<Self>] = &[
+    const ALGORITHMS: &'static [Algorithm<Self>] = &[
         doubling::DOUBLING,
         leaders::LEADERS,
         scatter_then_gather::<Pairwise, allgather::Direct>(),
@@ -34,15 +34,18 @@ impl Family for Allreduce {
     ];
 }
 
-const fn scatter_then_gather<S: Scatterer, G: Gatherer>() -> Method<Allreduce> {
-    Method {
+const fn scatter_then_gather<S: ReduceScatterAlgorithm, G: AllgatherAlgorithm>() -> Algorithm<Allreduce> {
+    Algorithm {
         name: S::NAME,
-        unfit: |_, args| S::unfit(args.load.traits),
-        cost: |_, Args { load, .. }| S::cost(load) + G::cost(load),
-        build: |cx, &Args { ref cuts, ref load, input, output }, builder| {
-            let flow = &mut Flow::new(cx, builder, load.traits);
-            S::build(flow, &Task { cuts, input, output: output.at(cuts.share(cx.rank)), spare: Some(output) })?;
-            G::build(flow, &Spread::in_place(cx, cuts, output, None));
+        unfit: |_, args| S::unfit(args.sizes.traits),
+        cost: |_, Args { sizes, .. }| S::cost(sizes) + G::cost(sizes),
+        build: |cx, &Args { ref partition, ref sizes, input, output }, builder| {
+            let out = &mut ReduceBuilder::new(cx, builder, sizes.traits);
+            S::build(
+                out,
+                &Task { partition, input, output: output.at(partition.share(cx.rank)), spare: Some(output) },
+            )?;
+            G::build(out, &Spread::in_place(cx, partition, output, None));
             Ok(())
         },
     }
@@ -54,7 +57,8 @@ pub(crate) fn plan(
     traits: ReductionTraits,
     in_place: bool,
     selector: &mut Selector,
-) -> Result<Algorithm, PlanError> {
-    let ([input, output], cuts) = (Values::input_and_output(count, in_place, traits)?, Cuts::even(count, cx.ranks));
-    selector.run::<Allreduce>(cx, &Args { load: Load::new(cx, &cuts, traits), cuts, input, output })
+) -> Result<AlgorithmId, PlanError> {
+    let ([input, output], partition) =
+        (Values::input_and_output(count, in_place, traits)?, Partition::even(count, cx.ranks));
+    selector.run::<Allreduce>(cx, &Args { sizes: CostInput::new(cx, &partition, traits), partition, input, output })
 }

@@ -7,8 +7,8 @@
 
 use super::slots::{Slots, pack, unpack};
 use crate::algorithms::exchange::{BlockOf, ahead, behind};
-use crate::plan::{Context, PlanError, product, rounds};
 use crate::schedule::{Builder, Range};
+use crate::select::{Context, PlanError, product, rounds};
 
 /// The user's radix or else the cheapest, and its cost.
 pub(crate) fn choose(cx: &Context, slot_bytes: usize) -> (usize, f64) {

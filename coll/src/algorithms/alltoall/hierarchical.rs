@@ -9,8 +9,8 @@
 
 use super::slots::{Slots, pack, unpack};
 use crate::algorithms::exchange::{BlockOf, ahead, recv_all, send_all};
-use crate::plan::{Context, PlanError, product};
 use crate::schedule::{Builder, Range};
+use crate::select::{Context, PlanError, product};
 
 const GATHER: u32 = 0;
 const TRADE: u32 = 1;

@@ -5,8 +5,8 @@ pub(super) mod hierarchical;
 mod slots;
 mod straight;
 
-use crate::plan::{Algorithm, Context, Family, Method, PlanError, Selector, product};
 use crate::schedule::{Buffer, Range};
+use crate::select::{Algorithm, AlgorithmId, Context, Family, PlanError, Selector, product};
 
 pub(crate) struct Args {
     pub block_bytes: usize,
@@ -33,12 +33,12 @@ pub(crate) struct Alltoall;
 
 impl Family for Alltoall {
     type Args<'a> = Args;
-    const METHODS: &'static [Method<Self>] = &[
+    const ALGORITHMS: &'static [Algorithm<Self>] = &[
         straight::DIRECT,
         straight::LINEAR,
         straight::PERMUTED,
         straight::PAIRWISE,
-        Method {
+        Algorithm {
             name: "bruck",
             unfit: |_, _| None,
             cost: |cx, args| bruck::choose(cx, args.block_bytes).1,
@@ -46,7 +46,7 @@ impl Family for Alltoall {
                 bruck::build(cx, builder, args.block_bytes, |_, peer| args.sent(peer), |_, peer| args.received(peer))
             },
         },
-        Method {
+        Algorithm {
             name: "hierarchical",
             unfit: |_, _| None,
             cost: |cx, args| hierarchical::cost(cx, args.block_bytes),
@@ -68,7 +68,7 @@ pub(crate) fn plan(
     block_bytes: usize,
     in_place: bool,
     selector: &mut Selector,
-) -> Result<Algorithm, PlanError> {
+) -> Result<AlgorithmId, PlanError> {
     let output = Range::new(Buffer::Recv, 0, product(block_bytes, cx.ranks)?);
     let input = if in_place { output } else { Range { buffer: Buffer::Send, ..output } };
     selector.run::<Alltoall>(cx, &Args { block_bytes, input, output })

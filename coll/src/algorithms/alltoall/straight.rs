@@ -4,11 +4,11 @@
 
 use super::{Alltoall, Args};
 use crate::algorithms::exchange::{self, DEFAULT_WINDOW, ahead, behind, recv_all, send_all};
-use crate::plan::{Context, Method, PlanError};
 use crate::schedule::Builder;
+use crate::select::{Algorithm, Context, PlanError};
 
 /// All at once, in the order that is fastest on a node.
-pub(super) const DIRECT: Method<Alltoall> = Method {
+pub(super) const DIRECT: Algorithm<Alltoall> = Algorithm {
     name: "direct",
     unfit: |_, _| None,
     cost: |cx, args| cost(cx, args, 0),
@@ -23,7 +23,7 @@ pub(super) const DIRECT: Method<Alltoall> = Method {
 };
 
 /// All at once, every receive before any send.
-pub(super) const LINEAR: Method<Alltoall> = Method {
+pub(super) const LINEAR: Algorithm<Alltoall> = Algorithm {
     name: "linear",
     unfit: |_, args| args.in_place().then_some("cannot work in place"),
     cost: |cx, args| cost(cx, args, 0),
@@ -34,7 +34,7 @@ pub(super) const LINEAR: Method<Alltoall> = Method {
 };
 
 /// In batches of a throttle's width, each rank starting with its own neighbours.
-pub(super) const PERMUTED: Method<Alltoall> = Method {
+pub(super) const PERMUTED: Algorithm<Alltoall> = Algorithm {
     name: "permuted",
     unfit: |_, _| None,
     cost: |cx, args| cost(cx, args, cx.throttle.unwrap_or(DEFAULT_WINDOW)),
@@ -42,7 +42,7 @@ pub(super) const PERMUTED: Method<Alltoall> = Method {
 };
 
 /// One send and one receive at a time.
-pub(super) const PAIRWISE: Method<Alltoall> = Method {
+pub(super) const PAIRWISE: Algorithm<Alltoall> = Algorithm {
     name: "pairwise",
     unfit: |_, _| None,
     cost: |cx, args| cost(cx, args, 1),

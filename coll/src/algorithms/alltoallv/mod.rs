@@ -5,13 +5,13 @@ mod straight;
 
 pub(crate) use padded::{Length, padded_slot_bytes};
 
-use crate::call::Blocks;
-use crate::plan::{Algorithm, Context, Family, Method, PlanError, Selector};
-use crate::schedule::{Buffer, Table};
+use crate::call::BlockLayout;
+use crate::schedule::{Buffer, RangeTable};
+use crate::select::{Algorithm, AlgorithmId, Context, Family, PlanError, Selector};
 
 pub(crate) struct Args {
-    send: Table,
-    recv: Table,
+    send: RangeTable,
+    recv: RangeTable,
     largest_block_bytes: Option<usize>,
 }
 
@@ -22,17 +22,17 @@ pub(crate) struct Alltoallv;
 
 impl Family for Alltoallv {
     type Args<'a> = Args;
-    const METHODS: &'static [Method<Self>] =
+    const ALGORITHMS: &'static [Algorithm<Self>] =
         &[straight::LINEAR, straight::WINDOWED, padded::HIERARCHICAL, padded::BRUCK];
 }
 
 pub(crate) fn plan(
     cx: &Context,
-    send: &Blocks,
-    recv: &Blocks,
+    send: &BlockLayout,
+    recv: &BlockLayout,
     largest_block_bytes: Option<usize>,
     selector: &mut Selector,
-) -> Result<Algorithm, PlanError> {
+) -> Result<AlgorithmId, PlanError> {
     let builder = &mut *selector.builder;
     let send = builder.blocks(Buffer::Send, send, cx.ranks)?;
     let recv = builder.blocks(Buffer::Recv, recv, cx.ranks)?;

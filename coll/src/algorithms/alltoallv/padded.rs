@@ -8,13 +8,13 @@
 
 use super::{Alltoallv, Args, WITHOUT_SCRATCH};
 use crate::algorithms::alltoall::{bruck, hierarchical};
-use crate::plan::{Algorithm, Context, Method, PlanError, product};
 use crate::schedule::{Builder, Range};
+use crate::select::{Algorithm, AlgorithmId, Context, PlanError, product};
 
 /// The bytes of a block, little-endian at the front of its slot.
 pub(crate) type Length = u32;
 
-pub(super) const HIERARCHICAL: Method<Alltoallv> = Method {
+pub(super) const HIERARCHICAL: Algorithm<Alltoallv> = Algorithm {
     name: "hierarchical",
     unfit,
     cost: |cx, args| hierarchical::cost(cx, slot_bytes(args.largest_block_bytes)) + copies(cx, args),
@@ -31,7 +31,7 @@ pub(super) const HIERARCHICAL: Method<Alltoallv> = Method {
     },
 };
 
-pub(super) const BRUCK: Method<Alltoallv> = Method {
+pub(super) const BRUCK: Algorithm<Alltoallv> = Algorithm {
     name: "bruck",
     unfit,
     cost: |cx, args| bruck::choose(cx, slot_bytes(args.largest_block_bytes)).1 + copies(cx, args),
@@ -54,7 +54,7 @@ fn slot_bytes(largest_block_bytes: Option<usize>) -> usize {
 }
 
 /// The length of a slot, if `algorithm` is one of these.
-pub(crate) fn padded_slot_bytes(algorithm: Algorithm, largest_block_bytes: Option<usize>) -> Option<usize> {
+pub(crate) fn padded_slot_bytes(algorithm: AlgorithmId, largest_block_bytes: Option<usize>) -> Option<usize> {
     (usize::from(algorithm.number) >= WITHOUT_SCRATCH).then(|| slot_bytes(largest_block_bytes))
 }
 

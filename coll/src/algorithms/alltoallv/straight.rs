@@ -5,9 +5,9 @@
 use super::{Alltoallv, Args};
 use crate::algorithms::alltoallv_inplace::ASSUMED_BLOCK_BYTES;
 use crate::algorithms::exchange::{self, DEFAULT_WINDOW};
-use crate::plan::{Context, Method};
+use crate::select::{Algorithm, Context};
 
-pub(super) const LINEAR: Method<Alltoallv> = Method {
+pub(super) const LINEAR: Algorithm<Alltoallv> = Algorithm {
     name: "linear",
     unfit: |_, _| None,
     cost: |cx, args| cost(cx, args, 0),
@@ -17,7 +17,7 @@ pub(super) const LINEAR: Method<Alltoallv> = Method {
     },
 };
 
-pub(super) const WINDOWED: Method<Alltoallv> = Method {
+pub(super) const WINDOWED: Algorithm<Alltoallv> = Algorithm {
     name: "windowed",
     unfit: |_, _| None,
     cost: |cx, args| cost(cx, args, cx.throttle.unwrap_or(DEFAULT_WINDOW)),

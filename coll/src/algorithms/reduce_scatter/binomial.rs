@@ -3,27 +3,27 @@
 //! Cost: 2 ceil(log2 P) rounds but only 2 (P - 1) messages in all, of which the first half hold a whole vector.
 //! Scratch: a vector on the ranks that have children, unless the caller's buffer serves.
 
-use super::{Scatterer, Task};
-use crate::algorithms::vector::{Binomial, Built, Flow, Group, Load};
+use super::{ReduceScatterAlgorithm, Task};
+use crate::algorithms::vector::{Binomial, Built, CostInput, RankOrder, ReduceBuilder};
 use crate::algorithms::{reduce, rooted};
 use crate::schedule::Form;
 
 pub(crate) struct ReduceThenScatter;
 
-impl Scatterer for ReduceThenScatter {
+impl ReduceScatterAlgorithm for ReduceThenScatter {
     const NAME: &str = "binomial";
     const KEEPS_ORDER: bool = true;
 
-    fn cost(load: &Load) -> f64 {
-        reduce::tree_cost(load, true) + rooted::Route::Binomial.cost(load)
+    fn cost(sizes: &CostInput) -> f64 {
+        reduce::tree_cost(sizes, true) + rooted::Relay::Binomial.cost(sizes)
     }
 
-    fn build_for_several(flow: &mut Flow, task: &Task) -> Built {
-        let tree = Binomial::new(&Group::all(flow.cx, true), 0);
+    fn build_for_several(out: &mut ReduceBuilder, task: &Task) -> Built {
+        let tree = Binomial::new(&RankOrder::all(out.cx, true), 0);
         let form = if tree.parent.is_some() { Form::Partial } else { Form::Element };
-        let held = reduce::up_tree(flow, &tree, task.input, form, task.spare)?;
+        let held = reduce::up_tree(out, &tree, task.input, form, task.spare)?;
         // The result comes down through the same bytes.
         let whole = (!tree.children.is_empty()).then_some(held.range);
-        rooted::Route::Binomial.scatter(flow, task.cuts, 0, whole, task.output.range)
+        rooted::Relay::Binomial.scatter(out, task.partition, 0, whole, task.output.range)
     }
 }

@@ -5,8 +5,8 @@
 //!
 //! Cost: ceil(log2 P) rounds for any P, and P - 1 shares sent. Scratch: half a vector. It cannot keep rank order.
 
-use super::{Scatterer, Task};
-use crate::algorithms::vector::{Built, Flow, Interval, Load, Operand, Side, Values};
+use super::{ReduceScatterAlgorithm, Task};
+use crate::algorithms::vector::{Built, CostInput, Interval, Operand, ReduceBuilder, Side, Values};
 use crate::schedule::Form;
 
 pub(crate) struct Circulant;
@@ -17,52 +17,47 @@ fn rounds(ranks: usize) -> impl Iterator<Item = (usize, usize)> {
     before.take_while(|&held| held > 1).map(|held| (held, held.div_ceil(2)))
 }
 
-impl Scatterer for Circulant {
+impl ReduceScatterAlgorithm for Circulant {
     const NAME: &str = "circulant";
     const KEEPS_ORDER: bool = false;
 
-    fn cost(load: &Load) -> f64 {
+    fn cost(sizes: &CostInput) -> f64 {
         let round = |(before, after): (usize, usize)| {
-            let bytes = load.shares((before - after) as f64);
-            let sent = if before == load.ranks { bytes } else { bytes * load.widening };
-            load.model.flat(1.0, sent) + load.reduce(bytes * load.widening)
+            let bytes = sizes.shares((before - after) as f64);
+            let sent = if before == sizes.ranks { bytes } else { bytes * sizes.widening };
+            sizes.model.flat(1.0, sent) + sizes.reduce(bytes * sizes.widening)
         };
-        rounds(load.ranks).map(round).sum::<f64>() + load.scratch(load.vector / 2.0 * load.widening)
+        rounds(sizes.ranks).map(round).sum::<f64>() + sizes.scratch(sizes.vector / 2.0 * sizes.widening)
     }
 
-    fn build_for_several(flow: &mut Flow, task: &Task) -> Built {
-        let (rank, ranks, cuts) = (flow.cx.rank, flow.cx.ranks, task.cuts);
+    fn build_for_several(out: &mut ReduceBuilder, task: &Task) -> Built {
+        let (rank, ranks, partition) = (out.cx.rank, out.cx.ranks, task.partition);
         // Positions here count from this rank's share, round the circle.
-        let turned = |shares: usize| cuts.around(rank, shares).iter().map(Interval::len).sum::<usize>();
-        let output = Values::within(task.output.range, 0..turned(1), Form::Element, flow.traits);
-        let held = if ranks == 2 { output } else { flow.place(0..turned(ranks.div_ceil(2)), Form::Partial, None)? };
+        let turned = |shares: usize| partition.around(rank, shares).iter().map(Interval::len).sum::<usize>();
+        let output = Values::within(task.output.range, 0..turned(1), Form::Element, out.traits);
+        let held = if ranks == 2 { output } else { out.place(0..turned(ranks.div_ceil(2)), Form::Partial, None)? };
         for (before, after) in rounds(ranks) {
             let (target, source) = ((rank + after) % ranks, (rank + ranks - after) % ranks);
             let reduced = turned(before - after);
             if before < ranks {
-                flow.send(target, held.at(turned(after)..turned(before)).range);
+                out.send(target, held.at(turned(after)..turned(before)).range);
                 let (own, incoming) = (held.at(0..reduced), Operand::From(source, Form::Partial));
-                flow.combine(Operand::Here(own), incoming, Side::Left, if after == 1 { output } else { own })?;
+                out.combine(Operand::Here(own), incoming, Side::Left, if after == 1 { output } else { own })?;
                 continue;
             }
             // The input is not turned, so the first round takes two messages where it wraps.
-            for run in cuts.around(target, before - after) {
-                flow.send(target, task.input.at(run).range);
+            for run in partition.around(target, before - after) {
+                out.send(target, task.input.at(run).range);
             }
             let mut done = 0;
-            for run in cuts.around(rank, before - after) {
+            for run in partition.around(rank, before - after) {
                 let into = held.at(done..done + run.len());
                 done += run.len();
-                flow.combine(
-                    Operand::Here(task.input.at(run)),
-                    Operand::From(source, Form::Element),
-                    Side::Left,
-                    into,
-                )?;
+                out.combine(Operand::Here(task.input.at(run)), Operand::From(source, Form::Element), Side::Left, into)?;
             }
             if !ranks.is_multiple_of(2) {
-                let unpaired = task.input.at(cuts.share((rank + after - 1) % ranks));
-                flow.deliver(Operand::Here(unpaired), held.at(reduced..turned(after)))?;
+                let unpaired = task.input.at(partition.share((rank + after - 1) % ranks));
+                out.deliver(Operand::Here(unpaired), held.at(reduced..turned(after)))?;
             }
         }
         Ok(())

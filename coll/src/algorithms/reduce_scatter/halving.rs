@@ -7,38 +7,40 @@
 //! Cost: log2 P + 1 rounds and one more for each further team, whose members send one message for each piece that
 //! they hand on. A vector and a share sent. Scratch: half a vector, unless the caller's buffer serves.
 
-use super::{Scatterer, Task};
-use crate::algorithms::vector::{Built, Flow, Group, Interval, Load, Operand, Side, Values, distances};
-use crate::plan::PlanError;
+use super::{ReduceScatterAlgorithm, Task};
+use crate::algorithms::vector::{
+    Built, CostInput, Interval, Operand, RankOrder, ReduceBuilder, Side, Values, distances,
+};
 use crate::schedule::Form;
+use crate::select::PlanError;
 
 pub(crate) struct Halving;
 
-impl Scatterer for Halving {
+impl ReduceScatterAlgorithm for Halving {
     const NAME: &str = "halving";
     const KEEPS_ORDER: bool = true;
 
-    fn cost(load: &Load) -> f64 {
-        let piece = load.vector / (1_usize << load.ranks.ilog2()) as f64;
-        let deal = load.model.flat(if load.ranks.is_power_of_two() { 1.0 } else { 2.0 }, piece.max(load.share));
-        reduce_cost(load) + deal + load.scratch(load.vector / 2.0 * load.widening)
+    fn cost(sizes: &CostInput) -> f64 {
+        let piece = sizes.vector / (1_usize << sizes.ranks.ilog2()) as f64;
+        let deal = sizes.model.flat(if sizes.ranks.is_power_of_two() { 1.0 } else { 2.0 }, piece.max(sizes.share));
+        reduce_cost(sizes) + deal + sizes.scratch(sizes.vector / 2.0 * sizes.widening)
     }
 
-    fn build_for_several(flow: &mut Flow, task: &Task) -> Built {
-        let (rank, share) = (flow.cx.rank, task.output.positions());
-        let team = Team::new(flow, task.cuts.total());
+    fn build_for_several(out: &mut ReduceBuilder, task: &Task) -> Built {
+        let (rank, share) = (out.cx.rank, task.output.positions());
+        let team = Team::new(out, task.partition.total());
         let common = |a: &Interval, b: &Interval| a.start.max(b.start)..a.end.min(b.end);
         let piece = team.piece(team.group.own, team.size);
         let direct = (common(&piece, &share) == piece).then_some(task.output);
-        if let Some(result) = team.reduce(flow, task.input, direct, task.spare)? {
-            for peer in (0..flow.cx.ranks).filter(|&peer| peer != rank) {
-                flow.send(peer, result.at(common(&piece, &task.cuts.share(peer))).range);
+        if let Some(result) = team.reduce(out, task.input, direct, task.spare)? {
+            for peer in (0..out.cx.ranks).filter(|&peer| peer != rank) {
+                out.send(peer, result.at(common(&piece, &task.partition.share(peer))).range);
             }
-            flow.builder.copy(result.at(common(&piece, &share)).range, task.output.at(common(&piece, &share)).range);
+            out.builder.copy(result.at(common(&piece, &share)).range, task.output.at(common(&piece, &share)).range);
         }
-        let largest = 1 << flow.cx.ranks.ilog2();
+        let largest = 1 << out.cx.ranks.ilog2();
         for (position, &peer) in team.group.ranks[..largest].iter().enumerate().filter(|&(_, &peer)| peer != rank) {
-            flow.recv(peer, task.output.at(common(&team.piece(position, largest), &share)).range);
+            out.recv(peer, task.output.at(common(&team.piece(position, largest), &share)).range);
         }
         Ok(())
     }
@@ -46,29 +48,29 @@ impl Scatterer for Halving {
 
 /// The time of the messages of [`Team::reduce`], or of their mirror image, if they hold values `widening` times as
 /// large as the caller's.
-pub(crate) fn message_cost(load: &Load, widening: f64) -> f64 {
-    let largest = 1 << load.ranks.ilog2();
+pub(crate) fn message_cost(sizes: &CostInput, widening: f64) -> f64 {
+    let largest = 1 << sizes.ranks.ilog2();
     let halve = |distance| {
-        let bytes = load.vector / (2 * distance) as f64;
-        load.trade(distance, if distance == 1 { bytes } else { bytes * widening })
+        let bytes = sizes.vector / (2 * distance) as f64;
+        sizes.trade(distance, if distance == 1 { bytes } else { bytes * widening })
     };
-    let teams = || distances(2 * largest).filter(|size| load.ranks & size != 0).map(|size| size as f64);
-    let hand_on = |(size, larger): (f64, f64)| match load.model.nodes > 1.0 {
-        true => load.model.network(larger / size, load.vector * widening / size, size.min(load.model.widest)),
-        false => load.model.node(larger / size, load.vector * widening / size),
+    let teams = || distances(2 * largest).filter(|size| sizes.ranks & size != 0).map(|size| size as f64);
+    let hand_on = |(size, larger): (f64, f64)| match sizes.model.nodes > 1.0 {
+        true => sizes.model.network(larger / size, sizes.vector * widening / size, size.min(sizes.model.widest)),
+        false => sizes.model.node(larger / size, sizes.vector * widening / size),
     };
     distances(largest).map(halve).sum::<f64>() + teams().zip(teams().skip(1)).map(hand_on).sum::<f64>()
 }
 
 /// The time of [`Team::reduce`].
-pub(crate) fn reduce_cost(load: &Load) -> f64 {
-    let reduce = |distance| load.reduce(load.vector * load.widening / (2 * distance) as f64);
-    message_cost(load, load.widening) + distances(load.ranks).map(reduce).sum::<f64>()
+pub(crate) fn reduce_cost(sizes: &CostInput) -> f64 {
+    let reduce = |distance| sizes.reduce(sizes.vector * sizes.widening / (2 * distance) as f64);
+    message_cost(sizes, sizes.widening) + distances(sizes.ranks).map(reduce).sum::<f64>()
 }
 
 /// The team that this rank is in.
 pub(crate) struct Team {
-    pub group: Group,
+    pub group: RankOrder,
     /// The position of its first member, a multiple of `size`.
     first: usize,
     /// A power of two.
@@ -77,8 +79,8 @@ pub(crate) struct Team {
 }
 
 impl Team {
-    pub fn new(flow: &Flow, total: usize) -> Self {
-        let group = Group::all(flow.cx, flow.traits.ordered);
+    pub fn new(out: &ReduceBuilder, total: usize) -> Self {
+        let group = RankOrder::all(out.cx, out.traits.ordered);
         let size = 1 << (group.own ^ group.size()).ilog2();
         Self { first: group.own & !(size - 1), group, size, total }
     }
@@ -107,31 +109,31 @@ impl Team {
     /// Reduces `input` over two ranks or more. A member of the largest team gets its piece, in `output` if given.
     pub fn reduce(
         &self,
-        flow: &mut Flow,
+        out: &mut ReduceBuilder,
         input: Values,
         output: Option<Values>,
         mut spare: Option<Values>,
     ) -> Result<Option<Values>, PlanError> {
         let own = self.group.own;
         let mut held = input;
-        let mut keep = |flow: &mut Flow, held: Values, incoming, side, ends: bool| {
+        let mut keep = |out: &mut ReduceBuilder, held: Values, incoming, side, ends: bool| {
             let form = if ends && self.first == 0 { Form::Element } else { Form::Partial };
-            let into = flow.place(held.positions(), form, output.filter(|_| form == Form::Element).or(spare))?;
+            let into = out.place(held.positions(), form, output.filter(|_| form == Form::Element).or(spare))?;
             spare = Some(into);
-            flow.combine(Operand::Here(held), incoming, side, into).map(|()| into)
+            out.combine(Operand::Here(held), incoming, side, into).map(|()| into)
         };
         for distance in distances(self.size) {
             let (other, pieces) = (own ^ distance, 2 * distance);
-            flow.send(self.group.ranks[other], held.at(self.piece(other, pieces)).range);
+            out.send(self.group.ranks[other], held.at(self.piece(other, pieces)).range);
             let incoming = Operand::From(self.group.ranks[other], held.form);
             let ends = pieces == self.group.size();
-            held = keep(flow, held.at(self.piece(own, pieces)), incoming, Side::of(other, own), ends)?;
+            held = keep(out, held.at(self.piece(own, pieces)), incoming, Side::of(other, own), ends)?;
         }
         if let Some((peer, size)) = self.smaller() {
             let form = if size == 1 { Form::Element } else { Form::Partial };
-            held = keep(flow, held, Operand::From(peer, form), Side::Right, true)?;
+            held = keep(out, held, Operand::From(peer, form), Side::Right, true)?;
         }
-        self.larger().for_each(|(peer, piece)| flow.send(peer, held.at(piece).range));
+        self.larger().for_each(|(peer, piece)| out.send(peer, held.at(piece).range));
         Ok((self.first == 0).then_some(held))
     }
 }

@@ -14,14 +14,14 @@ pub(super) use hierarchical::Hierarchical;
 pub(super) use pairwise::Pairwise;
 pub(super) use ring::Ring;
 
-use super::vector::{Built, Cuts, Flow, Load, Operand, Values, unless_ordered};
+use super::vector::{Built, CostInput, Operand, Partition, ReduceBuilder, Values, unless_ordered};
 use crate::call::{ReductionTraits, Shares};
-use crate::plan::{Algorithm, Context, Family, Method, PlanError, Selector, product};
 use crate::schedule::Buffer;
+use crate::select::{Algorithm, AlgorithmId, Context, Family, PlanError, Selector, product};
 
 /// One rank's part in a reduce-scatter.
 pub(super) struct Task<'a> {
-    pub cuts: &'a Cuts,
+    pub partition: &'a Partition,
     /// The whole vector.
     pub input: Values,
     /// This rank's share. It is that of `input` or `spare`, or disjoint from both.
@@ -31,31 +31,31 @@ pub(super) struct Task<'a> {
 }
 
 /// A way to leave each rank its share of the reduced vector.
-pub(super) trait Scatterer {
+pub(super) trait ReduceScatterAlgorithm {
     const NAME: &str;
     /// Whether it can follow the tree of ordered reductions.
     const KEEPS_ORDER: bool;
 
-    fn cost(load: &Load) -> f64;
+    fn cost(sizes: &CostInput) -> f64;
 
     /// Lists the steps, for two ranks or more.
-    fn build_for_several(flow: &mut Flow, task: &Task) -> Built;
+    fn build_for_several(out: &mut ReduceBuilder, task: &Task) -> Built;
 
     fn unfit(traits: ReductionTraits) -> Option<&'static str> {
         unless_ordered(traits).filter(|_| !Self::KEEPS_ORDER)
     }
 
-    fn build(flow: &mut Flow, task: &Task) -> Built {
-        if flow.cx.ranks == 1 {
-            return flow.deliver(Operand::Here(task.input), task.output);
+    fn build(out: &mut ReduceBuilder, task: &Task) -> Built {
+        if out.cx.ranks == 1 {
+            return out.deliver(Operand::Here(task.input), task.output);
         }
-        Self::build_for_several(flow, task)
+        Self::build_for_several(out, task)
     }
 }
 
 pub(crate) struct Args {
-    cuts: Cuts,
-    load: Load,
+    partition: Partition,
+    sizes: CostInput,
     in_place: bool,
 }
 
@@ -63,7 +63,7 @@ pub(crate) struct ReduceScatter;
 
 impl Family for ReduceScatter {
     type Args<'a> = Args;
-    const METHODS: &'static [Method<Self>] = &[
+    const ALGORITHMS: &'static [Algorithm<Self>] = &[
         method::<Pairwise>(),
         method::<Ring>(),
         method::<Circulant>(),
@@ -73,18 +73,18 @@ impl Family for ReduceScatter {
     ];
 }
 
-const fn method<S: Scatterer>() -> Method<ReduceScatter> {
-    Method {
+const fn method<S: ReduceScatterAlgorithm>() -> Algorithm<ReduceScatter> {
+    Algorithm {
         name: S::NAME,
-        unfit: |_, args| S::unfit(args.load.traits),
-        cost: |_, args| S::cost(&args.load),
-        build: |cx, Args { cuts, load, in_place }, builder| {
-            let [input, _] = Values::input_and_output(cuts.total(), *in_place, load.traits)?;
-            let front = Values::callers(Buffer::Recv, cuts.share(cx.rank), load.traits)?;
+        unfit: |_, args| S::unfit(args.sizes.traits),
+        cost: |_, args| S::cost(&args.sizes),
+        build: |cx, Args { partition, sizes, in_place }, builder| {
+            let [input, _] = Values::input_and_output(partition.total(), *in_place, sizes.traits)?;
+            let front = Values::callers(Buffer::Recv, partition.share(cx.rank), sizes.traits)?;
             // In place, the front holds other ranks' input until that has been sent, so the result moves there last.
             let output = if *in_place { input.at(front.positions()) } else { front };
-            let task = Task { cuts, input, output, spare: in_place.then_some(input) };
-            S::build(&mut Flow::new(cx, builder, load.traits), &task)?;
+            let task = Task { partition, input, output, spare: in_place.then_some(input) };
+            S::build(&mut ReduceBuilder::new(cx, builder, sizes.traits), &task)?;
             builder.copy(output.range, front.range);
             Ok(())
         },
@@ -97,14 +97,14 @@ pub(crate) fn plan(
     traits: ReductionTraits,
     in_place: bool,
     selector: &mut Selector,
-) -> Result<Algorithm, PlanError> {
-    let cuts = match shares {
-        Shares::Equal(count) => Cuts::even(product(count, cx.ranks)?, cx.ranks),
-        Shares::Uneven(counts) if counts.len() == cx.ranks => Cuts::listed(counts.iter().copied())?,
+) -> Result<AlgorithmId, PlanError> {
+    let partition = match shares {
+        Shares::Equal(count) => Partition::even(product(count, cx.ranks)?, cx.ranks),
+        Shares::Uneven(counts) if counts.len() == cx.ranks => Partition::listed(counts.iter().copied())?,
         Shares::Uneven(counts) => {
             let (len, expected) = (counts.len(), cx.ranks);
             return Err(PlanError::ListLength { side: "receive", list: "counts", len, expected });
         }
     };
-    selector.run::<ReduceScatter>(cx, &Args { load: Load::new(cx, &cuts, traits), cuts, in_place })
+    selector.run::<ReduceScatter>(cx, &Args { sizes: CostInput::new(cx, &partition, traits), partition, in_place })
 }

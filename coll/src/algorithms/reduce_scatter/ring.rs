@@ -3,41 +3,41 @@
 //! Cost: P - 1 rounds of one share. About one vector leaves each node, while its ranks work. Scratch: two shares,
 //! or none where the caller's buffer can hold partial results. It cannot keep rank order.
 
-use super::{Scatterer, Task};
-use crate::algorithms::vector::{Built, Flow, Group, Load, Operand, Side};
+use super::{ReduceScatterAlgorithm, Task};
+use crate::algorithms::vector::{Built, CostInput, Operand, RankOrder, ReduceBuilder, Side};
 use crate::schedule::Form;
 
 pub(crate) struct Ring;
 
-impl Scatterer for Ring {
+impl ReduceScatterAlgorithm for Ring {
     const NAME: &str = "ring";
     const KEEPS_ORDER: bool = false;
 
-    fn cost(load: &Load) -> f64 {
-        let round = |bytes| load.ring_step(bytes) + load.reduce(load.share * load.widening);
-        let later = (load.model.ranks - 2.0).max(0.0);
-        round(load.share) + later * round(load.share * load.widening) + load.scratch(later.min(2.0) * load.share)
+    fn cost(sizes: &CostInput) -> f64 {
+        let round = |bytes| sizes.ring_step(bytes) + sizes.reduce(sizes.share * sizes.widening);
+        let later = (sizes.model.ranks - 2.0).max(0.0);
+        round(sizes.share) + later * round(sizes.share * sizes.widening) + sizes.scratch(later.min(2.0) * sizes.share)
     }
 
-    fn build_for_several(flow: &mut Flow, task: &Task) -> Built {
-        let ring = Group::node_by_node(flow.cx, None);
+    fn build_for_several(out: &mut ReduceBuilder, task: &Task) -> Built {
+        let ring = RankOrder::node_by_node(out.cx, None);
         let (next, previous) = (ring.ahead(1), ring.behind(1));
-        let spare = task.spare.and_then(|spare| spare.recast(Form::Partial, flow.traits));
+        let spare = task.spare.and_then(|spare| spare.recast(Form::Partial, out.traits));
         // One is being sent while the other is filled.
         let mut rooms = [None; 2];
-        let mut outgoing = task.input.at(task.cuts.share(previous));
+        let mut outgoing = task.input.at(task.partition.share(previous));
         for round in 2..=ring.size() {
-            let share = task.cuts.share(ring.behind(round));
+            let share = task.partition.share(ring.behind(round));
             let into = if round == ring.size() {
                 task.output
             } else if let Some(spare) = spare {
                 spare.at(share.clone())
             } else {
-                flow.reuse(&mut rooms[round % 2], task.cuts.largest(), share.clone(), Form::Partial)?
+                out.reuse(&mut rooms[round % 2], task.partition.largest(), share.clone(), Form::Partial)?
             };
-            flow.send(next, outgoing.range);
+            out.send(next, outgoing.range);
             let incoming = Operand::From(previous, outgoing.form);
-            flow.combine(Operand::Here(task.input.at(share)), incoming, Side::Left, into)?;
+            out.combine(Operand::Here(task.input.at(share)), incoming, Side::Left, into)?;
             outgoing = into;
         }
         Ok(())

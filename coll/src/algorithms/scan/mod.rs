@@ -3,13 +3,13 @@
 mod doubling;
 mod pairwise;
 
-use super::vector::{Cuts, Load, Values};
+use super::vector::{CostInput, Partition, Values};
 use crate::call::ReductionTraits;
-use crate::plan::{Algorithm, Context, Family, Method, PlanError, Selector};
+use crate::select::{Algorithm, AlgorithmId, Context, Family, PlanError, Selector};
 
 pub(crate) struct Args {
-    cuts: Cuts,
-    load: Load,
+    partition: Partition,
+    sizes: CostInput,
     inclusive: bool,
     input: Values,
     output: Values,
@@ -19,7 +19,7 @@ pub(crate) struct Scan;
 
 impl Family for Scan {
     type Args<'a> = Args;
-    const METHODS: &'static [Method<Self>] = &[doubling::DOUBLING, pairwise::PAIRWISE];
+    const ALGORITHMS: &'static [Algorithm<Self>] = &[doubling::DOUBLING, pairwise::PAIRWISE];
 }
 
 pub(crate) fn plan(
@@ -29,11 +29,12 @@ pub(crate) fn plan(
     inclusive: bool,
     in_place: bool,
     selector: &mut Selector,
-) -> Result<Algorithm, PlanError> {
+) -> Result<AlgorithmId, PlanError> {
     if traits.average {
         return Err(PlanError::Invalid("a scan cannot average; scan the sum and divide it"));
     }
-    let ([input, output], cuts) = (Values::input_and_output(count, in_place, traits)?, Cuts::even(count, cx.ranks));
-    let load = Load::new(cx, &cuts, traits);
-    selector.run::<Scan>(cx, &Args { cuts, load, inclusive, input, output })
+    let ([input, output], partition) =
+        (Values::input_and_output(count, in_place, traits)?, Partition::even(count, cx.ranks));
+    let sizes = CostInput::new(cx, &partition, traits);
+    selector.run::<Scan>(cx, &Args { partition, sizes, inclusive, input, output })
 }

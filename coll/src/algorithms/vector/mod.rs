@@ -1,19 +1,19 @@
 //! What the collectives that move or reduce one vector share: its pieces, orders of ranks, and a way to list steps.
 
-mod cuts;
-mod flow;
-mod group;
-mod load;
+mod cost_input;
+mod partition;
+mod rank_order;
+mod reduce_builder;
 mod values;
 
-pub(crate) use cuts::Cuts;
-pub(crate) use flow::{Flow, Operand, Side};
-pub(crate) use group::{Binomial, Group, distances};
-pub(crate) use load::Load;
+pub(crate) use cost_input::CostInput;
+pub(crate) use partition::Partition;
+pub(crate) use rank_order::{Binomial, RankOrder, distances};
+pub(crate) use reduce_builder::{Operand, ReduceBuilder, Side};
 pub(crate) use values::Values;
 
 use crate::call::ReductionTraits;
-use crate::plan::PlanError;
+use crate::select::PlanError;
 
 /// Positions in a vector, or in a group.
 pub(crate) type Interval = std::ops::Range<usize>;

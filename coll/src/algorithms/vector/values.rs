@@ -2,8 +2,8 @@
 
 use super::Interval;
 use crate::call::ReductionTraits;
-use crate::plan::{PlanError, product};
 use crate::schedule::{Buffer, Form, Range};
+use crate::select::{PlanError, product};
 
 /// The values at some positions of the vector. Runs are always named by those positions, wherever they lie.
 #[derive(Clone, Copy, Debug, PartialEq)]

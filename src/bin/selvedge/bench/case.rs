@@ -1,7 +1,7 @@
 //! The things that can be timed, and the sizes that each takes.
 
 use clap::ValueEnum;
-use selvedge_coll::plan::Collective;
+use selvedge_coll::select::Collective;
 
 /// Messages in flight in `stream`.
 pub const WINDOW: usize = 64;

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use case::Case;
 use report::{Format, Report, Row};
 use selvedge::Options;
-use selvedge_coll::plan::Settings;
+use selvedge_coll::select::Settings;
 use selvedge_job::Identity;
 use workload::{Buffers, Workload};
 

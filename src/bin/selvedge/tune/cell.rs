@@ -4,8 +4,8 @@ use std::error::Error;
 use std::time::Duration;
 
 use selvedge::{Comm, raw};
-use selvedge_coll::plan::{Collective, plan};
 use selvedge_coll::schedule::{Builder, Schedule};
+use selvedge_coll::select::{Collective, plan};
 
 use super::race::{CLEAR_GAIN, Entrant, race};
 use crate::bench::case::Case;
@@ -38,8 +38,8 @@ impl Cell {
             Typical { collective, size, in_place: false, reproducible: false, bounded: case == Case::AlltoallvBounded };
         let counts = vec![size; world.size()];
         let chosen = |comm: &Comm| {
-            let (group, call) = (raw::core(comm), typical.call(0, &counts));
-            plan(&call, 0, group.layout(), group.settings(), &mut Builder::default(), &mut Schedule::default())
+            let (core, call) = (raw::core(comm), typical.call(0, &counts));
+            plan(&call, 0, core.layout(), core.settings(), &mut Builder::default(), &mut Schedule::default())
         };
         let automatic = chosen(world)?.name;
         let mut entrants = vec![Entrant { name: automatic.into(), comm: world.duplicate(), eager_limit: None }];

@@ -1,6 +1,6 @@
 //! Turns measured cells into the rules of a tuning file.
 
-use selvedge_coll::plan::{Collective, Rules, SettingsError};
+use selvedge_coll::select::{Collective, Rules, SettingsError};
 
 use super::cell::Cell;
 use super::race::CLEAR_GAIN;
@@ -38,10 +38,10 @@ pub fn keep_unmeasured(old: &Rules, cells: &[Cell], rules: &mut Rules) -> Result
     Ok(())
 }
 
-type Choice<'a> = (Option<usize>, &'a str);
+type Measured<'a> = (Option<usize>, &'a str);
 
 /// The best algorithm by the geometric mean over all sizes, if it clearly beats the automatic choice.
-fn for_any_size(cells: &[Cell]) -> Option<Choice<'_>> {
+fn for_any_size(cells: &[Cell]) -> Option<Measured<'_>> {
     let mean = |at: usize| (cells.iter().map(|cell| cell.forced[at].1.ln()).sum::<f64>() / cells.len() as f64).exp();
     let best = (0..cells[0].forced.len()).min_by(|&a, &b| mean(a).total_cmp(&mean(b)))?;
     let name = cells[0].forced[best].0.as_str();
@@ -49,7 +49,7 @@ fn for_any_size(cells: &[Cell]) -> Option<Choice<'_>> {
 }
 
 /// Each size's winner holds from halfway to the size before, on a logarithmic scale.
-fn by_size(cells: &[Cell]) -> Vec<Choice<'_>> {
+fn by_size(cells: &[Cell]) -> Vec<Measured<'_>> {
     let (mut choices, mut held, mut below) = (Vec::new(), "auto", None);
     for cell in cells {
         let winner = cell.clear_winner().map(|winner| cell.forced[winner].0.as_str());

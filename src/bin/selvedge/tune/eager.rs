@@ -21,9 +21,9 @@ pub fn tune(
     budget: Duration,
 ) -> Result<Option<usize>, Box<dyn Error>> {
     let world = job.world();
-    let group = raw::core(world);
+    let core = raw::core(world);
     let set = |len_bytes| {
-        let mut engine = group.worker().lock();
+        let mut engine = core.worker().lock();
         let before = engine.eager_limit(transport);
         engine.set_eager_limit(transport, len_bytes);
         before.unwrap_or(0)
@@ -34,7 +34,7 @@ pub fn tune(
     let [usual, largest] = limits;
     let comm = match transport {
         Transport::Shm => Some(world.split_by_node()),
-        Transport::Network => world.split(Some(if group.settings().shm { job.local_rank() } else { 0 }), 0)?,
+        Transport::Network => world.split(Some(if core.settings().shm { job.local_rank() } else { 0 }), 0)?,
     };
     let Some(comm) = comm else { return Ok(None) };
     let mut sizes: Vec<usize> = (0..8).map(|power| LEAST_BYTES << power).filter(|&size| size <= largest).collect();

@@ -18,7 +18,7 @@ use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use selvedge::tuning::{Entry, Shape, Tuning, spell_size};
 use selvedge::{Job, raw};
-use selvedge_coll::plan::Collective;
+use selvedge_coll::select::Collective;
 use selvedge_fabric::Transport;
 
 use crate::Outcome;
@@ -67,14 +67,14 @@ pub struct Args {
 }
 
 /// A collective at a size.
-type Task = ((Case, Collective), usize);
+type TuneTask = ((Case, Collective), usize);
 
 fn tunable(case: Case) -> Option<(Case, Collective)> {
     Some(case).filter(|case| !matches!(case, Case::AlltoallPersistent | Case::Overlap)).zip(case.collective())
 }
 
 impl Args {
-    fn tasks(&self, ranks: usize) -> Result<Vec<Task>, String> {
+    fn tasks(&self, ranks: usize) -> Result<Vec<TuneTask>, String> {
         if ranks < 2 {
             return Err("there is nothing to tune on one rank; pass -n N, or start this under a launcher".into());
         }
@@ -148,7 +148,7 @@ pub fn main(mut args: Args) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-fn measure(job: &Job, args: &Args, tasks: &[Task]) -> Result<(Entry, Vec<Cell>), Box<dyn Error>> {
+fn measure(job: &Job, args: &Args, tasks: &[TuneTask]) -> Result<(Entry, Vec<Cell>), Box<dyn Error>> {
     let (world, budget) = (job.world(), Duration::from_millis(args.budget_ms));
     let bar = args.progress_bar(world.rank(), tasks.len())?;
     bar.set_message("eager limits");
@@ -162,8 +162,8 @@ fn measure(job: &Job, args: &Args, tasks: &[Task]) -> Result<(Entry, Vec<Cell>),
         bar.inc(1);
     }
     bar.finish_and_clear();
-    let group = raw::core(world);
-    let shape = Shape::new(group.layout(), group.settings(), job.provider());
+    let core = raw::core(world);
+    let shape = Shape::new(core.layout(), core.settings(), job.provider());
     Ok((Entry { shape, shm_eager_limit, network_eager_limit, rules: choices::rules(&cells)? }, cells))
 }
 

@@ -8,7 +8,7 @@ use super::{Collective, Extent, Rules};
 
 /// The kind of network between nodes, which sets the cost model's figures.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Network {
+pub enum NetworkKind {
     /// Through the kernel's sockets.
     #[default]
     Tcp,
@@ -56,7 +56,7 @@ pub struct Settings {
     pub(super) radix: Option<u32>,
     pub(super) throttle: Option<u32>,
     /// What joins the nodes.
-    pub network: Network,
+    pub network: NetworkKind,
     /// Whether the ranks of a node talk through shared memory, and not through the network's provider.
     pub shm: bool,
     /// The most ranks that take turns on one CPU.
@@ -91,7 +91,7 @@ impl Default for Settings {
             overrides,
             radix: None,
             throttle: None,
-            network: Network::default(),
+            network: NetworkKind::default(),
             shm: true,
             ranks_per_cpu: 1,
             tuning: Arc::default(),
@@ -135,7 +135,7 @@ impl Settings {
             "throttle" => self.throttle = Some(parse_throttle(value)?),
             "network" => {
                 let rdma = either("network", "tcp", "rdma", "tcp or rdma")?;
-                self.network = if rdma { Network::Rdma } else { Network::Tcp };
+                self.network = if rdma { NetworkKind::Rdma } else { NetworkKind::Tcp };
             }
             "shm" => self.shm = either("shm", "off", "on", "on or off")?,
             _ => self.force(key.parse()?, value)?,
@@ -181,7 +181,7 @@ impl fmt::Display for Settings {
         let items: Vec<String> = forced
             .chain(self.radix.map(|radix| format!("radix={radix}")))
             .chain(self.throttle.map(|throttle| format!("throttle={throttle}")))
-            .chain((self.network == Network::Rdma).then(|| "network=rdma".into()))
+            .chain((self.network == NetworkKind::Rdma).then(|| "network=rdma".into()))
             .chain((!self.shm).then(|| "shm=off".into()))
             .collect();
         if items.is_empty() { f.write_str("auto") } else { f.write_str(&items.join(",")) }

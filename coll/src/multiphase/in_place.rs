@@ -10,12 +10,12 @@
 
 use std::ops::Range as Interval;
 
-use super::control::{Control, Member, Objection, SHORT_WORDS, total_bytes};
-use super::pages::Geometry;
-use super::rounds::{Exchange, share};
-use super::{Kind, Next, Sequence};
-use crate::plan::{PlanError, one_each};
+use super::control::{Control, ErrorVote, Participant, SHORT_WORDS, total_bytes};
+use super::pages::Paging;
+use super::rounds::{Rounds, share};
+use super::{Multiphase, MultiphaseKind, Next};
 use crate::schedule::{Builder, Schedule};
+use crate::select::{PlanError, one_each};
 
 /// What the budget sets aside for each step of a schedule: its copies in the builder, the schedule and the executor.
 const BYTES_PER_STEP: usize = 640;
@@ -29,12 +29,12 @@ const QUOTA: Interval<usize> = 2..512;
 const PADDING_BYTES: usize = 128;
 
 #[derive(Debug)]
-enum Stage {
+enum InPlacePhase {
     Counts,
     Vote,
     Tally,
-    Rounds(Box<Exchange>),
-    Settle(Box<Exchange>),
+    Rounds(Box<Rounds>),
+    Settle(Box<Rounds>),
 }
 
 /// Blocks lie packed from the front of the buffer in rank order, before and after. Past the larger of the two
@@ -42,11 +42,11 @@ enum Stage {
 #[derive(Debug)]
 pub struct InPlace {
     control: Control,
-    stage: Stage,
+    phase: InPlacePhase,
     element_bytes: usize,
     capacity_bytes: usize,
     /// Or why there is none.
-    geometry: Result<Geometry, Objection>,
+    paging: Result<Paging, ErrorVote>,
     quota: usize,
     send_counts: Vec<usize>,
     /// The caller's, until the true ones have arrived.
@@ -59,7 +59,7 @@ impl InPlace {
     /// Exchanges blocks within a buffer of `capacity_bytes`, using at most `budget_bytes` more, bookkeeping included.
     /// `recv_counts` need not be known; if given, they are checked against what the peers send.
     pub fn new(
-        member: Member,
+        member: Participant,
         send_counts: &[usize],
         recv_counts: Option<&[usize]>,
         element_bytes: usize,
@@ -76,20 +76,20 @@ impl InPlace {
         };
         let spend = |quota| {
             let left = budget_bytes.checked_sub(overhead(quota));
-            let geometry = Geometry::within(left.unwrap_or(0), capacity_bytes, ranks);
-            let geometry = geometry.and_then(|geometry| left.map(|_| geometry).ok_or(0));
+            let paging = Paging::within(left.unwrap_or(0), capacity_bytes, ranks);
+            let paging = paging.and_then(|paging| left.map(|_| paging).ok_or(0));
             let needed = |more: usize| more.saturating_add(overhead(quota));
-            (quota, geometry.map_err(|more| Objection::Budget { needed_bytes: needed(more), budget_bytes }))
+            (quota, paging.map_err(|more| ErrorVote::Budget { needed_bytes: needed(more), budget_bytes }))
         };
         // Steps get a sixteenth of the budget, unless the pages cannot spare it.
         let generous = spend((budget_bytes / 16 / (2 * BYTES_PER_STEP)).clamp(QUOTA.start, QUOTA.end));
-        let (quota, geometry) = if generous.1.is_ok() { generous } else { spend(QUOTA.start) };
+        let (quota, paging) = if generous.1.is_ok() { generous } else { spend(QUOTA.start) };
         Ok(Self {
             control,
-            stage: Stage::Counts,
+            phase: InPlacePhase::Counts,
             element_bytes,
             capacity_bytes,
-            geometry,
+            paging,
             quota,
             send_counts: send_counts.to_vec(),
             recv_counts: recv_counts.unwrap_or_default().to_vec(),
@@ -98,7 +98,7 @@ impl InPlace {
     }
 
     fn spare_bytes(&self) -> usize {
-        self.geometry.map_or(0, |geometry| geometry.spare_bytes())
+        self.paging.map_or(0, |paging| paging.spare_bytes())
     }
 
     fn tell_counts(&mut self, area: &mut [u8], builder: &mut Builder) -> Result<(), PlanError> {
@@ -109,7 +109,7 @@ impl InPlace {
         })
     }
 
-    fn learn_counts(&mut self, area: &[u8]) -> Option<Objection> {
+    fn learn_counts(&mut self, area: &[u8]) -> Option<ErrorVote> {
         let column = |index| (0..self.control.ranks()).map(|peer| self.control.received(area, peer, index)).collect();
         self.allowances = column(2);
         let expected = std::mem::replace(&mut self.recv_counts, column(1));
@@ -119,20 +119,20 @@ impl InPlace {
         let (needed_bytes, capacity_bytes) = (input.max(result), self.capacity_bytes);
         self.control
             .compare_widths(area, self.element_bytes)
-            .or(surprise.map(|peer| Objection::Count { peer, sent: self.recv_counts[peer] }))
-            .or((needed_bytes > capacity_bytes).then_some(Objection::NoRoom { needed_bytes, capacity_bytes }))
-            .or(self.geometry.err())
+            .or(surprise.map(|peer| ErrorVote::Count { peer, sent: self.recv_counts[peer] }))
+            .or((needed_bytes > capacity_bytes).then_some(ErrorVote::NoRoom { needed_bytes, capacity_bytes }))
+            .or(self.paging.err())
     }
 
     fn grant(
         &mut self,
-        mut exchange: Box<Exchange>,
+        mut exchange: Box<Rounds>,
         area: &mut [u8],
         builder: &mut Builder,
-    ) -> Result<Stage, PlanError> {
+    ) -> Result<InPlacePhase, PlanError> {
         let unfinished = exchange.grant(&self.allowances, self.quota);
         self.control.exchange(area, builder, SHORT_WORDS, |peer, index| exchange.record(peer, unfinished)[index])?;
-        Ok(Stage::Rounds(exchange))
+        Ok(InPlacePhase::Rounds(exchange))
     }
 }
 
@@ -150,9 +150,9 @@ fn step_limit(quota: usize, ranks: usize) -> usize {
     2 * quota + STEPS_PER_PEER * ranks
 }
 
-impl Sequence for InPlace {
-    fn kind(&self) -> Kind {
-        Kind::InPlace
+impl Multiphase for InPlace {
+    fn kind(&self) -> MultiphaseKind {
+        MultiphaseKind::InPlace
     }
 
     fn scratch_bytes(&self) -> usize {
@@ -166,41 +166,41 @@ impl Sequence for InPlace {
     fn next(&mut self, area: &mut [u8], builder: &mut Builder, into: &mut Schedule) -> Result<Next, PlanError> {
         self.control.begin(builder)?;
         let spare = builder.scratch(self.spare_bytes())?;
-        self.stage = match std::mem::replace(&mut self.stage, Stage::Tally) {
-            Stage::Counts => {
+        self.phase = match std::mem::replace(&mut self.phase, InPlacePhase::Tally) {
+            InPlacePhase::Counts => {
                 self.tell_counts(area, builder)?;
-                Stage::Vote
+                InPlacePhase::Vote
             }
-            Stage::Vote => {
-                let objection = self.learn_counts(area);
-                self.control.vote(area, builder, objection)?;
-                Stage::Tally
+            InPlacePhase::Vote => {
+                let vote = self.learn_counts(area);
+                self.control.vote(area, builder, vote)?;
+                InPlacePhase::Tally
             }
-            Stage::Tally => {
+            InPlacePhase::Tally => {
                 self.control.tally(area)?;
-                let geometry = self.geometry.map_err(|_| PlanError::Invalid("this rank's objection was lost"))?;
+                let paging = self.paging.map_err(|_| PlanError::Invalid("this rank's vote was lost"))?;
                 let [input, result] =
                     [&self.send_counts, &self.recv_counts].map(|counts| packed(counts, self.element_bytes));
                 self.grant(
-                    Box::new(Exchange::new(self.control.member.rank, input, result, geometry, spare, self.quota)),
+                    Box::new(Rounds::new(self.control.member.rank, input, result, paging, spare, self.quota)),
                     area,
                     builder,
                 )?
             }
-            Stage::Rounds(mut exchange) => {
+            InPlacePhase::Rounds(mut exchange) => {
                 if exchange.transfer(&self.control, area, builder) {
                     self.grant(exchange, area, builder)?
                 } else {
-                    Stage::Settle(exchange)
+                    InPlacePhase::Settle(exchange)
                 }
             }
-            Stage::Settle(mut exchange) => {
+            InPlacePhase::Settle(mut exchange) => {
                 exchange.settle(builder, step_limit(self.quota, self.control.ranks()));
                 if builder.steps().is_empty() {
-                    self.stage = Stage::Settle(exchange);
+                    self.phase = InPlacePhase::Settle(exchange);
                     return Ok(Next::Done);
                 }
-                Stage::Settle(exchange)
+                InPlacePhase::Settle(exchange)
             }
         };
         self.control.finish(builder, into)

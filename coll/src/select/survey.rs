@@ -2,13 +2,13 @@
 
 use selvedge_topo::Layout;
 
-use super::{Algorithm, Candidate, Context, PlanError, Selector, Settings, list_steps};
+use super::{AlgorithmId, Candidate, Context, PlanError, Selector, Settings, list_steps};
 use crate::call::Call;
 use crate::schedule::{Builder, Step};
 
 /// Messages and their payload. A swap is one message each way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Traffic {
+pub struct Volume {
     /// How many, in the whole job.
     pub messages: u64,
     /// Their bytes, without headers.
@@ -28,17 +28,17 @@ pub enum Reason {
 
 /// The choice for a call, and what it costs.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Survey {
+pub struct CallSurvey {
     /// The one chosen.
-    pub algorithm: Algorithm,
+    pub algorithm: AlgorithmId,
     /// Why.
     pub reason: Reason,
     /// All of the collective's algorithms, in the order of their numbers.
     pub candidates: Vec<Candidate>,
     /// Between nodes.
-    pub network: Traffic,
+    pub network: Volume,
     /// Within nodes.
-    pub node: Traffic,
+    pub node: Volume,
     /// The most scratch that any rank takes.
     pub scratch_bytes: usize,
 }
@@ -48,7 +48,7 @@ pub fn survey<'a>(
     layout: &Layout,
     settings: &Settings,
     call_of: impl Fn(usize) -> Call<'a>,
-) -> Result<Survey, PlanError> {
+) -> Result<CallSurvey, PlanError> {
     let mut builder = Builder::default();
     let mut candidates = Vec::new();
     let selector = &mut Selector { builder: &mut builder, candidates: Some(&mut candidates) };
@@ -58,12 +58,12 @@ pub fn survey<'a>(
         Context { tuned, .. } if tuned == Some(algorithm.number.into()) => Reason::Tuned,
         _ => Reason::Model,
     };
-    let mut survey = Survey {
+    let mut survey = CallSurvey {
         algorithm,
         reason,
         candidates,
-        network: Traffic::default(),
-        node: Traffic::default(),
+        network: Volume::default(),
+        node: Volume::default(),
         scratch_bytes: 0,
     };
     for rank in 0..layout.size() {

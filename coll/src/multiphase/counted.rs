@@ -2,15 +2,15 @@
 //!
 //! Cost: two small alltoalls and an alltoallv.
 
-use super::control::{Control, Member, Objection, total_bytes};
-use super::{Kind, Next, Sequence};
+use super::control::{Control, ErrorVote, Participant, total_bytes};
+use super::{Multiphase, MultiphaseKind, Next};
 use crate::algorithms::alltoallv;
-use crate::call::Blocks;
-use crate::plan::{Collective, Context, PlanError, Selector, one_each};
+use crate::call::BlockLayout;
 use crate::schedule::{Builder, Schedule};
+use crate::select::{Collective, Context, PlanError, Selector, one_each};
 
 #[derive(Clone, Copy, Debug)]
-enum Stage {
+enum CountedPhase {
     Counts,
     Vote,
     Rows,
@@ -21,7 +21,7 @@ enum Stage {
 #[derive(Debug)]
 pub struct Counted {
     control: Control,
-    stage: Stage,
+    phase: CountedPhase,
     row_bytes: usize,
     capacity_bytes: Option<usize>,
     counts_per_peer: usize,
@@ -33,7 +33,7 @@ impl Counted {
     /// Sends each rank `counts_per_peer` groups of rows, whose sizes are listed rank by rank in `send_counts`.
     /// `send_bytes` and `capacity_bytes` are the lengths of the two buffers. Without the second, it pauses for one.
     pub fn new(
-        member: Member,
+        member: Participant,
         send_counts: &[usize],
         counts_per_peer: usize,
         row_bytes: usize,
@@ -51,7 +51,7 @@ impl Counted {
         }
         Ok(Self {
             control: Control::new(member, 1 + counts_per_peer, builder)?,
-            stage: Stage::Counts,
+            phase: CountedPhase::Counts,
             row_bytes,
             capacity_bytes,
             counts_per_peer,
@@ -73,7 +73,7 @@ impl Counted {
         let [send, recv] = [&self.send_counts, &self.recv_counts].map(|counts| {
             counts.chunks(self.counts_per_peer).map(|groups| groups.iter().sum()).collect::<Vec<usize>>()
         });
-        let blocks = |counts| Blocks { element_bytes: self.row_bytes, counts, displacements: None, shapes: None };
+        let blocks = |counts| BlockLayout { element_bytes: self.row_bytes, counts, displacements: None, shapes: None };
         // The algorithms that pad need scratch, whose size was fixed before the counts were known.
         let cx = self.control.context(Collective::Alltoallv)?;
         let cx = Context { forced: cx.forced.filter(|&number| number < alltoallv::WITHOUT_SCRATCH), ..cx };
@@ -82,9 +82,9 @@ impl Counted {
     }
 }
 
-impl Sequence for Counted {
-    fn kind(&self) -> Kind {
-        Kind::Counted(self.counts_per_peer)
+impl Multiphase for Counted {
+    fn kind(&self) -> MultiphaseKind {
+        MultiphaseKind::Counted(self.counts_per_peer)
     }
 
     fn scratch_bytes(&self) -> usize {
@@ -97,30 +97,30 @@ impl Sequence for Counted {
 
     fn next(&mut self, area: &mut [u8], builder: &mut Builder, into: &mut Schedule) -> Result<Next, PlanError> {
         self.control.begin(builder)?;
-        self.stage = match self.stage {
-            Stage::Counts => {
+        self.phase = match self.phase {
+            CountedPhase::Counts => {
                 let per_peer = self.counts_per_peer;
                 self.control.exchange(area, builder, 1 + per_peer, |peer, index| match index {
                     0 => self.row_bytes,
                     _ => self.send_counts[peer * per_peer + index - 1],
                 })?;
-                Stage::Vote
+                CountedPhase::Vote
             }
-            Stage::Vote => {
+            CountedPhase::Vote => {
                 let needed_bytes = self.learn_counts(area);
                 let Some(capacity_bytes) = self.capacity_bytes else { return Ok(Next::Pause { needed_bytes }) };
                 let no_room =
-                    (needed_bytes > capacity_bytes).then_some(Objection::NoRoom { needed_bytes, capacity_bytes });
-                let objection = self.control.compare_widths(area, self.row_bytes).or(no_room);
-                self.control.vote(area, builder, objection)?;
-                Stage::Rows
+                    (needed_bytes > capacity_bytes).then_some(ErrorVote::NoRoom { needed_bytes, capacity_bytes });
+                let vote = self.control.compare_widths(area, self.row_bytes).or(no_room);
+                self.control.vote(area, builder, vote)?;
+                CountedPhase::Rows
             }
-            Stage::Rows => {
+            CountedPhase::Rows => {
                 self.control.tally(area)?;
                 self.list_rows(builder)?;
-                Stage::Done
+                CountedPhase::Done
             }
-            Stage::Done => return Ok(Next::Done),
+            CountedPhase::Done => return Ok(Next::Done),
         };
         self.control.finish(builder, into)
     }

@@ -1,4 +1,4 @@
-//! Runs a sequence of schedules as one task. Each is built outside the engine's lock, once the one before has ended.
+//! Runs a multi-phase collective as one task. Each schedule is built outside the engine's lock.
 
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -7,11 +7,11 @@ use selvedge_fabric::{Advance, CallId, Region, RequestId, Task, TaskContext, Wor
 
 use super::graph::Run;
 use super::local::Bases;
-use super::signature::sign_sequence;
+use super::signature::sign_multiphase;
 use super::{Buffers, CommCore, ExecError};
-use crate::plan::PlanError;
+use crate::multiphase::{Multiphase, Next, Participant};
 use crate::schedule::{Buffer, Builder};
-use crate::sequence::{Member, Next, Sequence};
+use crate::select::PlanError;
 
 /// Mapping and registering this little scratch would take longer than the exchange.
 const HEAP_SCRATCH_BYTES: usize = 64 << 10;
@@ -21,10 +21,10 @@ enum Scratch {
     Registered(Region),
 }
 
-/// A sequence's scratch, and its first byte.
+/// A collective's scratch, and its first byte.
 struct Workspace(Scratch, *mut u8);
 
-// SAFETY: the pointer is into memory that it owns, which one `Staged` at a time uses.
+// SAFETY: the pointer is into memory that it owns, which one `PreparedMultiphase` at a time uses.
 unsafe impl Send for Workspace {}
 // SAFETY: as above.
 unsafe impl Sync for Workspace {}
@@ -50,46 +50,46 @@ impl Workspace {
     }
 }
 
-/// Numbers the sequences of one call or of one plan, and keeps their scratch from each to the next.
-pub struct Series {
+/// Numbers the collectives of one call or of one plan, and keeps their scratch from each to the next.
+pub struct MultiphaseCounter {
     context: u64,
-    /// Of the latest sequence.
+    /// Of the latest collective.
     number: u64,
     workspace: Option<Arc<Workspace>>,
 }
 
-impl Series {
-    /// For one sequence, which is the group's next call.
-    pub fn once(group: &CommCore) -> Self {
-        Self { context: group.context() | 1, number: group.next_number() - 1, workspace: None }
+impl MultiphaseCounter {
+    /// For one collective, which is the communicator's next call.
+    pub fn once(core: &CommCore) -> Self {
+        Self { context: core.context() | 1, number: core.next_number() - 1, workspace: None }
     }
 
-    /// For any number. Making it is the group's next call.
-    pub fn planned(group: &CommCore) -> Self {
-        Self { context: group.new_context() | 1, number: 0, workspace: None }
+    /// For any number. Making it is the communicator's next call.
+    pub fn planned(core: &CommCore) -> Self {
+        Self { context: core.new_context() | 1, number: 0, workspace: None }
     }
 
-    /// Gives the sequence that `make` gives its number and its scratch. A refusal uses up the number too.
-    pub fn stage<S: Sequence + 'static>(
+    /// Gives the collective that `make` gives its number and its scratch. A refusal uses up the number too.
+    pub fn prepare<S: Multiphase + 'static>(
         &mut self,
-        group: &CommCore,
-        make: impl FnOnce(Member, &mut Builder) -> Result<S, ExecError>,
-    ) -> Result<Staged, ExecError> {
+        core: &CommCore,
+        make: impl FnOnce(Participant, &mut Builder) -> Result<S, ExecError>,
+    ) -> Result<PreparedMultiphase, ExecError> {
         self.number += 1;
         if self.workspace.as_mut().is_some_and(|workspace| Arc::get_mut(workspace).is_none()) {
             return Err(ExecError::StillRunning);
         }
         let mut builder = Builder::default();
-        let sequence = Box::new(make(group.member(), &mut builder)?);
-        let needed = sequence.scratch_bytes();
+        let collective = Box::new(make(core.member(), &mut builder)?);
+        let needed = collective.scratch_bytes();
         let kept = self.workspace.take().filter(|kept| kept.len_bytes() >= needed);
-        let workspace = kept.map_or_else(|| Workspace::new(group.worker(), needed).map(Arc::new), Ok)?;
+        let workspace = kept.map_or_else(|| Workspace::new(core.worker(), needed).map(Arc::new), Ok)?;
         self.workspace = Some(workspace.clone());
-        let mut run = Run::new(group.members().clone());
-        run.signature = sign_sequence(sequence.kind(), group.salt());
-        let stages = Stages {
+        let mut run = Run::new(core.members().clone());
+        run.signature = sign_multiphase(collective.kind(), core.salt());
+        let phases = Phases {
             run,
-            sequence,
+            collective,
             builder,
             workspace,
             identity: (self.context, self.number),
@@ -98,13 +98,13 @@ impl Series {
             next: Ok(Next::Done),
             between: false,
         };
-        Ok(Staged(NonNull::from(Box::leak(Box::new(stages)))))
+        Ok(PreparedMultiphase(NonNull::from(Box::leak(Box::new(phases)))))
     }
 }
 
-struct Stages {
+struct Phases {
     run: Run,
-    sequence: Box<dyn Sequence>,
+    collective: Box<dyn Multiphase>,
     builder: Builder,
     workspace: Arc<Workspace>,
     /// The context and the call's number.
@@ -112,23 +112,23 @@ struct Stages {
     bases: Bases,
     /// Of the send and the receive buffer.
     lens: [usize; 2],
-    /// The sequence's latest answer.
+    /// The collective's latest answer.
     next: Result<Next, PlanError>,
     /// The latest schedule has ended.
     between: bool,
 }
 
-impl Stages {
+impl Phases {
     fn ask(&mut self) {
-        let control_bytes = self.sequence.control_bytes();
+        let control_bytes = self.collective.control_bytes();
         assert!(control_bytes <= self.workspace.len_bytes());
         // SAFETY: the bytes are initialised, and no step is in flight.
         let control = unsafe { std::slice::from_raw_parts_mut(self.workspace.1, control_bytes) };
-        self.next = self.sequence.next(control, &mut self.builder, &mut self.run.schedule);
+        self.next = self.collective.next(control, &mut self.builder, &mut self.run.schedule);
         if self.next == Ok(Next::Run) {
             let room = [self.lens[0], self.lens[1], self.workspace.len_bytes()];
             for (buffer, len_bytes) in [Buffer::Send, Buffer::Recv, Buffer::Scratch].into_iter().zip(room) {
-                assert!(self.run.schedule.extent(buffer) <= len_bytes, "a sequence stays within its buffers");
+                assert!(self.run.schedule.extent(buffer) <= len_bytes, "a collective stays within its buffers");
             }
             self.run.reserve(self.run.schedule.steps().len());
             self.run.aim(self.identity.0, self.identity.1, self.bases);
@@ -136,7 +136,7 @@ impl Stages {
     }
 }
 
-impl Task for Stages {
+impl Task for Phases {
     fn advance(&mut self, context: &mut TaskContext<'_>) -> Advance {
         if self.next != Ok(Next::Run) {
             return Advance::Done;
@@ -159,51 +159,51 @@ impl Task for Stages {
     }
 }
 
-/// A sequence that can be started. It keeps its address when moved, since the engine points to it while it runs.
-pub struct Staged(NonNull<Stages>);
+/// A collective that can be started. It keeps its address when moved, since the engine points to it while it runs.
+pub struct PreparedMultiphase(NonNull<Phases>);
 
-// SAFETY: it owns its stages as a box would, and they are `Send`.
-unsafe impl Send for Staged {}
+// SAFETY: it owns its phases as a box would, and they are `Send`.
+unsafe impl Send for PreparedMultiphase {}
 // SAFETY: a shared reference gives nothing.
-unsafe impl Sync for Staged {}
+unsafe impl Sync for PreparedMultiphase {}
 
-impl Staged {
-    fn stages(&mut self) -> &mut Stages {
-        // SAFETY: the stages are this value's, and `start` forbids using it while the engine does.
+impl PreparedMultiphase {
+    fn phases(&mut self) -> &mut Phases {
+        // SAFETY: the phases are this value's, and `start` forbids using it while the engine does.
         unsafe { self.0.as_mut() }
     }
 
-    /// Starts it, or after a [`Next::Pause`] goes on, on the engine of its group.
+    /// Starts it, or after a [`Next::Pause`] goes on, on the engine of its communicator.
     ///
     /// # Safety
     /// As for [`Prepared::start`](super::Prepared::start).
     pub unsafe fn start(&mut self, worker: &Worker, Buffers { send, recv }: Buffers) -> RequestId {
-        let stages = self.stages();
-        if let Ok(Next::Pause { .. }) = stages.next {
-            stages.sequence.resume(recv.len());
+        let phases = self.phases();
+        if let Ok(Next::Pause { .. }) = phases.next {
+            phases.collective.resume(recv.len());
         }
         // SAFETY: the caller's promise; `ask` checks each schedule's extents.
-        stages.bases = unsafe { Bases::new(send.cast(), recv.cast(), stages.workspace.1) };
-        stages.lens = [send.len(), recv.len()];
-        stages.ask();
-        let ((context, number), mut engine) = (stages.identity, worker.lock());
-        engine.note_call(CallId { context, number, signature: stages.run.signature, resumable: true });
-        // SAFETY: the stages are on the heap, and the caller leaves them alone until the operation is done.
+        phases.bases = unsafe { Bases::new(send.cast(), recv.cast(), phases.workspace.1) };
+        phases.lens = [send.len(), recv.len()];
+        phases.ask();
+        let ((context, number), mut engine) = (phases.identity, worker.lock());
+        engine.note_call(CallId { context, number, signature: phases.run.signature, resumable: true });
+        // SAFETY: the phases are on the heap, and the caller leaves them alone until the operation is done.
         unsafe { engine.start_task(self.0) }
     }
 
-    /// Where the sequence stands, once the operation has succeeded.
+    /// Where the collective stands, once the operation has succeeded.
     pub fn outcome(&mut self) -> Result<Next, ExecError> {
-        Ok(self.stages().next.clone()?)
+        Ok(self.phases().next.clone()?)
     }
 
-    /// The counts that came from each rank, once the sequence is done.
+    /// The counts that came from each rank, once the collective is done.
     pub fn received_counts(&mut self) -> &[usize] {
-        self.stages().sequence.received_counts()
+        self.phases().collective.received_counts()
     }
 }
 
-impl Drop for Staged {
+impl Drop for PreparedMultiphase {
     fn drop(&mut self) {
         // SAFETY: the pointer came from a box, and `start` forbids dropping this while the engine uses it.
         drop(unsafe { Box::from_raw(self.0.as_ptr()) });

@@ -1,13 +1,13 @@
-//! Runs the resumable sequences on real bytes, checking every schedule for races, bounds and deadlock.
+//! Runs the multi-phase collectives on real bytes, checking every schedule for races, bounds and deadlock.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use selvedge_coll::check::{Memory, interpret};
-use selvedge_coll::plan::PlanError;
+use selvedge_coll::check::{RankMemory, interpret};
+use selvedge_coll::multiphase::{Counted, InPlace, Multiphase, Next, Participant};
 use selvedge_coll::schedule::{Buffer, Builder, Schedule, Step};
-use selvedge_coll::sequence::{Counted, InPlace, Member, Next, Sequence};
+use selvedge_coll::select::PlanError;
 use selvedge_topo::Layout;
 
 use crate::cases::ragged_layout;
@@ -15,26 +15,26 @@ use crate::{one_node, transposed};
 
 const GUARD: u8 = 0xa5;
 
-/// The ranks of a job, with the sequence and memory of each.
+/// The ranks of a job, with the collective and memory of each.
 struct Job<S> {
-    sequences: Vec<S>,
-    memories: Vec<Memory<u8>>,
+    collectives: Vec<S>,
+    memories: Vec<RankMemory<u8>>,
     /// Bytes copied locally into or out of the callers' buffers.
     copied_bytes: usize,
 }
 
-impl<S: Sequence> Job<S> {
-    fn new(layout: &Layout, start: impl Fn(Member, &mut Builder) -> (S, Vec<u8>, Vec<u8>)) -> Self {
+impl<S: Multiphase> Job<S> {
+    fn new(layout: &Layout, start: impl Fn(Participant, &mut Builder) -> (S, Vec<u8>, Vec<u8>)) -> Self {
         let layout = Arc::new(layout.clone());
-        let (sequences, memories) = (0..layout.size())
+        let (collectives, memories) = (0..layout.size())
             .map(|rank| {
-                let member = Member { rank, layout: layout.clone(), settings: Default::default() };
-                let (sequence, send, recv) = start(member, &mut Builder::default());
-                let scratch = vec![GUARD; sequence.scratch_bytes()];
-                (sequence, Memory { send, recv, scratch })
+                let member = Participant { rank, layout: layout.clone(), settings: Default::default() };
+                let (collective, send, recv) = start(member, &mut Builder::default());
+                let scratch = vec![GUARD; collective.scratch_bytes()];
+                (collective, RankMemory { send, recv, scratch })
             })
             .unzip();
-        Self { sequences, memories, copied_bytes: 0 }
+        Self { collectives, memories, copied_bytes: 0 }
     }
 
     /// Runs to the end, or to a refusal that must be the same on every rank.
@@ -42,11 +42,11 @@ impl<S: Sequence> Job<S> {
         let mut builder = Builder::default();
         let mut messages = HashSet::new();
         for _ in 0..10_000 {
-            let mut schedules = vec![Schedule::default(); self.sequences.len()];
-            let ranks = self.sequences.iter_mut().zip(&mut self.memories).zip(&mut schedules);
+            let mut schedules = vec![Schedule::default(); self.collectives.len()];
+            let ranks = self.collectives.iter_mut().zip(&mut self.memories).zip(&mut schedules);
             let answers: Vec<_> = ranks
-                .map(|((sequence, memory), into)| {
-                    sequence.next(&mut memory.scratch[..sequence.control_bytes()], &mut builder, into)
+                .map(|((collective, memory), into)| {
+                    collective.next(&mut memory.scratch[..collective.control_bytes()], &mut builder, into)
                 })
                 .collect();
             if !answers.contains(&Ok(Next::Run)) {
@@ -69,7 +69,7 @@ impl<S: Sequence> Job<S> {
             }
             interpret(&schedules, &mut self.memories).unwrap();
         }
-        panic!("the sequence does not end");
+        panic!("the collective does not end");
     }
 }
 
@@ -131,8 +131,9 @@ fn in_place(
     let payload = Payload::new(counts, width);
     Job::new(layout, |member, builder| {
         let rank = member.rank;
-        let sequence = InPlace::new(member, &counts[rank], None, width, capacity(rank), budget(rank), builder).unwrap();
-        (sequence, Vec::new(), padded(payload.input(rank), capacity(rank)))
+        let collective =
+            InPlace::new(member, &counts[rank], None, width, capacity(rank), budget(rank), builder).unwrap();
+        (collective, Vec::new(), padded(payload.input(rank), capacity(rank)))
     })
 }
 
@@ -142,7 +143,7 @@ fn assert_exchanged(job: &Job<InPlace>, counts: &[Vec<usize>], payload: &Payload
         let buffer = &job.memories[rank].recv;
         assert!(buffer.starts_with(&payload.result(rank)), "rank {rank}, seed {seed}");
         assert!(buffer[payload.larger_total(rank)..].iter().all(|&byte| byte == GUARD), "rank {rank}, seed {seed}");
-        assert_eq!(job.sequences[rank].received_counts(), received);
+        assert_eq!(job.collectives[rank].received_counts(), received);
     }
 }
 
@@ -180,7 +181,7 @@ fn in_place_exchanges_end_right_under_the_least_budget_that_a_refusal_names_and_
         };
         let budgets: Vec<_> = (0..ranks).map(|rank| least(rank) + extras[rank]).collect();
         let mut job = in_place(&layout, &counts, width, |rank| capacities[rank], |rank| budgets[rank]);
-        assert!(job.sequences.iter().zip(&budgets).all(|(sequence, &budget)| sequence.scratch_bytes() < budget));
+        assert!(job.collectives.iter().zip(&budgets).all(|(collective, &budget)| collective.scratch_bytes() < budget));
         assert_eq!(job.run(), Ok(()), "seed {seed}");
         assert_exchanged(&job, &counts, &payload, seed);
     }
@@ -216,8 +217,8 @@ fn an_in_place_exchange_that_cannot_be_done_is_refused_everywhere_with_the_data_
         let mut job = Job::new(&one_node(3), |member, builder| {
             let rank = member.rank;
             let (width, expected) = (if rank == 1 { width_on_1 } else { 2 }, (rank == 2).then_some(&expected_on_2[..]));
-            let sequence = InPlace::new(member, &counts[rank], expected, width, capacity, 1 << 20, builder).unwrap();
-            (sequence, Vec::new(), (0..capacity as u8).collect())
+            let collective = InPlace::new(member, &counts[rank], expected, width, capacity, 1 << 20, builder).unwrap();
+            (collective, Vec::new(), (0..capacity as u8).collect())
         });
         let error = job.run().unwrap_err();
         assert!(job.memories.iter().all(|memory| memory.recv.iter().copied().eq(0..capacity as u8)));
@@ -244,10 +245,10 @@ fn rows_arrive_with_their_counts_or_are_refused_everywhere_if_one_rank_lacks_roo
                 let rank = member.rank;
                 let (send, capacity) =
                     (payload.input(rank), payload.result(rank).len() - usize::from(short == Some(rank)));
-                let sequence =
+                let collective =
                     Counted::new(member, &groups[rank], per_peer, row_bytes, send.len(), Some(capacity), builder)
                         .unwrap();
-                (sequence, send, vec![GUARD; capacity])
+                (collective, send, vec![GUARD; capacity])
             })
         };
         let mut job = start(None);
@@ -255,7 +256,7 @@ fn rows_arrive_with_their_counts_or_are_refused_everywhere_if_one_rank_lacks_roo
         for rank in 0..ranks {
             assert_eq!(job.memories[rank].recv, payload.result(rank));
             let expected: Vec<_> = groups.iter().flat_map(|row| &row[rank * per_peer..][..per_peer]).copied().collect();
-            assert_eq!(job.sequences[rank].received_counts(), expected);
+            assert_eq!(job.collectives[rank].received_counts(), expected);
         }
         if let Some(rank) = (0..ranks).rfind(|&rank| !payload.result(rank).is_empty()) {
             let (mut job, needed_bytes) = (start(Some(rank)), payload.result(rank).len());
@@ -268,7 +269,7 @@ fn rows_arrive_with_their_counts_or_are_refused_everywhere_if_one_rank_lacks_roo
 #[test]
 fn send_counts_that_do_not_fit_are_refused_before_anything_is_sent() {
     let counted = |counts: &[usize]| {
-        let member = Member { rank: 0, layout: Arc::new(one_node(2)), settings: Default::default() };
+        let member = Participant { rank: 0, layout: Arc::new(one_node(2)), settings: Default::default() };
         Counted::new(member, counts, 2, 4, 16, Some(16), &mut Builder::default()).err()
     };
     assert_eq!(counted(&[1, 1, 1, 1]), None);

@@ -16,11 +16,11 @@ pub use collective::Collective;
 pub(crate) use cost::{Model, rounds};
 pub use error::PlanError;
 pub(crate) use error::{one_each, product, sum};
-pub use method::{Algorithm, Candidate};
-pub(crate) use method::{Context, Family, Method, Selector};
+pub(crate) use method::{Algorithm, Context, Family, Selector};
+pub use method::{AlgorithmId, Candidate};
 pub use rules::{Extent, Rules};
-pub use settings::{Network, Settings, SettingsError};
-pub use survey::{Reason, Survey, Traffic, survey};
+pub use settings::{NetworkKind, Settings, SettingsError};
+pub use survey::{CallSurvey, Reason, Volume, survey};
 
 use crate::call::Call;
 use crate::schedule::{Builder, Schedule};
@@ -35,7 +35,7 @@ pub fn plan(
     settings: &Settings,
     builder: &mut Builder,
     into: &mut Schedule,
-) -> Result<Algorithm, PlanError> {
+) -> Result<AlgorithmId, PlanError> {
     let algorithm = list_steps(call, rank, layout, settings, &mut Selector { builder, candidates: None })?;
     builder.finish(into)?;
     Ok(algorithm)
@@ -47,7 +47,7 @@ fn list_steps(
     layout: &Layout,
     settings: &Settings,
     selector: &mut Selector,
-) -> Result<Algorithm, PlanError> {
+) -> Result<AlgorithmId, PlanError> {
     let cx = Context::of_call(call, rank, layout, settings)?;
     if let Some(root) = call.root().filter(|&root| root >= cx.ranks) {
         return Err(PlanError::Root { root, ranks: cx.ranks });

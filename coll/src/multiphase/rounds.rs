@@ -3,7 +3,7 @@
 use std::ops::Range as Interval;
 
 use super::control::{Control, FIRST_DATA_TAG, SHORT_WORDS};
-use super::pages::{Geometry, Pages};
+use super::pages::{Pages, Paging};
 use crate::schedule::{Buffer, Builder, Range};
 
 /// `quota * part / total`, rounded up.
@@ -11,7 +11,7 @@ pub(super) fn share(quota: usize, part: usize, total: usize) -> usize {
     (quota as u128 * part as u128).div_ceil(total.max(1) as u128).min(quota as u128) as usize
 }
 
-/// Cuts `bytes` at the multiples of `page_bytes`.
+/// Partition `bytes` at the multiples of `page_bytes`.
 fn pieces(bytes: Interval<usize>, page_bytes: usize) -> impl Iterator<Item = (u32, Interval<usize>)> {
     let piece =
         move |start: usize| (start < bytes.end).then(|| start..bytes.end.min((start / page_bytes + 1) * page_bytes));
@@ -20,7 +20,7 @@ fn pieces(bytes: Interval<usize>, page_bytes: usize) -> impl Iterator<Item = (u3
 
 /// The progress of the rounds. Intervals are bytes of the input or of the result, one for each peer.
 #[derive(Debug)]
-pub(super) struct Exchange {
+pub(super) struct Rounds {
     rank: usize,
     pages: Pages,
     unsent: Vec<Interval<usize>>,
@@ -34,23 +34,23 @@ pub(super) struct Exchange {
     round: usize,
 }
 
-impl Exchange {
+impl Rounds {
     /// Starts with the blocks of the input `unsent` and those of the result `ungranted`.
     pub fn new(
         rank: usize,
         unsent: Vec<Interval<usize>>,
         ungranted: Vec<Interval<usize>>,
-        geometry: Geometry,
+        paging: Paging,
         spare: Range,
         quota: usize,
     ) -> Self {
         let last = unsent.len() - 1;
-        let pages = Pages::new(geometry, spare, unsent[last].end, ungranted[last].end);
+        let pages = Pages::new(paging, spare, unsent[last].end, ungranted[last].end);
         // A block that stays on this rank and moves only a little waits where it is, and then moves once.
         let (own_from, own_into) = (unsent[rank].start, ungranted[rank].clone());
-        let whole = own_into.start.div_ceil(geometry.page_bytes)..own_into.end / geometry.page_bytes;
-        let shift_pages = own_from.abs_diff(own_into.start).div_ceil(geometry.page_bytes);
-        let waits = !whole.is_empty() && shift_pages + 2 <= geometry.spare_slots && shift_pages <= 2 * quota;
+        let whole = own_into.start.div_ceil(paging.page_bytes)..own_into.end / paging.page_bytes;
+        let shift_pages = own_from.abs_diff(own_into.start).div_ceil(paging.page_bytes);
+        let waits = !whole.is_empty() && shift_pages + 2 <= paging.spare_slots && shift_pages <= 2 * quota;
         let waiting = if waits { whole } else { 0..0 };
         let granted = vec![0..0; last + 1];
         Self { rank, pages, unsent, ungranted, granted, own_from, own_into: own_into.start, waiting, round: 0 }

@@ -1,8 +1,8 @@
 //! A call's sizes as the cost model sees them, and the rounds that several algorithms have in common.
 
-use super::{Cuts, distances};
+use super::{Partition, distances};
 use crate::call::ReductionTraits;
-use crate::plan::{Context, Model};
+use crate::select::{Context, Model};
 
 /// Messages of this size are taken to wait for their receive, and so to pay a latency each if taken in turn.
 /// Smaller ones pay in proportion, so that choices do not flip back and forth around a limit that varies by lane.
@@ -16,7 +16,7 @@ const FUSED_PART: f64 = 0.125;
 
 /// Sizes are in bytes of the caller's elements, and times in microseconds.
 #[derive(Clone, Copy)]
-pub(crate) struct Load {
+pub(crate) struct CostInput {
     pub model: Model,
     pub ranks: usize,
     pub traits: ReductionTraits,
@@ -30,15 +30,15 @@ pub(crate) struct Load {
     blocked: bool,
 }
 
-impl Load {
-    pub fn new(cx: &Context, cuts: &Cuts, traits: ReductionTraits) -> Self {
+impl CostInput {
+    pub fn new(cx: &Context, partition: &Partition, traits: ReductionTraits) -> Self {
         let (first_node, element) = (cx.layout.ranks_on(0), traits.element_bytes as f64);
         Self {
             model: cx.model,
             ranks: cx.ranks,
             traits,
-            vector: cuts.total() as f64 * element,
-            share: cuts.largest() as f64 * element,
+            vector: partition.total() as f64 * element,
+            share: partition.largest() as f64 * element,
             widening: traits.partial_bytes as f64 / element,
             blocked: first_node.last() == Some(&(first_node.len() - 1)),
         }
@@ -98,7 +98,7 @@ impl Load {
         nodes == 1.0 || aligned && (self.blocked || !in_rank_order)
     }
 
-    /// A round in which all ranks of `Group::all` trade `bytes` with those `distance` away.
+    /// A round in which all ranks of `RankOrder::all` trade `bytes` with those `distance` away.
     pub fn trade(&self, distance: usize, bytes: f64) -> f64 {
         let widest = self.model.widest;
         if self.is_near(distance, self.traits.ordered) {

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::fmt::Debug;
 
 use selvedge::{Buf, Comm, Error, Result};
-use selvedge_coll::plan::Collective;
+use selvedge_coll::select::Collective;
 
 /// What a receive buffer holds before a call.
 pub const BLANK: u32 = 0xdead_beef;
@@ -55,7 +55,7 @@ pub enum Style {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Kind {
+pub enum MemoryKind {
     /// Plain, unregistered memory.
     Private,
     Shared,
@@ -66,23 +66,23 @@ pub enum Kind {
 type Pool = Box<dyn AsMut<[u32]>>;
 
 /// A communicator, a typical length of block, and the memory and styles to try.
-pub struct Trial<'a> {
+pub struct Case<'a> {
     pub comm: &'a Comm,
     pub len: usize,
-    kind: Kind,
+    kind: MemoryKind,
     /// The next style, if each call is made in only one.
     turn: Option<Cell<usize>>,
     pools: RefCell<[Pool; 2]>,
 }
 
-impl<'a> Trial<'a> {
+impl<'a> Case<'a> {
     /// Makes each call in all three styles.
-    pub fn new(comm: &'a Comm, len: usize, kind: Kind) -> Self {
+    pub fn new(comm: &'a Comm, len: usize, kind: MemoryKind) -> Self {
         let room = (2 * len + 4) * comm.size();
         let pool = || -> Pool {
             match kind {
-                Kind::Private => Box::new(vec![0; room]),
-                Kind::Mixed if comm.rank() % 2 == 1 => Box::new(Buf::new(comm, room).unwrap()),
+                MemoryKind::Private => Box::new(vec![0; room]),
+                MemoryKind::Mixed if comm.rank() % 2 == 1 => Box::new(Buf::new(comm, room).unwrap()),
                 _ => Box::new(Buf::shared(comm, room).unwrap()),
             }
         };
@@ -120,9 +120,9 @@ impl<'a> Trial<'a> {
 
 /// Checks a call from `send` into blanks, given its three names, its arguments, and a plan's lengths.
 macro_rules! apart {
-    ($trial:expr, [$call:ident, $start:ident, $plan:ident], $send:expr => $expected:expr, ($($arg:expr),*), ($($len:expr),*)) => {{
-        let (comm, expected): (_, &[u32]) = ($trial.comm, &$expected);
-        $trial.check(stringify!($call), [&$send, &vec![BLANK; expected.len()], expected], |style, send, recv| match style {
+    ($case:expr, [$call:ident, $start:ident, $plan:ident], $send:expr => $expected:expr, ($($arg:expr),*), ($($len:expr),*)) => {{
+        let (comm, expected): (_, &[u32]) = ($case.comm, &$expected);
+        $case.check(stringify!($call), [&$send, &vec![BLANK; expected.len()], expected], |style, send, recv| match style {
             Style::Blocking => comm.$call(send, recv, $($arg),*),
             Style::Nonblocking => selvedge::scope(|scope| {
                 Ok(comm.$start(scope.lend(send), scope.lend_mut(recv), $($arg),*)?.wait().map(drop)?)
@@ -134,9 +134,9 @@ macro_rules! apart {
 
 /// The same for a call in place.
 macro_rules! in_place {
-    ($trial:expr, [$call:ident, $start:ident, $plan:ident], $before:expr => $expected:expr, ($($arg:expr),*), ($($len:expr),*)) => {{
-        let comm = $trial.comm;
-        $trial.check(stringify!($call), [&[], &$before, &$expected], |style, _, data| match style {
+    ($case:expr, [$call:ident, $start:ident, $plan:ident], $before:expr => $expected:expr, ($($arg:expr),*), ($($len:expr),*)) => {{
+        let comm = $case.comm;
+        $case.check(stringify!($call), [&[], &$before, &$expected], |style, _, data| match style {
             Style::Blocking => comm.$call(data, $($arg),*),
             Style::Nonblocking => {
                 selvedge::scope(|scope| Ok(comm.$start(scope.lend_mut(data), $($arg),*)?.wait().map(drop)?))

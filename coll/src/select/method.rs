@@ -72,11 +72,11 @@ pub(crate) trait Family: Sized + 'static {
     /// The call's arguments, already checked.
     type Args<'a>;
     /// The cheapest that is fit is chosen, and of equals the first.
-    const METHODS: &'static [Method<Self>];
+    const ALGORITHMS: &'static [Algorithm<Self>];
 }
 
 /// One algorithm. `unfit` and `cost` must answer alike on every rank.
-pub(crate) struct Method<F: Family> {
+pub(crate) struct Algorithm<F: Family> {
     pub name: &'static str,
     /// Why it cannot serve the call, worded to follow its name: "cannot work in place".
     pub unfit: fn(&Context, &F::Args<'_>) -> Option<&'static str>,
@@ -87,7 +87,7 @@ pub(crate) struct Method<F: Family> {
 
 /// The algorithm that a schedule follows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Algorithm {
+pub struct AlgorithmId {
     /// Its name in settings.
     pub name: &'static str,
     /// Its position among its collective's, below 16, for message signatures.
@@ -111,26 +111,27 @@ pub(crate) struct Selector<'a> {
 
 impl Selector<'_> {
     /// Chooses one of the family's algorithms, and lists its steps.
-    pub fn run<F: Family>(&mut self, cx: &Context, args: &F::Args<'_>) -> Result<Algorithm, PlanError> {
-        let judge = |method: &Method<F>| (method.unfit)(cx, args).map_or_else(|| Ok((method.cost)(cx, args)), Err);
+    pub fn run<F: Family>(&mut self, cx: &Context, args: &F::Args<'_>) -> Result<AlgorithmId, PlanError> {
+        let judge = |method: &Algorithm<F>| (method.unfit)(cx, args).map_or_else(|| Ok((method.cost)(cx, args)), Err);
         if let Some(candidates) = &mut self.candidates {
-            candidates.extend(F::METHODS.iter().map(|method| Candidate { name: method.name, usec: judge(method) }));
+            candidates.extend(F::ALGORITHMS.iter().map(|method| Candidate { name: method.name, usec: judge(method) }));
         }
-        let tuned = cx.tuned.filter(|&number| (F::METHODS[number].unfit)(cx, args).is_none());
+        let tuned = cx.tuned.filter(|&number| (F::ALGORITHMS[number].unfit)(cx, args).is_none());
         let number = cx.forced.or(tuned).unwrap_or_else(|| {
-            let fit = F::METHODS.iter().enumerate().filter_map(|(number, method)| Some((number, judge(method).ok()?)));
+            let fit =
+                F::ALGORITHMS.iter().enumerate().filter_map(|(number, method)| Some((number, judge(method).ok()?)));
             fit.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(number, _)| number)
         });
-        let method = &F::METHODS[number];
+        let method = &F::ALGORITHMS[number];
         if let Some(why) = (method.unfit)(cx, args) {
             return Err(PlanError::Unfit { collective: cx.collective, algorithm: method.name, why });
         }
         (method.build)(cx, args, self.builder)?;
-        Ok(Algorithm { name: method.name, number: number as u8 })
+        Ok(AlgorithmId { name: method.name, number: number as u8 })
     }
 }
 
 /// The names of a family's algorithms.
 pub(crate) fn names<F: Family>() -> Vec<&'static str> {
-    F::METHODS.iter().map(|method| method.name).collect()
+    F::ALGORITHMS.iter().map(|method| method.name).collect()
 }

@@ -2,8 +2,8 @@
 
 use super::{Built, Interval, Values};
 use crate::call::ReductionTraits;
-use crate::plan::{Context, PlanError, product};
 use crate::schedule::{Builder, Form, Forms, Range};
+use crate::select::{Context, PlanError, product};
 
 /// An input of a reduction.
 #[derive(Clone, Copy)]
@@ -31,7 +31,7 @@ impl Side {
 ///
 /// A pair's messages match in the order listed, and empty ones are left out at both ends.
 /// Writing a reduction in [`Form::Element`] ends it: that is where an average is divided.
-pub(crate) struct Flow<'a> {
+pub(crate) struct ReduceBuilder<'a> {
     pub cx: &'a Context<'a>,
     pub builder: &'a mut Builder,
     pub traits: ReductionTraits,
@@ -41,7 +41,7 @@ pub(crate) struct Flow<'a> {
     landing: Range,
 }
 
-impl<'a> Flow<'a> {
+impl<'a> ReduceBuilder<'a> {
     pub fn new(cx: &'a Context<'a>, builder: &'a mut Builder, traits: ReductionTraits) -> Self {
         Self { cx, builder, traits, messages: vec![[0; 2]; cx.ranks], landing: Range::EMPTY }
     }

@@ -1,9 +1,9 @@
 //! Leads from each collective to its family of algorithms.
 
 use super::method::names;
-use super::{Algorithm, Collective, Context, PlanError, Selector};
-use crate::algorithms::rooted::Direction::{Gather, Scatter};
-use crate::algorithms::rooted::Transfer;
+use super::{AlgorithmId, Collective, Context, PlanError, Selector};
+use crate::algorithms::rooted::Rooted::{Gather, Scatter};
+use crate::algorithms::rooted::RootedCall;
 use crate::algorithms::{
     allgather, allreduce, alltoall, alltoallv, alltoallv_inplace, barrier, broadcast, reduce, reduce_scatter, rooted,
     scan,
@@ -30,7 +30,7 @@ impl Collective {
     }
 }
 
-pub(super) fn dispatch(call: &Call, cx: &Context, selector: &mut Selector) -> Result<Algorithm, PlanError> {
+pub(super) fn dispatch(call: &Call, cx: &Context, selector: &mut Selector) -> Result<AlgorithmId, PlanError> {
     match *call {
         Call::Barrier => selector.run::<barrier::Barrier>(cx, &()),
         Call::Alltoall { block_bytes, in_place } => alltoall::plan(cx, block_bytes, in_place, selector),
@@ -50,16 +50,16 @@ pub(super) fn dispatch(call: &Call, cx: &Context, selector: &mut Selector) -> Re
         }
         Call::Broadcast { bytes, root } => broadcast::plan(cx, bytes, root, selector),
         Call::Gather { block_bytes: bytes, root, in_place } => {
-            rooted::plan_equal(cx, Transfer { direction: Gather, bytes, root, in_place }, selector)
+            rooted::plan_equal(cx, RootedCall { direction: Gather, bytes, root, in_place }, selector)
         }
         Call::Scatter { block_bytes: bytes, root, in_place } => {
-            rooted::plan_equal(cx, Transfer { direction: Scatter, bytes, root, in_place }, selector)
+            rooted::plan_equal(cx, RootedCall { direction: Scatter, bytes, root, in_place }, selector)
         }
         Call::Gatherv { bytes, ref recv, root, in_place } => {
-            rooted::plan_varying(cx, Transfer { direction: Gather, bytes, root, in_place }, recv.as_ref(), selector)
+            rooted::plan_varying(cx, RootedCall { direction: Gather, bytes, root, in_place }, recv.as_ref(), selector)
         }
         Call::Scatterv { bytes, ref send, root, in_place } => {
-            rooted::plan_varying(cx, Transfer { direction: Scatter, bytes, root, in_place }, send.as_ref(), selector)
+            rooted::plan_varying(cx, RootedCall { direction: Scatter, bytes, root, in_place }, send.as_ref(), selector)
         }
         Call::Allgather { block_bytes, in_place } => allgather::plan_equal(cx, block_bytes, in_place, selector),
         Call::Allgatherv { ref recv, in_place } => allgather::plan_varying(cx, recv, in_place, selector),

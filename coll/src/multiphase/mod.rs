@@ -1,4 +1,4 @@
-//! Collectives whose later steps depend on what a rank learns from its peers, as resumable sequences of schedules.
+//! Collectives whose later steps depend on what a rank learns from its peers, so that they run in several phases.
 #![forbid(unsafe_code)]
 
 mod control;
@@ -7,19 +7,19 @@ mod in_place;
 mod pages;
 mod rounds;
 
-pub use control::Member;
+pub use control::Participant;
 pub use counted::Counted;
 pub use in_place::InPlace;
 
-use crate::plan::PlanError;
 use crate::schedule::{Builder, Schedule};
+use crate::select::PlanError;
 
-/// What to do after [`Sequence::next`].
+/// What to do after [`Multiphase::next`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
     /// Run the schedule to its end, then ask again.
     Run,
-    /// Call [`Sequence::resume`], then ask again.
+    /// Call [`Multiphase::resume`], then ask again.
     Pause {
         /// What the receive buffer must hold.
         needed_bytes: usize,
@@ -28,9 +28,9 @@ pub enum Next {
     Done,
 }
 
-/// Which sequence a rank is in, with what lays out its records. All ranks must agree on it.
+/// Which collective a rank is in, with what lays out its records. All ranks must agree on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
+pub enum MultiphaseKind {
     /// A [`Counted`] with this many counts for each peer.
     Counted(usize),
     /// An [`InPlace`].
@@ -38,14 +38,14 @@ pub enum Kind {
 }
 
 /// Yields one schedule after another. They share one scratch and one call number: their tags differ.
-pub trait Sequence: Send {
+pub trait Multiphase: Send {
     /// What it is.
-    fn kind(&self) -> Kind;
+    fn kind(&self) -> MultiphaseKind;
 
     /// The scratch that all its schedules fit in. Its contents must be kept from each to the next.
     fn scratch_bytes(&self) -> usize;
 
-    /// How much of the front of scratch the sequence itself reads and writes.
+    /// How much of the front of scratch the collective itself reads and writes.
     fn control_bytes(&self) -> usize;
 
     /// Overwrites `into` with the next schedule. `control` is the front of scratch.
@@ -53,9 +53,9 @@ pub trait Sequence: Send {
     /// A refusal reaches every rank alike, with no message in flight and the caller's buffers untouched.
     fn next(&mut self, control: &mut [u8], builder: &mut Builder, into: &mut Schedule) -> Result<Next, PlanError>;
 
-    /// Gives the length of the receive buffer to a sequence that has paused for one.
+    /// Gives the length of the receive buffer to a collective that has paused for one.
     fn resume(&mut self, _capacity_bytes: usize) {}
 
-    /// The counts that came from each rank, once the sequence is done.
+    /// The counts that came from each rank, once the collective is done.
     fn received_counts(&self) -> &[usize];
 }

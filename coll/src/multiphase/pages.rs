@@ -16,13 +16,13 @@ const PREFERRED_PAGE_BYTES: usize = 1 << 20;
 
 /// How a rank spends its budget.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Geometry {
+pub(super) struct Paging {
     pub page_bytes: usize,
     pub spare_slots: usize,
 }
 
-impl Geometry {
-    /// The geometry that makes best use of `bytes`, or else the fewest bytes that would do.
+impl Paging {
+    /// The paging that makes best use of `bytes`, or else the fewest bytes that would do.
     pub fn within(bytes: usize, capacity_bytes: usize, ranks: usize) -> Result<Self, usize> {
         // Each block can leave two slots partly sent and one partly filled; so can the ends of the buffer and of
         // the block that stays. One spare slot more than that lets some rank always receive.
@@ -42,11 +42,11 @@ impl Geometry {
         let need = |(page_bytes, pages): (usize, usize)| {
             pages * BYTES_PER_SLOT + pages.min(stranded) * (page_bytes + BYTES_PER_SLOT)
         };
-        let ample = |bytes| holding(bytes, 4).rfind(|geometry| geometry.page_bytes <= PREFERRED_PAGE_BYTES);
+        let ample = |bytes| holding(bytes, 4).rfind(|paging| paging.page_bytes <= PREFERRED_PAGE_BYTES);
         // Half is no slower, and leaves room for the lanes' own buffers, which become resident as they are used.
         ample(bytes / 2)
             .or_else(|| ample(bytes))
-            .or_else(|| holding(bytes, 1).max_by_key(|geometry| geometry.spare_slots))
+            .or_else(|| holding(bytes, 1).max_by_key(|paging| paging.spare_slots))
             .ok_or_else(|| options.clone().map(need).min().unwrap_or(usize::MAX))
     }
 
@@ -79,10 +79,10 @@ pub(super) struct Pages {
 }
 
 impl Pages {
-    pub fn new(geometry: Geometry, spare: Range, input_bytes: usize, result_bytes: usize) -> Self {
-        let (page_bytes, used_bytes) = (geometry.page_bytes, input_bytes.max(result_bytes));
+    pub fn new(paging: Paging, spare: Range, input_bytes: usize, result_bytes: usize) -> Self {
+        let (page_bytes, used_bytes) = (paging.page_bytes, input_bytes.max(result_bytes));
         let homes = used_bytes.div_ceil(page_bytes);
-        let all = homes + geometry.spare_slots;
+        let all = homes + paging.spare_slots;
         let mut vacated = Vec::with_capacity(all);
         vacated.extend(
             (input_bytes.div_ceil(page_bytes)..used_bytes / page_bytes).chain(homes..all).map(|slot| slot as u32),

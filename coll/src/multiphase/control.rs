@@ -1,4 +1,4 @@
-//! How the ranks of a sequence tell each other a few numbers, and agree to go on or to refuse.
+//! How the ranks of a collective tell each other a few numbers, and agree to go on or to refuse.
 
 use std::sync::Arc;
 
@@ -6,21 +6,21 @@ use selvedge_topo::Layout;
 
 use super::Next;
 use crate::algorithms::alltoall::{Alltoall, Args};
-use crate::plan::{Collective, Context, PlanError, Selector, Settings, product, sum};
 use crate::schedule::{Buffer, Builder, Range, Schedule};
+use crate::select::{Collective, Context, PlanError, Selector, Settings, product, sum};
 
 const WORD_BYTES: usize = 8;
 /// Words in the records that follow the first exchange.
 pub(super) const SHORT_WORDS: usize = 4;
 /// Each schedule has this many tags to itself. They come round again only after 2^14 exchanges among all ranks.
-const TAGS_PER_STAGE: u32 = 1 << 10;
-const STAGES: u32 = 1 << 14;
+const TAGS_PER_PHASE: u32 = 1 << 10;
+const PHASES: u32 = 1 << 14;
 /// The tags below this are the exchange's own.
 pub(super) const FIRST_DATA_TAG: u32 = 4;
 
 /// A rank of a communicator.
 #[derive(Clone, Debug)]
-pub struct Member {
+pub struct Participant {
     /// Its number, below the layout's size.
     pub rank: usize,
     /// Where all ranks run.
@@ -31,7 +31,7 @@ pub struct Member {
 
 /// Why one rank cannot go on.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Objection {
+pub(super) enum ErrorVote {
     NoRoom { needed_bytes: usize, capacity_bytes: usize },
     Budget { needed_bytes: usize, budget_bytes: usize },
     Width { peer: usize, theirs: usize },
@@ -41,21 +41,21 @@ pub(super) enum Objection {
 /// The control area: a record for each rank, then a record from each.
 #[derive(Debug)]
 pub(super) struct Control {
-    pub member: Member,
+    pub member: Participant,
     half_bytes: usize,
     /// Words in each record of the latest exchange.
     words: usize,
-    stage: u32,
+    phase: u32,
     /// The scratch that exchanges take, the control area included.
     pub scratch_bytes: usize,
 }
 
 impl Control {
     /// For a first exchange of `first_words` a rank, and later ones of [`SHORT_WORDS`].
-    pub fn new(member: Member, first_words: usize, builder: &mut Builder) -> Result<Self, PlanError> {
+    pub fn new(member: Participant, first_words: usize, builder: &mut Builder) -> Result<Self, PlanError> {
         let half_bytes = product(product(first_words.max(SHORT_WORDS), WORD_BYTES)?, member.layout.size())?;
         sum(half_bytes, half_bytes)?;
-        let mut control = Self { member, half_bytes, words: 0, stage: 0, scratch_bytes: 0 };
+        let mut control = Self { member, half_bytes, words: 0, phase: 0, scratch_bytes: 0 };
         for words in [first_words, SHORT_WORDS] {
             control.begin(builder)?;
             control.list_exchange(words, builder)?;
@@ -84,8 +84,8 @@ impl Control {
 
     /// Ends a schedule.
     pub fn finish(&mut self, builder: &mut Builder, into: &mut Schedule) -> Result<Next, PlanError> {
-        builder.add_to_tags(self.stage * TAGS_PER_STAGE);
-        self.stage = (self.stage + 1) % STAGES;
+        builder.add_to_tags(self.phase * TAGS_PER_PHASE);
+        self.phase = (self.phase + 1) % PHASES;
         builder.finish(into).map(|()| Next::Run)
     }
 
@@ -117,30 +117,25 @@ impl Control {
         usize::try_from(u64::from_le_bytes(word)).unwrap_or(usize::MAX)
     }
 
-    /// An objection to the first rank whose record does not start with `width`.
-    pub fn compare_widths(&self, area: &[u8], width: usize) -> Option<Objection> {
+    /// An vote to the first rank whose record does not start with `width`.
+    pub fn compare_widths(&self, area: &[u8], width: usize) -> Option<ErrorVote> {
         let mut widths = (0..self.ranks()).map(|peer| (peer, self.received(area, peer, 0)));
-        widths.find(|&(_, theirs)| theirs != width).map(|(peer, theirs)| Objection::Width { peer, theirs })
+        widths.find(|&(_, theirs)| theirs != width).map(|(peer, theirs)| ErrorVote::Width { peer, theirs })
     }
 
     /// Adds the steps that tell every rank whether this one objects.
-    pub fn vote(
-        &mut self,
-        area: &mut [u8],
-        builder: &mut Builder,
-        objection: Option<Objection>,
-    ) -> Result<(), PlanError> {
-        let record: [usize; SHORT_WORDS] = match objection {
+    pub fn vote(&mut self, area: &mut [u8], builder: &mut Builder, vote: Option<ErrorVote>) -> Result<(), PlanError> {
+        let record: [usize; SHORT_WORDS] = match vote {
             None => [0; SHORT_WORDS],
-            Some(Objection::NoRoom { needed_bytes, capacity_bytes }) => [1, needed_bytes, capacity_bytes, 0],
-            Some(Objection::Budget { needed_bytes, budget_bytes }) => [2, needed_bytes, budget_bytes, 0],
-            Some(Objection::Width { peer, theirs }) => [3, peer, theirs, 0],
-            Some(Objection::Count { peer, sent }) => [4, peer, sent, 0],
+            Some(ErrorVote::NoRoom { needed_bytes, capacity_bytes }) => [1, needed_bytes, capacity_bytes, 0],
+            Some(ErrorVote::Budget { needed_bytes, budget_bytes }) => [2, needed_bytes, budget_bytes, 0],
+            Some(ErrorVote::Width { peer, theirs }) => [3, peer, theirs, 0],
+            Some(ErrorVote::Count { peer, sent }) => [4, peer, sent, 0],
         };
         self.exchange(area, builder, SHORT_WORDS, |_, index| record[index])
     }
 
-    /// After a vote, fails with the objection of the lowest rank that has one.
+    /// After a vote, fails with the error of the lowest rank that has one.
     pub fn tally(&self, area: &[u8]) -> Result<(), PlanError> {
         (0..self.ranks()).try_for_each(|rank| match [0, 1, 2].map(|index| self.received(area, rank, index)) {
             [0, ..] => Ok(()),

@@ -4,11 +4,11 @@
 
 use selvedge_topo::Layout;
 
-use super::{Network, Settings};
+use super::{NetworkKind, Settings};
 
 /// One level of the layout.
 #[derive(Clone, Copy, Debug)]
-struct Link {
+struct LinkCost {
     /// Paid once a round.
     latency: f64,
     /// A rank's own time for each message that it sends, and the one it receives meanwhile.
@@ -19,16 +19,16 @@ struct Link {
 
 /// The time that each message and byte takes of a NIC, which a node's ranks share.
 #[derive(Clone, Copy, Debug)]
-struct Nic {
+struct NicCost {
     per_message: f64,
     per_byte: f64,
 }
 
-const SHARED_MEMORY: Link = Link { latency: 0.2, per_message: 0.08, per_byte: 1.2e-4 };
-const TCP: (Link, Nic) =
-    (Link { latency: 5.0, per_message: 6.0, per_byte: 3.5e-4 }, Nic { per_message: 1.0, per_byte: 3.2e-4 });
-const RDMA: (Link, Nic) =
-    (Link { latency: 1.5, per_message: 0.4, per_byte: 1e-4 }, Nic { per_message: 0.05, per_byte: 8e-5 });
+const SHARED_MEMORY: LinkCost = LinkCost { latency: 0.2, per_message: 0.08, per_byte: 1.2e-4 };
+const TCP: (LinkCost, NicCost) =
+    (LinkCost { latency: 5.0, per_message: 6.0, per_byte: 3.5e-4 }, NicCost { per_message: 1.0, per_byte: 3.2e-4 });
+const RDMA: (LinkCost, NicCost) =
+    (LinkCost { latency: 1.5, per_message: 0.4, per_byte: 1e-4 }, NicCost { per_message: 0.05, per_byte: 8e-5 });
 /// What a message within a node adds if its receiver must first be given the CPU.
 const PER_TURN: f64 = 0.7;
 const PER_STEP: f64 = 0.02;
@@ -49,9 +49,9 @@ pub(crate) struct Model {
     nics: f64,
     /// The ranks that take turns on a CPU. On several nodes it is taken as 1, since the network costs more.
     pub crowding: f64,
-    local: &'static Link,
-    remote: &'static Link,
-    nic: &'static Nic,
+    local: &'static LinkCost,
+    remote: &'static LinkCost,
+    nic: &'static NicCost,
 }
 
 impl Model {
@@ -65,8 +65,8 @@ impl Model {
             .filter_map(|&rank| layout.location(rank).nic)
             .fold(0_u64, |used, nic| used | 1 << (nic % 64));
         let (remote, nic) = match settings.network {
-            Network::Tcp => &TCP,
-            Network::Rdma => &RDMA,
+            NetworkKind::Tcp => &TCP,
+            NetworkKind::Rdma => &RDMA,
         };
         Self {
             ranks: layout.size() as f64,

@@ -3,16 +3,16 @@
 pub(crate) use selvedge_fabric::doubling_distances as distances;
 
 use super::Interval;
-use crate::plan::Context;
+use crate::select::Context;
 
 /// Some ranks in an order, this one among them.
-pub(crate) struct Group {
+pub(crate) struct RankOrder {
     pub ranks: Vec<usize>,
     /// This rank's position.
     pub own: usize,
 }
 
-impl Group {
+impl RankOrder {
     fn new(cx: &Context, ranks: impl Iterator<Item = usize>) -> Self {
         let mut group = Self { ranks: ranks.collect(), own: 0 };
         group.own = group.position(cx.rank);
@@ -74,7 +74,7 @@ pub(crate) struct Binomial {
 }
 
 impl Binomial {
-    pub fn new(group: &Group, root: usize) -> Self {
+    pub fn new(group: &RankOrder, root: usize) -> Self {
         let root = group.position(root);
         let holder = |run: &Interval| if run.contains(&root) { root } else { run.start };
         let run = |position: usize, len: usize| position & !(len - 1)..group.size().min((position | (len - 1)) + 1);

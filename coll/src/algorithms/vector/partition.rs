@@ -1,10 +1,10 @@
 //! How a vector is cut into one share for each rank.
 
 use super::Interval;
-use crate::plan::{PlanError, sum};
+use crate::select::{PlanError, sum};
 
 /// Shares that follow each other in rank order, in elements.
-pub(crate) struct Cuts {
+pub(crate) struct Partition {
     ranks: usize,
     total: usize,
     largest: usize,
@@ -12,7 +12,7 @@ pub(crate) struct Cuts {
     starts: Option<Vec<usize>>,
 }
 
-impl Cuts {
+impl Partition {
     /// Shares as even as `total` allows.
     pub fn even(total: usize, ranks: usize) -> Self {
         Self { ranks, total, largest: total.div_ceil(ranks), starts: None }
