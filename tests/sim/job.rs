@@ -165,7 +165,7 @@ impl Job {
         })
     }
 
-    fn drive(&self, program: Rc<dyn Fn(&Comm) -> Result<()>>) -> Outcome {
+    fn drive(&self, program: Rc<impl Fn(&Comm) -> Result<()> + 'static>) -> Outcome {
         let (began, mut random) = (Instant::now(), fastrand::Rng::with_seed(self.seed));
         let set_clock = |now| {
             NOW.set(now);
