@@ -30,12 +30,8 @@ pub struct Args {
     /// The file to write, which may be the same one
     output: PathBuf,
     /// Exchange the lines within one buffer and this much scratch memory, such as 16M, instead of between two
-    #[arg(long, value_name = "BUDGET", value_parser = size)]
+    #[arg(long, value_name = "BUDGET", value_parser = selvedge::parse_size)]
     in_place: Option<usize>,
-}
-
-fn size(text: &str) -> Result<usize, parse_size::Error> {
-    parse_size::Config::new().with_binary().parse_size(text.trim()).map(|bytes| bytes as usize)
 }
 
 fn main() -> ExitCode {

@@ -61,6 +61,8 @@ pub use join::{init, init_with, init_with_allgather};
 pub use memory::{Memory, MemoryMut};
 pub use messages::{MAX_TAG, Persistent, Receive, Source, Status, Tag, start_all};
 pub use num_complex::Complex;
+#[doc(hidden)]
+pub use options::parse_size;
 pub use options::{OptionError, Options, Shm};
 pub use request::Request;
 pub use scope::{Lent, LentMut, Scope, scope};

@@ -80,7 +80,7 @@ const VARIABLES: &[(&str, Setter)] = &[
     ("SELVEDGE_MAP", |o, text| set(&mut o.policy.map, text.parse::<Map>().map_err(|e| e.to_string()))),
     ("SELVEDGE_CPUS_PER_RANK", |o, text| set(&mut o.policy.cpus_per_rank, count(text).map(Some))),
     ("SELVEDGE_TIMEOUT", |o, text| set(&mut o.timeout, timeout(text))),
-    ("SELVEDGE_EAGER_LIMIT", |o, text| set(&mut o.eager_limit, size(text).map(Some))),
+    ("SELVEDGE_EAGER_LIMIT", |o, text| set(&mut o.eager_limit, parse_size(text).map(Some))),
     ("SELVEDGE_PROGRESS_THREAD", |o, text| set(&mut o.progress_thread, switch(text))),
     ("SELVEDGE_ALGORITHM", |o, text| set(&mut o.algorithm, Ok(Some(text.into())))),
     ("SELVEDGE_TUNING", |o, text| set(&mut o.tuning, Ok(Some(text.into())))),
@@ -301,8 +301,9 @@ fn timeout(text: &str) -> Result<Option<Duration>, String> {
     Ok(Some(time).filter(|time| !time.is_zero()))
 }
 
-pub(crate) fn size(text: &str) -> Result<usize, String> {
-    let len_bytes = parse_size::Config::new().with_binary().parse_size(text).ok();
+/// Reads a number of bytes as people write it, such as `512`, `4k` or `1 MiB`. Every unit is a power of 1,024.
+pub fn parse_size(text: &str) -> Result<usize, String> {
+    let len_bytes = parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
     len_bytes.and_then(|len| len.try_into().ok()).ok_or_else(|| expected("a size such as 512, 4K or 1MiB", text))
 }
 

@@ -1,11 +1,10 @@
 //! Opens this rank's endpoint where the others can reach it, and checks that they have opened the same kind.
 
 use selvedge_fabric::endpoint::{Endpoint, Limits};
-use selvedge_fabric::ofi::devices::Port;
 use selvedge_fabric::ofi::interfaces::{self, Host, Network};
 use selvedge_fabric::ofi::{self, Choice, Listen, OpenOptions};
 use selvedge_job::Bootstrap;
-use selvedge_topo::{Machine, Placement};
+use selvedge_topo::{Machine, Placement, RdmaPort, rdma_ports};
 
 use super::terms::Terms;
 use super::{decode, encode};
@@ -74,10 +73,10 @@ pub(super) fn note_device(choice: &Choice, placement: &mut Placement) {
 }
 
 /// What two endpoints must have alike to talk.
-fn describe(choice: &Choice, limits: Limits) -> String {
+fn describe(choice: &Choice, limits: Limits, ports: Vec<RdmaPort>) -> String {
     let Limits { message_bytes, packet_bytes, tag_bits, .. } = limits;
-    let is_in_use = |port: &Port| port.is_usable() && device_of(choice) == Some(&port.device);
-    let link = ofi::devices::ports().into_iter().find(is_in_use).and_then(|port| port.link_layer);
+    let is_in_use = |port: &RdmaPort| port.is_usable() && device_of(choice) == Some(&port.device);
+    let link = ports.into_iter().find(is_in_use).and_then(|port| port.link_layer);
     let rail = link.map(|link| format!(" on {link}")).unwrap_or_default();
     format!(
         "{}{rail} (packets of {packet_bytes} bytes, messages of {message_bytes}, {tag_bits}-bit tags)",
@@ -93,7 +92,8 @@ pub(super) fn open(
     host_ranks: &[usize],
     placement: &Placement,
 ) -> Result<(Box<dyn Endpoint>, Choice), Cause> {
-    let is_device = |name: &&str| ofi::devices::ports().iter().any(|port| port.device == *name);
+    let ports = rdma_ports();
+    let is_device = |name: &&str| ports.iter().any(|port| port.device == *name);
     let device = options.interface.as_deref().filter(is_device);
     let listen = choose_address(bootstrap, options.interface.as_deref().filter(|_| device.is_none()), host_ranks)?;
     let request = OpenOptions {
@@ -102,6 +102,7 @@ pub(super) fn open(
         require_rdma: options.require_rdma,
         listen: listen.clone().unwrap_or(Listen::Loopback),
         device: device.or(placement.nic.as_ref().map(|nic| nic.name.as_str())).map(Into::into),
+        ports: ports.iter().map(|port| (port.device.clone(), port.is_usable())).collect(),
         job_id: terms.id.clone(),
         job_key: terms.key,
         rank: bootstrap.rank() as _,
@@ -115,7 +116,7 @@ pub(super) fn open(
     }
     tracing::debug!(?choice, "opened the endpoint");
 
-    let ours = describe(&choice, endpoint.limits());
+    let ours = describe(&choice, endpoint.limits(), ports);
     bootstrap.put(ADDRESS, endpoint.address())?;
     if bootstrap.rank() == 0 {
         bootstrap.put("provider", ours.as_bytes())?;

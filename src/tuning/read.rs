@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer};
 use toml::{Spanned, Value};
 
 use super::{Entry, FORMAT_VERSION, Shape, Tuning};
-use crate::options::size;
+use crate::options::parse_size;
 
 /// Room for about a thousand entries.
 const MOST_BYTES: usize = 1 << 20;
@@ -165,7 +165,7 @@ fn shape(written: &Spanned<WrittenEntry>) -> Result<Shape, Mistake> {
 
 fn limit(written: &Spanned<Value>) -> Result<usize, Mistake> {
     let text = written.get_ref().as_str().map_or_else(|| written.get_ref().to_string(), Into::into);
-    size(text.trim()).map_err(|problem| mistake(written, problem))
+    parse_size(&text).map_err(|problem| mistake(written, problem))
 }
 
 fn rules(written: &Algorithms) -> Result<Rules, Mistake> {
@@ -173,7 +173,7 @@ fn rules(written: &Algorithms) -> Result<Rules, Mistake> {
     for (name, WrittenRules(choices)) in written {
         let collective: Collective = name.get_ref().parse().map_err(|error| mistake(name, error))?;
         for (from, algorithm) in choices {
-            let from_bytes = Some(from.get_ref().trim()).filter(|&from| from != "any").map(size).transpose();
+            let from_bytes = Some(from.get_ref().trim()).filter(|&from| from != "any").map(parse_size).transpose();
             let from_bytes = from_bytes.map_err(|problem| mistake(from, problem))?;
             rules.add(collective, from_bytes, algorithm.get_ref()).map_err(|error| mistake(algorithm, error))?;
         }

@@ -25,3 +25,4 @@ pub use nic::{LinkLayer, Nic};
 pub use own_placement::{OwnPlacement, place_self};
 pub use placement::Placement;
 pub use policy::{Bind, Map, Policy};
+pub use sysfs::{RdmaPort, rdma_ports};

@@ -74,25 +74,16 @@ pub struct Nic {
 /// What hwloc or the kernel records about one port.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct NicPort {
-    pub(crate) state: Option<u32>,
+    pub(crate) down: bool,
     pub(crate) ethernet: bool,
     pub(crate) first_gid: Option<String>,
     pub(crate) ip_subnet: Option<Ipv4Addr>,
 }
 
-/// `IBV_PORT_ACTIVE` and `IBV_PORT_ACTIVE_DEFER`. The states below them carry no data.
-const ACTIVE_STATES: [u32; 2] = [4, 5];
-
-impl NicPort {
-    fn live(&self) -> bool {
-        self.state.is_none_or(|state| ACTIVE_STATES.contains(&state))
-    }
-}
-
 impl Nic {
     /// The device as its best port shows it.
     pub(crate) fn new(name: String, ports: &[NicPort], cpus: CpuSet) -> Self {
-        let port = ports.iter().min_by_key(|port| (!port.live(), port.ethernet)).cloned().unwrap_or_default();
+        let port = ports.iter().min_by_key(|port| (port.down, port.ethernet)).cloned().unwrap_or_default();
         // The kernel reports Omni-Path's link layer as InfiniBand, so only the name tells them apart.
         let link = match (name.starts_with("hfi") || name.starts_with("opa"), port.ethernet) {
             (true, _) => LinkLayer::OmniPath,
@@ -102,7 +93,7 @@ impl Nic {
         let prefix = |gid: &str| u64::from_str_radix(&gid.split(':').take(4).collect::<String>(), 16).ok();
         let subnet = port.first_gid.as_deref().filter(|_| link != LinkLayer::Ethernet).and_then(prefix);
         let ip_subnet = port.ip_subnet.filter(|_| link != LinkLayer::OmniPath);
-        Self { name, link, subnet, ip_subnet, live: port.live(), cpus }
+        Self { name, link, subnet, ip_subnet, live: !port.down, cpus }
     }
 
     /// What devices that reach each other have alike.

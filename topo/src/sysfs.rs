@@ -8,8 +8,45 @@ use std::fs;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use crate::nic::NicPort;
 use crate::{CpuSet, Nic};
+
+pub(crate) const CLASSES: &str = "/sys/class";
+
+/// One port of an InfiniBand, RoCE, iWARP or Omni-Path device. What the kernel does not say is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RdmaPort {
+    /// The device, such as `mlx5_0`.
+    pub device: String,
+    /// The port's number, from 1.
+    pub number: u32,
+    /// `ACTIVE`, `DOWN`, `INIT` and so on.
+    pub state: Option<String>,
+    /// Such as `100 Gb/sec (4X EDR)`.
+    pub rate: Option<String>,
+    /// `InfiniBand` or `Ethernet`. EFA and usNIC report `Unknown`.
+    pub link_layer: Option<String>,
+    /// The IP interface on this port, through which verbs connections are made.
+    pub interface: Option<String>,
+    /// The MTU of that interface. Only a provider tells the port's own.
+    pub interface_mtu: Option<u32>,
+}
+
+impl RdmaPort {
+    /// Whether it can carry traffic. A port with no recorded state is taken to.
+    pub fn is_usable(&self) -> bool {
+        self.state.as_deref().is_none_or(|state| state.starts_with("ACTIVE"))
+    }
+}
+
+/// Every RDMA port of this machine, by device and number.
+pub fn rdma_ports() -> Vec<RdmaPort> {
+    let (classes, subnets) = (Path::new(CLASSES), ip_subnets());
+    let devices = entries(&classes.join("infiniband"));
+    devices.iter().flat_map(|device| ports(classes, device, &subnets)).map(|(port, _)| port).collect()
+}
 
 /// The first IPv4 subnet of each interface.
 pub(crate) type IpSubnets = HashMap<String, Ipv4Addr>;
@@ -24,33 +61,50 @@ pub(crate) fn ip_subnets() -> IpSubnets {
     subnets
 }
 
-/// The devices under `class`, which is laid out as `/sys/class/infiniband`, on a machine with `all_cpus`.
-pub(crate) fn nics(class: &Path, all_cpus: &CpuSet, ip_subnets: &IpSubnets) -> Vec<Nic> {
-    let nic = |device: PathBuf| {
-        let ports: Vec<NicPort> =
-            entries(&device.join("ports")).iter().map(|at| port(&device, at, ip_subnets)).collect();
-        let cpus = line(&device.join("device/local_cpulist")).and_then(|list| CpuSet::parse(&list));
-        Some(Nic::new(device.file_name()?.to_str()?.to_owned(), &ports, cpus.unwrap_or_else(|| all_cpus.clone())))
+/// The devices under `classes`, which is laid out as [`CLASSES`], on a machine with `all_cpus`.
+pub(crate) fn nics(classes: &Path, all_cpus: &CpuSet, ip_subnets: &IpSubnets) -> Vec<Nic> {
+    let summary = |(port, first_gid): (RdmaPort, _)| NicPort {
+        down: !port.is_usable(),
+        ethernet: port.link_layer.is_some_and(|layer| layer != "InfiniBand"),
+        ip_subnet: port.interface.and_then(|interface| ip_subnets.get(&interface).copied()),
+        first_gid,
     };
-    entries(class).into_iter().filter_map(nic).collect()
+    let nic = |device: PathBuf| {
+        let ports: Vec<NicPort> = ports(classes, &device, ip_subnets).into_iter().map(summary).collect();
+        let cpus = line(&device.join("device/local_cpulist")).and_then(|list| CpuSet::parse(&list));
+        Some(Nic::new(name(&device)?, &ports, cpus.unwrap_or_else(|| all_cpus.clone())))
+    };
+    entries(&classes.join("infiniband")).into_iter().filter_map(nic).collect()
 }
 
-fn port(device: &Path, path: &Path, ip_subnets: &IpSubnets) -> NicPort {
-    // RoCE names its interface. IPoIB's hang from the same PCI device, and count their ports from 0.
-    let number = path.file_name().and_then(|name| name.to_str()?.parse::<u32>().ok()?.checked_sub(1));
-    let is_ours =
-        |interface: &PathBuf| line(&interface.join("dev_port")).is_none_or(|port| port.parse().ok() == number);
-    let beside = entries(&device.join("device/net")).into_iter().filter(is_ours);
-    let beside = beside.filter_map(|interface| Some(interface.file_name()?.to_str()?.to_owned()));
-    let mut interfaces = line(&path.join("gid_attrs/ndevs/0")).into_iter().chain(beside);
-    NicPort {
-        ip_subnet: interfaces.find_map(|interface| ip_subnets.get(&interface).copied()),
-        // The file holds, for example, "4: ACTIVE".
-        state: line(&path.join("state")).and_then(|state| state.split(':').next()?.parse().ok()),
-        // EFA and usNIC report "Unknown".
-        ethernet: line(&path.join("link_layer")).is_some_and(|layer| layer != "InfiniBand"),
-        first_gid: line(&path.join("gids/0")),
-    }
+/// The ports of `device`, each with its first GID. Of a port's interfaces, one with an address is preferred.
+fn ports(classes: &Path, device: &Path, ip_subnets: &IpSubnets) -> Vec<(RdmaPort, Option<String>)> {
+    let port = |path: PathBuf| {
+        let number: u32 = name(&path)?.parse().ok()?;
+        // RoCE names its interface. IPoIB's hang from the same PCI device, and count their ports from 0.
+        let is_ours = |at: &PathBuf| line(&at.join("dev_port")).is_none_or(|n| n.parse().ok() == number.checked_sub(1));
+        let beside = entries(&device.join("device/net")).into_iter().filter(is_ours).filter_map(|at| name(&at));
+        let interfaces = line(&path.join("gid_attrs/ndevs/0")).into_iter().chain(beside);
+        let interface = interfaces.min_by_key(|interface| !ip_subnets.contains_key(interface));
+        let port = RdmaPort {
+            device: name(device)?,
+            number,
+            // The file reads "4: ACTIVE".
+            state: line(&path.join("state")).and_then(|state| state.rsplit(' ').next().map(String::from)),
+            rate: line(&path.join("rate")),
+            link_layer: line(&path.join("link_layer")),
+            interface_mtu: interface
+                .as_ref()
+                .and_then(|name| line(&classes.join(format!("net/{name}/mtu")))?.parse().ok()),
+            interface,
+        };
+        Some((port, line(&path.join("gids/0"))))
+    };
+    entries(&device.join("ports")).into_iter().filter_map(port).collect()
+}
+
+fn name(path: &Path) -> Option<String> {
+    Some(path.file_name()?.to_str()?.to_owned())
 }
 
 fn entries(directory: &Path) -> Vec<PathBuf> {
@@ -60,7 +114,7 @@ fn entries(directory: &Path) -> Vec<PathBuf> {
 }
 
 fn line(path: &Path) -> Option<String> {
-    Some(fs::read_to_string(path).ok()?.trim().to_owned())
+    Some(fs::read_to_string(path).ok()?.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
 #[cfg(test)]
@@ -68,14 +122,36 @@ mod tests {
     use super::*;
     use crate::{LinkLayer, Machine};
 
-    /// A machine of two packages, with CPUs 0-3 and 4-7, whose device class holds `files`.
-    fn machine_with(files: &[(&str, &str)]) -> Machine {
-        let class = tempfile::tempdir().unwrap();
+    /// A directory whose class of RDMA devices holds `files`.
+    fn classes_with(files: &[(&str, &str)]) -> tempfile::TempDir {
+        let classes = tempfile::tempdir().unwrap();
         for (path, content) in files {
-            let path = class.path().join(path);
+            let path = classes.path().join("infiniband").join(path);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, format!("{content}\n")).unwrap();
         }
+        classes
+    }
+
+    #[test]
+    fn a_port_is_read_with_its_interface() {
+        let classes = classes_with(&[
+            ("mlx4_0/ports/1/state", "1: DOWN"),
+            ("mlx4_0/ports/2/state", "4: ACTIVE"),
+            ("mlx4_0/ports/2/rate", "56 Gb/sec (4X FDR)"),
+            ("mlx4_0/device/net/ib1/dev_port", "1"),
+            ("../net/ib1/mtu", "2044"),
+        ]);
+        let ports = ports(classes.path(), &classes.path().join("infiniband/mlx4_0"), &IpSubnets::new());
+        let seen: Vec<_> =
+            ports.iter().map(|(port, _)| (port.number, port.is_usable(), port.interface.as_deref())).collect();
+        assert_eq!(seen, [(1, false, None), (2, true, Some("ib1"))]);
+        assert_eq!((ports[1].0.rate.as_deref(), ports[1].0.interface_mtu), (Some("56 Gb/sec (4X FDR)"), Some(2044)));
+    }
+
+    /// A machine of two packages, with CPUs 0-3 and 4-7, whose device class holds `files`.
+    fn machine_with(files: &[(&str, &str)]) -> Machine {
+        let class = classes_with(files);
         let machine = Machine::synthetic("package:2 numa:1 core:4 pu:1").unwrap();
         let subnets = [("low", 1), ("low2", 1), ("high", 2)].map(|(name, net)| (name.into(), [10, 0, net, 0].into()));
         Machine { nics: nics(class.path(), &machine.cpus(), &subnets.into()), ..machine }

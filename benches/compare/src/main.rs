@@ -37,7 +37,7 @@ struct Args {
     #[arg(short = 'n', long, default_value_t = 2)]
     ranks: usize,
     /// As for `selvedge bench` [default: 8,4K,64K,1M; for reqs 1000,10000]
-    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = size)]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = |text: &str| selvedge::parse_size(text).map(|bytes| bytes as u64))]
     sizes: Vec<u64>,
     /// How many times each library runs each case
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
@@ -84,10 +84,6 @@ struct Args {
     /// This process is in the namespace.
     #[arg(long, hide = true)]
     isolated: bool,
-}
-
-fn size(text: &str) -> std::result::Result<u64, &'static str> {
-    parse_size::Config::new().with_binary().parse_size(text.trim()).map_err(|_| "write a size such as 8, 4K or 1MiB")
 }
 
 /// The standard output of `command`, which must succeed.

@@ -63,7 +63,7 @@ fn requests_that_cannot_be_met_say_why() {
 
 #[test]
 fn with_no_hardware_the_choice_is_tcp_and_says_why() {
-    if !ofi::devices::ports().is_empty() {
+    if !selvedge_topo::rdma_ports().is_empty() {
         return println!("skipped: this machine has RDMA hardware");
     }
     let automatic = OpenOptions { provider: None, ..request("") };

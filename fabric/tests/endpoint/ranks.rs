@@ -17,6 +17,7 @@ const FOLDER_VARIABLE: &str = "ENDPOINT_TEST_FOLDER";
 /// A request for a job of one rank.
 pub fn request(provider: &str) -> OpenOptions {
     OpenOptions {
+        ports: selvedge_topo::rdma_ports().iter().map(|port| (port.device.clone(), port.is_usable())).collect(),
         library: env::var_os("SELVEDGE_LIBFABRIC").map(PathBuf::from),
         provider: Some(provider.to_owned()),
         job_id: format!("{:x}", fastrand::u64(..)),

@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, value_name = "K", value_parser = clap::value_parser!(u32).range(1..))]
     per_node: Option<u32>,
     /// Bytes in each rank's block, or in the vector of allreduce, reduce, scan and broadcast (8, 4K, 1MiB)
-    #[arg(long, value_name = "S", default_value = "8", value_parser = parse_bytes)]
+    #[arg(long, value_name = "S", default_value = "8", value_parser = selvedge::parse_size)]
     size: usize,
     /// How ranks are dealt to nodes
     #[arg(long, value_enum, ignore_case = true, default_value_t = NodeMap::Block)]
@@ -75,11 +75,6 @@ enum NodeMap {
 enum Wire {
     Tcp,
     Rdma,
-}
-
-pub fn parse_bytes(text: &str) -> Result<usize, String> {
-    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim());
-    bytes.ok().and_then(|bytes| bytes.try_into().ok()).ok_or_else(|| "write a size such as 8, 4K or 1MiB".into())
 }
 
 pub fn main(args: Args) -> Outcome {

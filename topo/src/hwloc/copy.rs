@@ -16,6 +16,8 @@ use crate::{Core, CpuSet, Machine, Nic, NumaNode};
 
 /// A core is slow below this part of the best one's speed. Turbo bins of one design differ by less.
 const SLOW_BELOW: f64 = 0.85;
+/// `IBV_PORT_ACTIVE` and `IBV_PORT_ACTIVE_DEFER`. The states below them carry no data.
+const ACTIVE_STATES: [u32; 2] = [4, 5];
 const MAX_PORTS: u32 = 4;
 const PCI_CLASS_ETHERNET: u16 = 0x0200;
 /// Drivers of RDMA over Ethernet, for devices whose record has nothing but a name.
@@ -128,7 +130,7 @@ fn nic(device: &TopologyObject) -> Option<Nic> {
         // hwloc records no link layer, but only a subnet manager hands out LIDs.
         let ethernet = lid.as_ref().map_or(ethernet_device, |lid| lid == "0x0");
         (state.is_some() || lid.is_some()).then(|| NicPort {
-            state,
+            down: state.is_some_and(|state| !ACTIVE_STATES.contains(&state)),
             ethernet,
             first_gid: info("GID0"),
             ip_subnet: None,

@@ -27,7 +27,7 @@ impl Machine {
     pub(crate) fn discover_whole() -> Result<Self, Error> {
         let mut machine = load_running().map_err(|cause| Error::Discovery(cause.to_string()))?;
         let ip_subnets = if Rails::from_env() == Rails::Routed { Default::default() } else { sysfs::ip_subnets() };
-        machine.nics = sysfs::nics(Path::new("/sys/class/infiniband"), &machine.cpus(), &ip_subnets);
+        machine.nics = sysfs::nics(Path::new(sysfs::CLASSES), &machine.cpus(), &ip_subnets);
         Ok(machine.under_slurm())
     }
 

@@ -4,7 +4,6 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use selvedge_libfabric_sys::{FI_SOCKADDR_IN, Library};
 
-use super::devices::{self, Port};
 use super::endpoint::FabricEndpoint;
 use super::offer::{Info, Source, all_offers, offers};
 use super::provider::{Candidates, Provider};
@@ -19,7 +18,7 @@ const SHM_MAX_RANKS: u32 = 256;
 pub fn open(request: &OpenOptions) -> Result<(Box<dyn Endpoint>, Choice), OpenError> {
     let library = Library::load(request.library.as_deref())?;
     let candidates = Candidates::parse(request.provider.as_deref(), library.version);
-    let ports = devices::ports();
+    let ports = &request.ports;
     let mut reasons = Vec::new();
 
     for provider in &candidates.providers {
@@ -28,14 +27,14 @@ pub fn open(request: &OpenOptions) -> Result<(Box<dyn Endpoint>, Choice), OpenEr
             reasons.extend(candidates.named.then(|| format!("{} does not use RDMA here", provider.0)));
             continue;
         }
-        let (endpoint, domain) = match attempt(library, provider, request, &ports) {
+        let (endpoint, domain) = match attempt(library, provider, request) {
             Ok(opened) => opened,
             Err(reason) => {
                 reasons.push(reason);
                 continue;
             }
         };
-        let fallback = (!candidates.named && !rdma && !ports.is_empty()).then(|| fallback(provider, &ports, &reasons));
+        let fallback = (!candidates.named && !rdma && !ports.is_empty()).then(|| fallback(provider, ports, &reasons));
         reasons.push(if candidates.named {
             format!("{} is what was asked for", provider.0)
         } else {
@@ -63,7 +62,6 @@ fn attempt(
     library: &'static Library,
     provider: &Provider,
     request: &OpenOptions,
-    ports: &[Port],
 ) -> Result<(FabricEndpoint, String), String> {
     let name = &provider.0;
     // Some releases list verbs only where it has a device.
@@ -88,7 +86,7 @@ fn attempt(
     let Some(mut offer) = best(offers(library, provider, &source), request.device.as_deref()) else {
         return Err(match listen {
             Some(address) => format!("{name} cannot listen on {address}"),
-            None => format!("{name} finds no device{}", why_no_device(provider, ports)),
+            None => format!("{name} finds no device{}", why_no_device(provider, &request.ports)),
         });
     };
     if provider.takes_job_key() {
@@ -121,10 +119,10 @@ fn socket_address(name: &[u8]) -> Option<IpAddr> {
     }
 }
 
-fn why_no_device(provider: &Provider, ports: &[Port]) -> &'static str {
+fn why_no_device(provider: &Provider, ports: &[(String, bool)]) -> &'static str {
     if provider.core() != "verbs" || ports.is_empty() {
         ""
-    } else if !ports.iter().any(Port::is_usable) {
+    } else if !ports.iter().any(|&(_, active)| active) {
         " (no port is active: check the cable and the subnet manager)"
     } else {
         " (it needs a libfabric built with verbs, the device's driver from rdma-core, access to /dev/infiniband, and an \
@@ -132,8 +130,8 @@ fn why_no_device(provider: &Provider, ports: &[Port]) -> &'static str {
     }
 }
 
-fn fallback(provider: &Provider, ports: &[Port], reasons: &[String]) -> String {
-    let mut devices: Vec<_> = ports.iter().map(|port| port.device.as_str()).collect();
+fn fallback(provider: &Provider, ports: &[(String, bool)], reasons: &[String]) -> String {
+    let mut devices: Vec<_> = ports.iter().map(|(device, _)| device.as_str()).collect();
     devices.dedup();
     format!(
         "this node has RDMA hardware ({}), but the job uses the much slower provider {}: {}. Run `selvedge info` for \

@@ -12,8 +12,6 @@ use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
 use serde::{Deserialize, Serialize};
 
-use super::devices::line;
-
 /// One address of an interface that is up.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Interface {
@@ -85,7 +83,7 @@ pub fn list() -> io::Result<Vec<Interface>> {
         let physical = folder.join("device").exists() || folder.join("bonding").exists();
         (entry.flags.contains(up) && !link_local).then(|| Interface {
             address,
-            speed_mbps: line(&folder.join("speed")).filter(|_| physical).and_then(|speed| speed.parse().ok()),
+            speed_mbps: physical.then(|| fs::read_to_string(folder.join("speed")).ok()?.trim().parse().ok()).flatten(),
             default_route: routes.lines().any(|route| route.starts_with(&format!("{name}\t00000000\t"))),
             name,
         })

@@ -2,7 +2,6 @@
 
 mod choose;
 mod contexts;
-pub mod devices;
 mod endpoint;
 mod environment;
 mod fault;
@@ -52,6 +51,8 @@ pub struct OpenOptions {
     pub listen: Listen,
     /// The RDMA device nearest this rank, such as `mlx5_1`.
     pub device: Option<String>,
+    /// For each RDMA port of this node, its device and whether it is active.
+    pub ports: Vec<(String, bool)>,
     /// The job's public name, in hex. The shm provider's file is `selvedge-<job_id>-<rank>`.
     pub job_id: String,
     /// The job's secret, given to providers that keep jobs apart by a key.

@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(short = 'n', long, alias = "np", value_name = "N")]
     ranks: Option<usize>,
     /// Bytes for each peer (8, 4K, 1MiB); for allreduce, in all; for reqs, requests [default: 8,4K,64K,1M]
-    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = crate::explain::parse_bytes)]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = selvedge::parse_size)]
     sizes: Vec<usize>,
     /// The kind of memory
     #[arg(long, value_enum, ignore_case = true, default_value_t = Buffers::Private)]

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::env;
 use std::path::PathBuf;
 
-use selvedge_fabric::ofi::devices::{self, Port};
 use selvedge_fabric::ofi::interfaces::{self, Host, Interface};
 use selvedge_fabric::ofi::{self, Choice, MEMLOCK_REMEDY, OpenOptions, Survey};
-use selvedge_topo::{Machine, Policy};
+use selvedge_topo::{Machine, Policy, RdmaPort, rdma_ports};
 use serde::{Deserialize, Serialize};
 
 use super::Args;
@@ -23,7 +22,7 @@ pub struct Node {
     pub libfabric: Option<Survey>,
     /// What a job would use. An endpoint was really opened on it.
     pub choice: Option<Choice>,
-    pub ports: Vec<Port>,
+    pub ports: Vec<RdmaPort>,
     pub interfaces: Vec<Interface>,
     /// `None` is no limit.
     pub memlock_bytes: Option<u64>,
@@ -47,7 +46,7 @@ impl Node {
         let mut node = Self {
             host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
             selvedge: env!("CARGO_PKG_VERSION").to_owned(),
-            ports: devices::ports(),
+            ports: rdma_ports(),
             memlock_bytes: ofi::memlock_limit_bytes(),
             ..Self::default()
         };
@@ -64,6 +63,7 @@ impl Node {
                 device: node
                     .named_device(args)
                     .or(node.topology.as_ref().and_then(|found| found.nearest_device.clone())),
+                ports: node.ports.iter().map(|port| (port.device.clone(), port.is_usable())).collect(),
                 job_id: format!("{:x}", fastrand::u64(..)),
                 job_key: fastrand::u128(..),
                 size: job_size,
@@ -93,7 +93,7 @@ impl Node {
     }
 
     /// The port's MTU, which only its provider tells.
-    pub fn mtu_of(&self, port: &Port) -> Option<usize> {
+    pub fn mtu_of(&self, port: &RdmaPort) -> Option<usize> {
         self.libfabric.as_ref()?.available.values().find_map(|provider| *provider.domains.get(&port.device)?)
     }
 
@@ -112,7 +112,7 @@ impl Node {
         problems
     }
 
-    fn port_problem(&self, port: &Port) -> Option<String> {
+    fn port_problem(&self, port: &RdmaPort) -> Option<String> {
         let addressed = self.interfaces.iter().any(|interface| Some(&interface.name) == port.interface.as_ref());
         let on_verbs = !["hfi1", "efa", "rdmap"].iter().any(|prefix| port.device.starts_with(prefix));
         let problem = match port.state.as_deref() {
@@ -149,9 +149,9 @@ impl Topology {
 mod tests {
     use super::*;
 
-    fn port(device: &str, state: &str) -> Port {
+    fn port(device: &str, state: &str) -> RdmaPort {
         let (device, state, interface) = (device.to_owned(), Some(state.to_owned()), Some(format!("if-{device}")));
-        Port { device, number: 1, state, rate: None, link_layer: None, interface, interface_mtu: None }
+        RdmaPort { device, number: 1, state, interface, ..RdmaPort::default() }
     }
 
     #[test]

@@ -45,7 +45,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "output")]
     check: bool,
     /// As for `selvedge bench` [default: 8,64,512,4K,16K,64K,256K,1M, while a buffer is at most 64 MiB]
-    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = crate::explain::parse_bytes)]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = selvedge::parse_size)]
     sizes: Vec<usize>,
     /// The kind of memory
     #[arg(long, value_enum, ignore_case = true, default_value_t = Buffers::Private)]
