@@ -3,6 +3,7 @@
 //! Here a *peer* is a position among the node's other ranks.
 
 pub(crate) mod copy;
+#[cfg(feature = "sim")]
 mod damage;
 mod deaths;
 mod distance;
