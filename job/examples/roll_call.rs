@@ -1,11 +1,14 @@
 //! Checks a launcher without any fabric: every rank joins, reads every other's values and finds its local peers.
 //!
 //! With the argument `abort`, the last rank aborts the job with code 7. With `leave`, it leaves before the closing
-//! fence, and the others abandon that fence. With `withdraw`, it gives up joining, and the others print why.
+//! fence, and the others abandon that fence. With `withdraw FOLDER`, it gives up joining, and each of the others
+//! writes why in a file there.
 
 use std::error::Error;
+use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use selvedge_job::{Bootstrap, find_local_peers};
 
@@ -32,12 +35,17 @@ fn main() -> Result<(), Box<dyn Error>> {
     assert!(bootstrap.get((rank + 1) % size, "never-put").is_err());
     let ending = std::env::args().nth(1).unwrap_or_default();
     if ending == "withdraw" {
+        let folder = PathBuf::from(std::env::args().nth(2).ok_or("withdraw needs a folder")?);
         match rank + 1 == size {
             true => bootstrap.withdraw("it was asked to"),
-            false => println!("{}", bootstrap.fence().unwrap_err()),
+            false => fs::write(folder.join(rank.to_string()), format!("{}\n", bootstrap.fence().unwrap_err()))?,
         }
-        // The launcher ends all ranks once one exits.
-        std::thread::sleep(Duration::from_secs(1));
+        // Once one rank exits, the launcher ends the others, and may drop what they have printed.
+        let has_written = |rank: usize| fs::metadata(folder.join(rank.to_string())).is_ok_and(|file| file.len() > 0);
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while !(0..size - 1).all(has_written) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(10));
+        }
         return Ok(());
     }
     let job = format!("roll-call-{}", String::from_utf8(bootstrap.get(0, "pid")?)?);

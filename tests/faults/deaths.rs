@@ -28,12 +28,17 @@ fn stamp_of(exit: &Exit) -> Duration {
     Duration::from_millis(exit.stdout.lines().find_map(|line| line.strip_prefix("at ")?.parse().ok()).unwrap())
 }
 
-/// Prints what this rank could leave behind: its process, and the files that it has open or shares.
-fn list_belongings() {
+/// The temporary files that this process has open or shares.
+fn temporary_files() -> Vec<String> {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
     let shared = maps.lines().filter(|line| line.contains(" rw-s ")).filter_map(|line| line.split_whitespace().nth(5));
     let is_temporary = |file: &String| file.starts_with("/dev/shm/") || file.starts_with("/tmp/");
-    let files = shared.map(String::from).chain(descriptors().into_iter().map(|(_, file)| file)).filter(is_temporary);
+    shared.map(String::from).chain(descriptors().into_iter().map(|(_, file)| file)).filter(is_temporary).collect()
+}
+
+/// Prints what this rank could leave behind: its process, and the files that it did not inherit.
+fn list_belongings(inherited: &[String]) {
+    let files = temporary_files().into_iter().filter(|file| !inherited.contains(file));
     files.chain([format!("/proc/{}", Pid::this())]).for_each(|file| println!("has {file}"));
 }
 
@@ -52,9 +57,10 @@ fn kill_one(job: Ranks, seed: u64, within: Duration) {
         assert!(left.is_empty(), "seed {seed}: {left:?}");
     });
     job.launch(|| {
+        let inherited = temporary_files();
         let job = selvedge::init().unwrap();
         let world = job.world();
-        list_belongings();
+        list_belongings(&inherited);
         let call = |number| {
             if world.rank() == victim && number == calls {
                 std::thread::spawn(move || {
