@@ -55,12 +55,18 @@ need_cargo() {
 
 # on_loopback COMMAND...: runs it as this user, in a network namespace that has only loopback. Build first.
 on_loopback() {
-    local enter=(unshare --net sh -c 'ip link set lo up && exec "$@"' -)
-    if ((EUID == 0)); then
-        "${enter[@]}" "$@"
-    else
-        sudo --preserve-env "${enter[@]}" setpriv --reuid "$EUID" --regid "$(id -g)" --init-groups \
+    local up=(sh -c 'ip link set lo up && exec "$@"' -)
+    local unprivileged=(unshare --map-current-user --keep-caps --net "${up[@]}" setpriv --inh-caps -all --ambient-caps -all)
+    if ((EUID == 0)) && unshare --net true 2>/dev/null; then
+        unshare --net "${up[@]}" "$@"
+    elif "${unprivileged[@]}" true 2>/dev/null; then
+        "${unprivileged[@]}" "$@"
+    elif sudo -n unshare --net true 2>/dev/null; then
+        sudo --preserve-env unshare --net "${up[@]}" setpriv --reuid "$EUID" --regid "$(id -g)" --init-groups \
             env "PATH=$PATH" "HOME=$HOME" "$@"
+    else
+        echo "$0: this user may make no network namespace, so ranks will listen on the machine's own interfaces" >&2
+        "$@"
     fi
 }
 

@@ -17,4 +17,4 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       # The release that recorded api/, and whose lints the code passes.
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
-      - run: ci/test
+      - run: ci/test style features api tests loom mpi faults conformance launchers
