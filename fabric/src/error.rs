@@ -74,6 +74,10 @@ pub struct Failure {
 }
 
 impl Failure {
+    pub(crate) fn new(kind: FailureKind, culprit: Rank, message: String) -> Self {
+        Self { kind, culprit, message }
+    }
+
     /// The most bytes that [`encode`](Self::encode) makes. They fit the smallest packet.
     pub(crate) const MAX_BYTES: usize = 896;
 

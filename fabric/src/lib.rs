@@ -16,21 +16,15 @@ mod transport;
 mod wire;
 
 pub use engine::matching::MatchKey;
-pub use engine::{
-    Advance, CallId, Checks, Claimed, Config, Counters, Engine, Miss, RequestId, Status, Task, TaskContext, Traffic,
-    Transport,
-};
+pub use engine::{Advance, Claimed, Config, Counters, Engine, Miss, RequestId, Status, Task, TaskContext, Traffic};
 pub use error::{Error, Failure, FailureKind, ResourceError};
-pub use health::doubling::{doubling_distances, ranks_at};
-pub use memory::Combine;
-pub use memory::Region;
-pub use memory::{Axis, Shape};
-pub use memory::{Fold, Span};
+pub use health::{CallId, Checks, doubling_distances, ranks_at};
+pub use memory::{Axis, Combine, Fold, Region, Shape, Span};
 pub use runtime::member::Member;
 pub use runtime::threads::Threads;
 pub use runtime::worker::{Locked, Standing, Worker};
 pub use transport::shm::ShmConfig;
-pub use transport::{net::endpoint, ofi};
+pub use transport::{Transport, net::endpoint, ofi};
 pub use wire::WIRE_VERSION;
 
 /// A process's number in the whole job.

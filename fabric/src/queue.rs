@@ -100,6 +100,11 @@ impl Worklist {
         }
     }
 
+    #[inline]
+    pub(crate) fn get(&self, position: usize) -> Rank {
+        self.peers[position]
+    }
+
     /// Removes the peer at `position`. Earlier positions keep theirs, so a walk from the back may add and remove.
     #[inline]
     pub(crate) fn take(&mut self, position: usize) -> Rank {

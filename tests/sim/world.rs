@@ -66,7 +66,7 @@ impl World {
             for &rank in node {
                 let members = node.iter().map(|&rank| (rank, std::process::id() as i32)).collect();
                 let mut config = Config { checks, ..Config::new(rank, size, seed ^ 0x5eed) };
-                config.neighbours = Some(ShmConfig { members, memory: memory.try_clone().unwrap() });
+                config.shm = Some(ShmConfig { members, memory: memory.try_clone().unwrap() });
                 config.eager_bytes = node_eager_bytes.filter(|_| per_node > 1);
                 config.endpoint = (per_node < size).then(|| network.endpoint(rank));
                 let mut engine = Engine::new(config).unwrap();
@@ -94,7 +94,7 @@ impl World {
         let turns = if self.stopped[rank] { 0 } else { self.random.usize(1..6) };
         let engine = &mut self.engines[rank];
         for _ in 0..turns {
-            self.network.damage_node_lane(engine);
+            self.network.damage_shm(engine);
             self.quiet_turns = if engine.progress() { 0 } else { self.quiet_turns + 1 };
             engine.run_deferred();
         }

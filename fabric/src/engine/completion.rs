@@ -1,9 +1,8 @@
-//! What a caller does with an operation that it has started.
+//! What a caller does with a request that it has started.
 
 use std::task::Waker;
 
-use super::{Engine, RequestId};
-use crate::engine::request::{End, Owner, Receiving};
+use super::{End, Engine, Owner, Receiving, RequestId};
 use crate::{Error, Rank};
 
 /// The message that a receive took or a probe found.
@@ -21,19 +20,19 @@ pub struct Status {
 pub type Delivery = Box<dyn Fn(usize) + Send>;
 
 impl Engine {
-    /// Whether the operation's memory is the caller's again. Asking tells the engine that somebody waits for it.
+    /// Whether the request's memory is the caller's again. Asking tells the engine that somebody waits for it.
     #[inline(always)]
     pub fn is_done(&mut self, id: RequestId) -> bool {
-        self.live(id).map(|op| op.awaited = true).is_none()
+        self.requests.live(id).map(|request| request.awaited = true).is_none()
     }
 
     /// The same, for one that nobody waits for yet.
     #[inline]
     pub fn has_ended(&mut self, id: RequestId) -> bool {
-        self.live(id).is_none()
+        self.requests.live(id).is_none()
     }
 
-    /// The outcome of an operation that is done. Its id then names nothing.
+    /// The outcome of a request that is done. Its id then names nothing.
     ///
     /// # Panics
     /// If it is not done.
@@ -45,108 +44,86 @@ impl Engine {
     /// The same, if it is done and has no error. Otherwise it is left as it is.
     #[inline(always)]
     pub fn take_success(&mut self, id: RequestId) -> Option<Status> {
-        assert!(self.id_of(id.index) == id, "an outcome is taken once");
-        let op = &self.ops[id.index as usize];
-        if op.end != End::Success || op.message_len > op.span.len() {
+        assert!(self.requests.id_of(id.index) == id, "an outcome is taken once");
+        let request = &self.requests[id.index];
+        if request.end != End::Success || request.message_len > request.span.len() {
             return None;
         }
-        let status = Status { peer: op.key.peer, tag: op.key.tag, len: op.message_len };
-        self.ops.remove(id.index as usize);
+        let status = Status { peer: request.key.peer, tag: request.key.tag, len: request.message_len };
+        self.requests.table.remove(id.index);
         Some(status)
     }
 
     #[cold]
     fn take_error(&mut self, id: RequestId) -> Error {
-        let op = &self.ops[id.index as usize];
-        let (peer, len) = (op.key.peer, op.message_len);
-        let error = match op.end {
-            End::Success => Error::Truncated { sender: peer, message_bytes: len, buffer_bytes: op.span.len() },
+        let request = &self.requests[id.index];
+        let (peer, len) = (request.key.peer, request.message_len);
+        let error = match request.end {
+            End::Success => Error::Truncated { sender: peer, message_bytes: len, buffer_bytes: request.span.len() },
             End::Cancelled => Error::Cancelled,
             End::PeerFinished => Error::PeerFinished(peer),
             End::Closed => self.closed_error(),
-            End::Pending | End::Vacant => panic!("an outcome is taken once, when the operation is done"),
+            End::Pending | End::Vacant => panic!("an outcome is taken once, when the request is done"),
         };
-        self.ops.remove(id.index as usize);
+        self.requests.table.remove(id.index);
         error
     }
 
     /// Withdraws a receive that no message has matched, and says whether it did. Anything else runs on.
     #[inline]
     pub fn cancel(&mut self, id: RequestId) -> bool {
-        let unmatched = self.live(id).is_some_and(|op| op.receiving == Receiving::Posted);
+        let unmatched = self.requests.live(id).is_some_and(|request| request.receiving == Receiving::Posted);
         if unmatched {
-            self.withdraw(id.index, End::Cancelled);
+            self.requests.withdraw(id.index, End::Cancelled);
         }
         unmatched
     }
 
-    /// Ends an operation that its peer has not taken up.
-    pub(crate) fn withdraw(&mut self, index: u32, end: End) {
-        if self.op(index).receiving == Receiving::Posted {
-            self.posted.remove(index, |index| self.ops[index as usize].key);
-        }
-        self.end(index, end);
-    }
-
-    /// Gives up on an operation: it is cancelled if it can be, and `memory` is dropped once it is done.
+    /// Gives up on a request: it is cancelled if it can be, and `memory` is dropped once it is done.
     pub fn abandon(&mut self, id: RequestId, memory: Box<dyn Send>) {
         self.cancel(id);
-        if let Some(op) = self.live(id) {
-            op.owner = Owner::Orphan;
-            self.orphans.insert(id.index, memory);
-            self.deferred.wakers.extend(self.wakers.remove(&id.index));
+        if let Some(request) = self.requests.live(id) {
+            request.owner = Owner::Orphan;
+            self.requests.orphans.insert(id.index, memory);
+            self.requests.deferred.wakers.extend(self.requests.wakers.remove(&id.index));
         } else {
             let _ = self.take(id);
-            self.deferred.orphans.push(memory);
+            self.requests.deferred.orphans.push(memory);
         }
     }
 
     /// Lets a receive run on without its caller. If it succeeds, `delivery` is called at once, under the engine's lock.
     pub fn detach(&mut self, id: RequestId, delivery: Delivery) {
-        self.deliveries.insert(id.index, delivery);
-        match self.live(id) {
-            Some(op) => op.owner = Owner::Orphan,
-            None => self.end_orphan(id.index),
+        self.requests.deliveries.insert(id.index, delivery);
+        match self.requests.live(id) {
+            Some(request) => request.owner = Owner::Orphan,
+            None => self.requests.end_orphan(id.index),
         }
     }
 
-    /// Clears away an operation that has ended with nobody to take its outcome.
-    #[inline(never)]
-    pub(crate) fn end_orphan(&mut self, index: u32) {
-        if let Some(delivery) = self.deliveries.remove(&index) {
-            let op = &self.ops[index as usize];
-            if op.end == End::Success {
-                delivery(op.wanted());
-            }
-            self.deferred.orphans.push(Box::new(delivery));
-        }
-        self.ops.remove(index as usize);
-        self.deferred.orphans.extend(self.orphans.remove(&index));
-    }
-
-    /// Wakes `waker`, in place of any earlier one, when an operation that is not yet done ends.
+    /// Wakes `waker`, in place of any earlier one, when a request that is not yet done ends.
     pub fn wake_when_done(&mut self, id: RequestId, waker: Waker) {
         // Dropping a waker runs the caller's code; waking it instead would poll the future for ever.
-        if let Some(earlier) = self.wakers.insert(id.index, waker) {
-            self.deferred.orphans.push(Box::new(earlier));
+        if let Some(earlier) = self.requests.wakers.insert(id.index, waker) {
+            self.requests.deferred.orphans.push(Box::new(earlier));
         }
     }
 
     /// Whether a future is pending, so that somebody must drive the engine.
     #[inline]
     pub(crate) fn has_wakers(&self) -> bool {
-        !self.wakers.is_empty()
+        self.requests.has_wakers()
     }
 
-    /// Grows whenever an operation ends, or must be asked after again to count as waited for.
+    /// Grows whenever a request ends, or must be asked after again to count as waited for.
     #[inline]
     pub fn ended(&self) -> u64 {
-        self.ended
+        self.requests.ended
     }
 
-    /// Whether any operation is in flight.
+    /// Whether any request is in flight.
     #[inline]
     pub fn has_pending(&self) -> bool {
-        self.pending > 0
+        self.requests.pending() > 0
     }
 }

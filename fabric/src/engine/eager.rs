@@ -1,12 +1,12 @@
-//! Small messages on a node that need no request: sent straight into the ring, and taken straight out of it.
+//! Eager messages, which need no request: the one gate that sends them, and taking them straight out of a ring.
 //!
-//! Each call either does the whole of its message or nothing, so the caller can always go on in the ordinary way.
+//! Each call either does the whole of its message or nothing, so the caller can always go on with a request.
 
-use super::{Engine, Route};
-use crate::engine::matching::{Arrival, Body};
-use crate::engine::request::Owner;
-use crate::transport::shm::ShmTransport;
-use crate::wire::{Envelope, Record};
+use super::matching::{Arrival, Body};
+use super::{Engine, NETWORK_EAGER_BYTES, Owner, SHM_EAGER_BYTES};
+use crate::memory::UnexpectedBuffer;
+use crate::transport::{Presence, Route};
+use crate::wire::{Envelope, Record, Rts};
 use crate::{Fold, MatchKey, Rank, Span};
 
 /// The first polls have no pause between them, which would outlast a line's journey. A sleeping peer is woken only
@@ -25,37 +25,84 @@ pub enum Miss {
     Unfit,
 }
 
+/// What holding an eager message costs its receiver, beyond what its RTS would.
+#[inline]
+fn credits_for(len: usize) -> usize {
+    if len <= Body::INLINE_BYTES { 0 } else { UnexpectedBuffer::block_bytes(len) }
+}
+
 impl Engine {
     /// The longest message to or from `peer` that may pass at once, if any may.
     pub fn inline_bytes(&self, peer: Rank) -> Option<usize> {
-        let peer = self.peers.get(peer as usize)?;
+        let peer = self.peers.get(peer)?;
         matches!(peer.route, Route::Shm(_)).then_some(peer.eager_bytes)
     }
 
     /// Whether ranks outnumber cores, and `peer` may be waiting for this rank's.
     pub fn is_in_the_way_of(&self, peer: Rank) -> bool {
-        let shares = |(route, transport): (Route, &ShmTransport)| matches!(route, Route::Shm(at) if transport.may_share_cpu(at as usize));
-        self.oversubscribed
-            && self.peers.get(peer as usize).map(|peer| peer.route).zip(self.shm.as_ref()).is_some_and(shares)
+        let (Route::Shm(position), Some(shm)) = (self.peers[peer].route, &self.shm) else { return false };
+        self.oversubscribed && shm.may_share_cpu(position as usize)
     }
 
     /// Whether the engine has nothing else to do, so that a caller may poll for one message alone.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.pending == 0 && self.backlogged.is_empty() && self.accepts(Owner::Caller)
+        self.requests.pending() == 0 && self.peers.backlogged() == 0 && self.accepts(Owner::Caller)
     }
 
     /// Sends a message, or one half of a `swap`, if it can best go eagerly now.
-    /// The engine [is idle](Self::is_idle).
     #[inline(always)]
     pub fn try_send(&mut self, key: MatchKey, signature: u64, span: Span, swap: bool) -> bool {
-        let sent = self.backlogged.is_empty()
-            && self.shared_place(key.peer, span, swap).is_none()
-            && self.try_eager(key, signature, span);
+        let sent = !self.peers[key.peer].is_backlogged()
+            && self.try_eager(key, signature, span, |engine| engine.place(key.peer, span, swap));
         if sent {
             self.count(key.peer, span);
         }
         sent
+    }
+
+    /// The same for a message that is next in its outbox, and would be offered at `place`.
+    #[inline(always)]
+    pub(super) fn try_eager(
+        &mut self,
+        key: MatchKey,
+        signature: u64,
+        span: Span,
+        place: impl Fn(&Self) -> u64,
+    ) -> bool {
+        let (peer, len, cost) = (&self.peers[key.peer], span.len(), credits_for(span.len()));
+        let gains = || match peer.route {
+            Route::Loopback => true,
+            // Fragments let the receiver copy while the sender does, but in a collective both are busy anyway.
+            Route::Shm(_) => (len <= SHM_EAGER_BYTES || signature != 0) && !Rts::is_shared(place(self)),
+            // Two more copies save a round trip, which a stream hides anyway.
+            Route::Network => self.network.as_ref().is_some_and(|network| !network.has_packets_for(key.peer)),
+        };
+        if len > peer.eager_bytes || cost > peer.credits || (len > NETWORK_EAGER_BYTES && !gains()) {
+            return false;
+        }
+        let peer = &mut self.peers[key.peer];
+        peer.credits -= cost;
+        let record = Record::Eager(Envelope { context: key.context, tag: key.tag, len, signature });
+        let sent = match (peer.route, peer.presence()) {
+            (Route::Shm(position), Presence::Running) => self.shm().try_send(position as usize, record, span),
+            _ => self.emit(key.peer, record, span.rebuilt()),
+        };
+        if !sent {
+            self.peers[key.peer].credits += cost;
+        }
+        sent
+    }
+
+    /// Notes that an eager message of `len` bytes is no longer held.
+    #[inline(always)]
+    pub(super) fn return_credits(&mut self, source: Rank, len: usize) {
+        let (full, peer) = (self.peers.full_credits(), &mut self.peers[source]);
+        peer.credits_due += credits_for(len);
+        if peer.credits_due >= full / 4 {
+            let bytes = std::mem::take(&mut peer.credits_due);
+            self.tell(source, Record::Credit { bytes });
+        }
     }
 
     /// Receives a message with no wildcard, if it is eager, fits, and has come or is the next from its sender; with
@@ -69,7 +116,7 @@ impl Engine {
         (span, fold): (Span, Option<&Fold>),
         polling: bool,
     ) -> Result<usize, Miss> {
-        let route = self.peers.get(key.peer as usize).filter(|_| key.tag != MatchKey::ANY_TAG).map(|peer| peer.route);
+        let route = self.peers.get(key.peer).filter(|_| key.tag != MatchKey::ANY_TAG).map(|peer| peer.route);
         let Some(Route::Shm(position)) = route else { return Err(Miss::Unfit) };
         let (position, capacity) = (position as usize, fold.map_or(span.len(), |fold| fold.message_bytes(span)));
         let fits = |envelope: Envelope| {
@@ -91,7 +138,7 @@ impl Engine {
             if !fits(envelope) || (envelope.context, envelope.tag) != (key.context, key.tag) {
                 return Err(Miss::Unfit);
             }
-            deliver(data, span, fold);
+            span.accept(fold, 0, data);
             self.shm().consume(position, Record::Eager(envelope), data);
             self.return_credits(key.peer, data.len());
             return Ok(data.len());
@@ -117,24 +164,25 @@ impl Engine {
     /// Delivers the oldest waiting message of its key, unless its bytes are still with its sender.
     #[inline(never)]
     fn take_kept(&mut self, arrival: Arrival, span: Span, fold: Option<&Fold>) -> bool {
-        match arrival.body {
-            Body::Inline(bytes) => Span::lend(&bytes[..arrival.envelope.len], |data| deliver(data, span, fold)),
-            Body::Buffered(buffered) => {
-                deliver(self.unexpected_buffer.span(buffered), span, fold);
-                self.unexpected_buffer.free(buffered);
-            }
-            Body::WithSender(_) => return false,
+        if matches!(arrival.body, Body::WithSender(_)) {
+            return false;
         }
         self.unexpected.take(arrival.key());
-        self.return_credits(arrival.source, arrival.envelope.len);
+        self.release(arrival, |_, data| span.accept(fold, 0, data));
         true
     }
-}
 
-#[inline(always)]
-fn deliver(data: Span, into: Span, fold: Option<&Fold>) {
-    match fold {
-        Some(fold) => fold.apply(into, 0, data),
-        None => data.copy_to(0, into, 0, data.len()),
+    /// Gives `take` the bytes of an eager message that is no longer unexpected, and frees them.
+    #[inline(always)]
+    pub(super) fn release(&mut self, Arrival { source, envelope, body }: Arrival, take: impl FnOnce(&mut Self, Span)) {
+        match body {
+            Body::Inline(bytes) => Span::lend(&bytes[..envelope.len], |data| take(self, data)),
+            Body::Buffered(buffered) => {
+                take(self, self.requests.buffer.span(buffered));
+                self.requests.buffer.free(buffered);
+            }
+            Body::WithSender(_) => return,
+        }
+        self.return_credits(source, envelope.len);
     }
 }

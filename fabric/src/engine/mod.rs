@@ -1,46 +1,42 @@
 //! The protocol: one rank's requests, match tables and transports, as a state machine that reads no clock and never waits.
 //!
-//! A message that is small and within its receiver's credits travels *eagerly*. Any other is *announced*, and its
-//! bytes follow by fragments or direct on a node, and by rendezvous on a network.
+//! A message that is small and within its receiver's credits travels *eagerly*. Any other goes by *rendezvous*: an RTS
+//! is matched in its place, and its transport then moves the bytes.
 
 mod completion;
 mod eager;
-mod eager_limit;
 pub(crate) mod matching;
 mod progress;
 mod receive;
-pub(crate) mod request;
-pub(crate) mod send;
-mod table;
+mod request;
+mod request_table;
+mod requests;
+mod send;
+mod supervision;
 mod task;
 
 use std::sync::Arc;
-use std::task::Waker;
 use std::time::Duration;
 
-pub use crate::health::liveness::Checks;
-pub use crate::health::mismatches::CallId;
 pub use completion::Status;
 pub use eager::Miss;
-pub use eager_limit::Transport;
-use hashbrown::HashMap;
+use matching::{Body, Unexpected};
 pub(crate) use progress::WaitSet;
 pub use receive::Claimed;
 pub use request::RequestId;
-use table::RequestTable;
+pub(crate) use request::{End, Owner, Receiving, Request, Sending};
+pub(crate) use requests::{Deferred, Requests};
+pub(crate) use task::contain_panic;
 pub use task::{Advance, Task, TaskContext};
-pub(crate) use task::{Callout, contain_panic};
 
 use crate::endpoint::{Access, Endpoint};
-use crate::engine::matching::{Body, Posted, Unexpected};
-use crate::health::{liveness, mismatches, shutdown, stalls, unmatchable};
-use crate::memory::{RegionEntry, RegionTable, UnexpectedBuffer};
-use crate::queue::{Queue, Queues, Worklist};
+use crate::health::{CallLog, Liveness, Shutdown, Stalls, Unmatchable};
+use crate::memory::RegionEntry;
 use crate::transport::net::NetTransport;
 use crate::transport::shm::doorbell::Doorbell;
 use crate::transport::shm::{SharedBlock, ShmConfig, ShmTransport};
-use crate::transport::{net::rendezvous, shm::fragments};
-use crate::{Failure, INITIAL_REQUESTS, Rank, ResourceError, Span};
+use crate::transport::{Peers, Route};
+use crate::{Checks, INITIAL_REQUESTS, MatchKey, Rank, ResourceError, Span, Transport};
 
 /// Up to these lengths a message is eager whenever its transport and its credits allow. A longer one is only if it gains.
 pub(crate) const SHM_EAGER_BYTES: usize = 32 << 10;
@@ -55,7 +51,7 @@ pub struct Config {
     /// The job's random secret. Packets without it are dropped.
     pub job_key: u64,
     /// The ranks that the shared-memory transport reaches.
-    pub neighbours: Option<ShmConfig>,
+    pub shm: Option<ShmConfig>,
     /// What reaches all other ranks.
     pub endpoint: Option<Box<dyn Endpoint>>,
     /// The longest message that is sent without asking, as far as each transport can.
@@ -74,7 +70,7 @@ impl Config {
             rank,
             size,
             job_key,
-            neighbours: None,
+            shm: None,
             endpoint: None,
             eager_bytes: None,
             describe_signature,
@@ -107,208 +103,94 @@ pub struct Counters {
     pub waited: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Route {
-    Loopback,
-    /// With the peer's position in the shared-memory transport.
-    Shm(u32),
-    Network,
-}
-
-/// What a peer has said of itself, in the order that it can happen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Presence {
-    Running,
-    /// It will start nothing more.
-    Finished,
-    /// It takes no more traffic.
-    Gone,
-}
-
-pub(crate) struct Peer {
-    pub(crate) route: Route,
-    pub(crate) presence: Presence,
-    pub(crate) eager_bytes: usize,
-    /// How much more of this rank's eager data the peer will hold unmatched.
-    pub(crate) credits: usize,
-    /// Credit to give back to the peer.
-    pub(crate) credits_due: usize,
-    /// Records that the transport has had no room for.
-    pub(crate) outbox: Queue,
-    pub(crate) fragments: fragments::PeerState,
-    pub(crate) rendezvous: rendezvous::PeerState,
-    pub(crate) liveness: liveness::PeerState,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Phase {
-    Running,
-    /// The job has failed, and this rank is passing on the cause.
-    Failing,
-    /// The transports touch no memory any more, and every request is done.
-    Closed,
-}
-
-/// Work that must be done outside the engine's lock, because it runs the caller's code.
-#[derive(Default)]
-pub(crate) struct Deferred {
-    pub wakers: Vec<Waker>,
-    pub orphans: Vec<Box<dyn Send>>,
-    pub callouts: Vec<Callout>,
-    /// Lines for the user.
-    pub reports: Vec<String>,
-}
-
 /// One rank's end of a job.
 pub struct Engine {
     /// First, so that the endpoint closes before any memory goes.
-    pub(crate) network: Option<NetTransport>,
-    pub(crate) shm: Option<ShmTransport>,
-    pub(crate) rank: Rank,
-    pub(crate) peers: Vec<Peer>,
-    /// What each peer's credits starts at.
-    pub(crate) credits: usize,
-    pub(crate) describe_signature: fn(u64) -> String,
+    network: Option<NetTransport>,
+    shm: Option<ShmTransport>,
+    peers: Peers,
+    requests: Requests,
+    unexpected: Unexpected,
 
-    pub(crate) ops: RequestTable,
-    pub(crate) serial: u64,
-    /// How many operations have ended.
-    pub(crate) ended: u64,
-    /// Operations that are not done; those of them that receive; those that need the network polled.
-    pub(crate) pending: usize,
-    pub(crate) receiving: usize,
-    pub(crate) remote: usize,
-    pub(crate) wakers: HashMap<u32, Waker>,
-    /// The memory of requests that were dropped in flight.
-    pub(crate) orphans: HashMap<u32, Box<dyn Send>>,
-    pub(crate) deliveries: HashMap<u32, completion::Delivery>,
-    pub(crate) deferred: Deferred,
+    liveness: Liveness,
+    stalls: Stalls,
+    calls: CallLog,
+    unmatchable: Unmatchable,
+    shutdown: Shutdown,
 
-    pub(crate) posted: Posted,
-    pub(crate) unexpected: Unexpected,
-    pub(crate) unexpected_buffer: UnexpectedBuffer,
-    pub(crate) regions: RegionTable,
-
-    pub(crate) outgoing: Queues<send::Outgoing>,
-    /// Peers whose outbox has entries.
-    pub(crate) backlogged: Worklist,
-    /// The entries of every queue of operations.
-    pub(crate) op_queues: Queues<RequestId>,
-    /// Peers with large messages under way.
-    pub(crate) streaming: Worklist,
-    pub(crate) fragments: fragments::State,
-    pub(crate) direct: Queue,
-    pub(crate) rendezvous: rendezvous::State,
-    pub(crate) tasks: task::State,
-
-    pub(crate) phase: Phase,
-    pub(crate) failure: Option<Arc<Failure>>,
-    pub(crate) closing: shutdown::State,
-    pub(crate) liveness: liveness::State,
-    pub(crate) checks: Checks,
-    pub(crate) stalls: stalls::State,
-    pub(crate) unmatchable: unmatchable::State,
-    pub(crate) calls: mismatches::Log,
-    /// The time of the last tick.
-    pub(crate) now: Duration,
-    pub(crate) turns: u32,
+    /// The time that it was last told.
+    now: Duration,
+    /// How many more turns pass over a network that has nothing outstanding.
+    idle_turns: u32,
     /// Ranks outnumber cores.
-    pub(crate) oversubscribed: bool,
-    /// Grows whenever something happens that a waiting thread may care about.
-    pub(crate) activity: u64,
-    pub(crate) counters: Counters,
+    oversubscribed: bool,
+    counters: Counters,
 }
 
 impl Engine {
-    /// An engine for ranks that drive it themselves, as in a simulation. Programs use a [`Member`](crate::Member).
+    /// An engine for a simulation, which drives it itself. Programs use a [`Member`](crate::Member).
+    #[cfg(feature = "sim")]
     pub fn new(config: Config) -> Result<Self, ResourceError> {
-        let doorbell = config.neighbours.is_some().then(Doorbell::new).transpose()?;
-        Self::with_doorbell(config, doorbell.map(Arc::new))
+        Self::with_doorbell(config, Arc::new(Doorbell::new()?))
     }
 
-    pub(crate) fn with_doorbell(config: Config, doorbell: Option<Arc<Doorbell>>) -> Result<Self, ResourceError> {
-        let Config { rank, size, job_key, neighbours, endpoint, eager_bytes, describe_signature, checks } = config;
-        let neighbours = neighbours.filter(|neighbours| neighbours.members.len() > 1).zip(doorbell);
-        let node = neighbours
-            .map(|(neighbours, doorbell)| ShmTransport::new(rank, neighbours, job_key, doorbell))
-            .transpose()?;
+    pub(crate) fn with_doorbell(config: Config, doorbell: Arc<Doorbell>) -> Result<Self, ResourceError> {
+        let Config { rank, size, job_key, shm, endpoint, eager_bytes, describe_signature, checks } = config;
+        let shm = shm.filter(|shm| shm.members.len() > 1);
+        let shm = shm.map(|shm| ShmTransport::new(rank, shm, job_key, doorbell)).transpose()?;
         let network = endpoint.map(|endpoint| NetTransport::new(endpoint, rank, size, job_key)).transpose()?;
-
-        let limit = |usual: usize, largest: usize| eager_bytes.unwrap_or(usual).max(Body::INLINE_BYTES).min(largest);
-        let network_eager = network.as_ref().map_or(0, |transport| limit(usize::MAX, transport.largest_payload()));
-        let mut routes = vec![(Route::Network, network_eager); size];
-        routes[rank as usize] = (Route::Loopback, limit(NETWORK_EAGER_BYTES, 64 << 10));
-        if let Some(transport) = &node {
-            for peer in 0..transport.peer_count() {
-                let eager_bytes = limit(usize::MAX, transport.largest_payload());
-                routes[transport.rank_of(peer) as usize] = (Route::Shm(peer as u32), eager_bytes);
-            }
+        let mut routes = vec![Route::Network; size];
+        routes[rank as usize] = Route::Loopback;
+        if let Some(shm) = &shm {
+            (0..shm.peer_count()).for_each(|at| routes[shm.rank_of(at) as usize] = Route::Shm(at as u32));
         }
-        if let (None, Some(peer)) = (&network, routes.iter().position(|route| route.0 == Route::Network)) {
+        if let (None, Some(peer)) = (&network, routes.iter().position(|&route| route == Route::Network)) {
             return Err(ResourceError(format!("no transport reaches rank {peer}")));
         }
-        let node_peers = node.as_ref().map_or(0, ShmTransport::peer_count);
-        let credits = ((64 << 20) / size).min(1 << 20);
-        let peer = |(route, eager_bytes)| Peer {
-            route,
-            presence: Presence::Running,
-            eager_bytes,
-            credits,
-            credits_due: 0,
-            outbox: Queue::default(),
-            fragments: Default::default(),
-            rendezvous: Default::default(),
-            liveness: Default::default(),
-        };
-        Ok(Self {
+        let mut engine = Self {
             network,
-            shm: node,
-            rank,
-            peers: routes.into_iter().map(peer).collect(),
-            credits,
-            describe_signature,
-            ops: RequestTable::new(),
-            serial: 0,
-            ended: 0,
-            pending: 0,
-            receiving: 0,
-            remote: 0,
-            wakers: HashMap::new(),
-            orphans: HashMap::new(),
-            deliveries: HashMap::new(),
-            deferred: Deferred { callouts: Vec::with_capacity(64), ..Deferred::default() },
-            posted: Posted::new(),
+            shm,
+            peers: Peers::new(rank, routes),
+            requests: Requests::new()?,
             unexpected: Unexpected::new(),
-            unexpected_buffer: UnexpectedBuffer::new()?,
-            regions: RegionTable::default(),
-            outgoing: Queues::new(),
-            backlogged: Worklist::new(size),
-            op_queues: Queues::new(),
-            streaming: Worklist::new(size),
-            fragments: fragments::State::new(node_peers),
-            direct: Queue::default(),
-            rendezvous: rendezvous::State::new(),
-            tasks: task::State::new(),
-            phase: Phase::Running,
-            failure: None,
-            closing: Default::default(),
-            liveness: Default::default(),
-            checks,
-            stalls: Default::default(),
-            unmatchable: Default::default(),
-            calls: mismatches::Log::new(),
+            liveness: Liveness::new(size, checks),
+            stalls: Stalls::new(checks, describe_signature),
+            calls: CallLog::new(rank, describe_signature),
+            unmatchable: Unmatchable::default(),
+            shutdown: Shutdown::default(),
             now: Duration::ZERO,
-            turns: 0,
+            idle_turns: 0,
             oversubscribed: false,
-            activity: 0,
             counters: Counters::default(),
-        })
+        };
+        engine.peers[rank].eager_bytes = eager_bytes.unwrap_or(NETWORK_EAGER_BYTES).clamp(Body::INLINE_BYTES, 64 << 10);
+        for transport in [Transport::Shm, Transport::Network] {
+            engine.set_eager_limit(transport, eager_bytes.unwrap_or(usize::MAX));
+        }
+        Ok(engine)
+    }
+
+    /// The longest message that `transport` sends without asking, if it reaches any rank.
+    pub fn eager_limit(&self, transport: Transport) -> Option<usize> {
+        let mut peers = (0..self.peers.len() as Rank).map(|rank| &self.peers[rank]);
+        peers.find(|peer| peer.route.is(transport)).map(|peer| peer.eager_bytes)
+    }
+
+    /// Changes that, as far as the transport can. The ends of a message need not agree on it.
+    pub fn set_eager_limit(&mut self, transport: Transport, len_bytes: usize) {
+        let largest = match transport {
+            Transport::Shm => self.shm.as_ref().map_or(0, ShmTransport::largest_payload),
+            Transport::Network => self.network.as_ref().map_or(0, NetTransport::largest_payload),
+        };
+        for peer in self.peers.iter_mut().filter(|peer| peer.route.is(transport)) {
+            peer.eager_bytes = len_bytes.max(Body::INLINE_BYTES).min(largest);
+        }
     }
 
     /// Says where a peer's endpoint is. Until then, what is sent to it over the network waits.
     pub fn add_peer(&mut self, peer: Rank, address: &[u8]) -> Result<(), ResourceError> {
         match &mut self.network {
-            Some(transport) if self.peers[peer as usize].route == Route::Network => transport.add_peer(peer, address),
+            Some(transport) if self.peers[peer].route == Route::Network => transport.add_peer(peer, address),
             _ => Ok(()),
         }
     }
@@ -324,7 +206,22 @@ impl Engine {
 
     /// What this rank has sent so far.
     pub fn counters(&self) -> Counters {
-        self.counters
+        Counters { collectives: self.calls.count(), ..self.counters }
+    }
+
+    pub(crate) fn note_waited(&mut self, time: Duration) {
+        self.counters.waited += time;
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_oversubscribed(&self) -> bool {
+        self.oversubscribed
+    }
+
+    /// How long a wait may last.
+    #[inline(always)]
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        self.stalls.timeout()
     }
 
     /// Starts to count traffic afresh.
@@ -335,30 +232,47 @@ impl Engine {
     /// Makes room for this many requests at once, and as many early messages, beyond those of an ordinary job.
     pub(crate) fn reserve(&mut self, requests: usize) {
         let requests = requests + INITIAL_REQUESTS / 2;
-        self.ops.reserve(requests);
-        self.posted.reserve(requests, self.ops.capacity());
+        self.requests.reserve(requests);
         self.unexpected.reserve(requests);
-        self.outgoing.reserve(2 * requests);
-        self.op_queues.reserve(2 * requests);
-        self.fragments.reserve(requests);
-        self.tasks.reserve(requests);
+        self.peers.reserve(2 * requests);
+        self.shm.iter_mut().for_each(|shm| shm.reserve(requests));
+        self.network.iter_mut().for_each(|network| network.reserve(requests));
+    }
+
+    /// Whether `owner` may start a request. A task goes on while its rank finishes.
+    #[inline]
+    fn accepts(&self, owner: Owner) -> bool {
+        self.is_running() && (owner != Owner::Caller || !self.requests.draining)
+    }
+
+    /// A new send or receive.
+    #[inline(always)]
+    fn insert(&mut self, key: MatchKey, signature: u64, span: Span, owner: Owner, receiving: Receiving) -> RequestId {
+        let remote = self.network.is_some() && self.peers.get(key.peer).is_none_or(|peer| peer.route == Route::Network);
+        self.requests.insert((key, signature, span), owner, receiving, remote)
+    }
+
+    /// One that [`accepts`](Self::accepts) refused.
+    #[cold]
+    fn refuse(&mut self, key: MatchKey, owner: Owner) -> RequestId {
+        self.requests.insert_ended(key, owner, End::Closed)
+    }
+
+    #[cfg(feature = "sim")]
+    pub(crate) fn shm_transport(&mut self) -> Option<&mut ShmTransport> {
+        self.shm.as_mut()
     }
 
     /// The transport that a [`Route::Shm`] was made from.
     #[inline(always)]
-    pub(crate) fn shm(&mut self) -> &mut ShmTransport {
+    fn shm(&mut self) -> &mut ShmTransport {
         self.shm.as_mut().expect("a node route has a shared-memory transport")
     }
 
     /// The transport of a [`Route::Network`], until the engine is closed.
     #[inline]
-    pub(crate) fn network(&mut self) -> &mut NetTransport {
+    fn network(&mut self) -> &mut NetTransport {
         self.network.as_mut().expect("a network route has a network transport")
-    }
-
-    #[inline]
-    pub(crate) fn peer(&mut self, rank: Rank) -> &mut Peer {
-        &mut self.peers[rank as usize]
     }
 
     pub(crate) fn allocate_shared(&mut self, len: usize) -> Result<Option<SharedBlock>, ResourceError> {
@@ -367,17 +281,17 @@ impl Engine {
 
     /// Registers a contiguous region until it is untracked. False if there is no need.
     pub(crate) fn track(&mut self, span: Span, shared: Option<Arc<SharedBlock>>) -> Result<bool, ResourceError> {
-        let Some(start) = span.contiguous().filter(|_| !span.is_empty() && !self.regions.covers(span)) else {
+        let Some(start) = span.contiguous().filter(|_| !span.is_empty() && !self.requests.regions.covers(span)) else {
             return Ok(false);
         };
         let registration =
             self.network.as_mut().map(|transport| transport.register(span, Access::ReadWrite)).transpose()?;
-        self.regions.insert(start, RegionEntry { len: span.len(), registration, shared });
+        self.requests.regions.insert(start, RegionEntry { len: span.len(), registration, shared });
         Ok(true)
     }
 
     pub(crate) fn untrack(&mut self, start: *mut u8) {
-        let registration = self.regions.remove(start).and_then(|tracked| tracked.registration);
+        let registration = self.requests.regions.remove(start).and_then(|tracked| tracked.registration);
         if let (Some(transport), Some(registration)) = (&mut self.network, registration) {
             transport.deregister(registration);
         }

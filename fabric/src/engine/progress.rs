@@ -3,11 +3,11 @@
 use std::os::fd::RawFd;
 use std::time::Duration;
 
-use super::{Deferred, Engine, Phase, Route};
+use super::{Deferred, Engine};
 use crate::endpoint::Sleep;
-use crate::transport::net::rendezvous::Granted;
-use crate::transport::net::{Event, Fault, Packet};
-use crate::transport::shm::fragments::Fragment;
+use crate::health::Phase;
+use crate::transport::net::{Event, Packet};
+use crate::transport::{Fault, Outgoing, Route};
 use crate::wire::{Record, split_record};
 use crate::{Rank, Span};
 
@@ -25,11 +25,6 @@ pub(crate) struct WaitSet {
 }
 
 impl Engine {
-    #[inline]
-    pub(crate) fn is_running(&self) -> bool {
-        self.phase == Phase::Running
-    }
-
     /// Drives everything outstanding once. False if nothing happened.
     #[inline]
     pub fn progress(&mut self) -> bool {
@@ -37,20 +32,22 @@ impl Engine {
             return self.wind_down();
         }
         let mut worked = self.fall_back();
-        worked |= !self.backlogged.is_empty() && self.drain_outboxes();
+        worked |= self.peers.backlogged() > 0 && self.drain_outboxes();
         worked |= self.poll_shm();
         worked |= self.network.is_some() && self.poll_network();
-        worked |= !self.streaming.is_empty() && self.stream_all();
-        worked |= !self.direct.is_empty() && self.advance_direct();
-        if self.tasks.has_runnable() {
+        worked |= self.is_streaming() && self.stream();
+        if self.requests.tasks.has_runnable() {
             // Local work comes after what the peers are waiting for.
             self.flush();
             self.run_tasks();
             worked = true;
         }
-        worked |= self.closing.is_due() && self.advance_closing();
+        if self.shutdown.is_due(&self.requests) {
+            let transports = (self.shm.as_mut(), self.network.as_mut());
+            worked |= self.shutdown.advance((&self.requests, &mut self.peers), transports, &self.liveness);
+        }
         if worked {
-            self.activity += 1;
+            self.requests.activity += 1;
             self.flush();
         }
         self.wake_peers();
@@ -77,9 +74,10 @@ impl Engine {
     #[inline]
     pub(crate) fn poll_shm(&mut self) -> bool {
         let mut worked = false;
-        let run = if self.receiving > self.peers.len() + 1 && self.streaming.is_empty() { RUN_RECORDS } else { 1 };
+        let run =
+            if self.requests.receiving() > self.peers.len() + 1 && !self.is_streaming() { RUN_RECORDS } else { 1 };
         for position in 0..self.shm.as_ref().map_or(0, |transport| transport.peer_count()) {
-            if let Some(transport) = self.shm.as_ref().filter(|_| self.posted.is_vast()) {
+            if let Some(transport) = self.shm.as_ref().filter(|_| self.requests.posted.is_vast()) {
                 self.foresee(transport.rank_of(position), transport.upcoming(position).take(run));
             }
             for taken in 0..run {
@@ -110,7 +108,7 @@ impl Engine {
         let transport = self.shm();
         let source = transport.rank_of(position);
         let Some((record, payload)) = transport.record(position) else {
-            self.garbled(source);
+            self.fail_with(Fault::Garbled(source));
             return false;
         };
         self.handle(source, record, payload);
@@ -119,17 +117,17 @@ impl Engine {
     }
 
     pub(crate) fn poll_network_soon(&mut self) {
-        self.turns = 0;
+        self.idle_turns = 0;
     }
 
     pub(crate) fn poll_network(&mut self) -> bool {
         let mut worked = self.flush();
-        let outstanding = self.remote > 0 || self.shm.is_none() || self.network().is_busy();
-        if !outstanding && self.turns > 0 {
-            self.turns -= 1;
+        let outstanding = self.requests.any_is_remote() || self.shm.is_none() || self.network().is_busy();
+        if !outstanding && self.idle_turns > 0 {
+            self.idle_turns -= 1;
             return worked;
         }
-        self.turns = IDLE_NETWORK_TURNS;
+        self.idle_turns = IDLE_NETWORK_TURNS;
         let polled = self.network().poll();
         self.or_fail(polled);
         while let Some(event) = self.network().next_event() {
@@ -141,7 +139,9 @@ impl Engine {
                     self.or_fail(read);
                     self.network().repost(slot);
                 }
-                Event::Transferred(transfer) if self.is_running() => self.on_transferred(transfer),
+                Event::Transferred(transfer) if self.is_running() => {
+                    self.network.iter_mut().for_each(|network| network.on_transferred(&mut self.requests, transfer));
+                }
                 Event::Fault(fault) => self.fail_with(fault),
                 Event::Transferred(_) | Event::Nothing => {}
             }
@@ -151,10 +151,10 @@ impl Engine {
 
     fn read_packet(&mut self, bytes: Span) -> Result<(), Fault> {
         let Some(transport) = &mut self.network else { return Ok(()) };
-        let mut next = transport.admit(bytes, &mut self.unexpected_buffer, &mut self.counters.dropped_packets)?;
+        let mut next = transport.admit(bytes, &mut self.counters.dropped_packets)?;
         while let Some(Packet { source, mut records, buffered }) = next {
-            self.peer(source).liveness.heard = true;
-            if self.posted.is_vast() {
+            self.liveness.note_heard(source);
+            if self.requests.posted.is_vast() {
                 let all = std::iter::successors(split_record(records), |&(.., rest)| split_record(rest));
                 self.foresee(
                     source,
@@ -169,108 +169,81 @@ impl Engine {
                 }
                 records = rest;
             }
-            if let Some(buffered) = buffered {
-                self.unexpected_buffer.free(buffered);
-            }
-            next = self.network.as_mut().and_then(|transport| transport.next_early(source, &self.unexpected_buffer));
+            next = self.network.as_mut().and_then(|network| network.next_early(source, buffered));
         }
         Ok(())
     }
 
     /// Acts on one record from `source`.
     pub(crate) fn handle(&mut self, source: Rank, record: Record, payload: Span) {
-        match (record, self.peer(source).route) {
-            (Record::Eager(envelope), _) => self.on_eager(source, envelope, payload),
-            (Record::Rts(envelope), _) => self.on_rts(source, envelope, payload.get(0)),
-            (Record::Credit { bytes }, _) => {
-                let (most, peer) = (self.credits, self.peer(source));
-                peer.credits = peer.credits.saturating_add(bytes).min(most);
+        let Self { requests, peers, .. } = self;
+        let outcome = match (record, peers[source].route, &mut self.shm, &mut self.network) {
+            (Record::Eager(envelope), ..) => return self.on_eager(source, envelope, payload),
+            (Record::Rts(envelope), ..) => return self.on_rts(source, envelope, payload.get(0)),
+            (Record::Credit { bytes }, ..) => {
+                return peers[source].credits = peers[source].credits.saturating_add(bytes).min(peers.full_credits());
             }
-            (Record::Question { about, context, tag, following }, _) => {
-                self.on_question(source, about, (context, tag), following)
+            (Record::Question { about, context, tag, following }, ..) => {
+                return self.say(source, Outgoing::Answer { about, context, tag, following });
             }
-            (Record::Answer { about, following }, _) => self.on_answer(source, about, following, payload.get(0)),
-            (Record::Reported, _) => self.suppress(),
-            (Record::Matched { sender }, Route::Shm(_)) => self.on_matched(source, sender),
-            (Record::Fin { sender }, Route::Shm(_)) => self.on_fin(sender),
-            (Record::Fragment { sender, slot, offset, len }, Route::Shm(position)) => {
-                match self.shm().fragment(position as usize, slot, len) {
-                    Some(data) => self.on_fragment(source, position as usize, Fragment { sender, slot, offset, data }),
-                    None => self.garbled(source),
-                }
+            (Record::Matched { .. } | Record::Fragment { .. } | Record::Fin { .. }, Route::Shm(at), Some(shm), _) => {
+                shm.on_record(requests, at as usize, record)
             }
-            (Record::Cts { sender, wire_tag, offset, len, last }, Route::Network) => {
-                self.on_cts(source, Granted { sender, wire_tag, offset, len }, last);
+            (Record::Cts { .. } | Record::Fetch { .. } | Record::Data { .. }, Route::Network, _, Some(network)) => {
+                network.on_record(requests, peers, source, record, payload)
             }
-            (Record::Fetch { sender, receiver, len }, Route::Network) => self.on_fetch(source, sender, receiver, len),
-            (Record::Data { receiver }, Route::Network) => self.on_data(source, receiver, payload),
-            (Record::Goodbye { leaving }, Route::Network) => self.on_goodbye(source, leaving),
-            (Record::Acknowledge, Route::Network) => self.on_acknowledge(source),
-            (Record::Ping, Route::Network) => self.on_probe(source),
-            (Record::Failure, Route::Network) => self.on_failure(source, payload),
-            _ => self.garbled(source),
-        }
+            _ => self.on_health_record(source, record, payload),
+        };
+        self.or_fail(outcome);
     }
 
-    /// Moves the large messages to and from `peer` on a little.
-    pub(crate) fn stream(&mut self, peer: Rank) -> bool {
-        match self.peer(peer).route {
-            Route::Shm(position) => self.send_fragment(peer, position as usize),
-            Route::Network => {
-                let mut worked = false;
-                while self.grant_segment(peer) || self.send_segment(peer) {
-                    worked = true;
-                }
-                worked
-            }
-            Route::Loopback => false,
-        }
+    #[inline(always)]
+    fn is_streaming(&self) -> bool {
+        self.shm.as_ref().is_some_and(|shm| shm.is_streaming())
+            || self.network.as_ref().is_some_and(|network| network.is_streaming())
     }
 
-    fn stream_all(&mut self) -> bool {
-        let mut worked = false;
-        for position in (0..self.streaming.len()).rev() {
-            let peer = self.streaming.take(position);
-            worked |= self.stream(peer);
-            if !self.peer(peer).fragments.is_idle() || !self.peer(peer).rendezvous.is_idle() {
-                self.streaming.add(peer);
-            }
-        }
-        worked
+    /// Moves the large messages on a little.
+    fn stream(&mut self) -> bool {
+        let Self { requests, peers, .. } = self;
+        let near = self.shm.as_mut().map_or(Ok(false), |shm| shm.stream(requests, peers));
+        let far = self.network.as_mut().map_or(Ok(false), |network| network.stream(requests, peers));
+        self.or_fail(near) | self.or_fail(far)
     }
 
     /// Whether small messages are waiting to leave this rank.
     #[inline(always)]
     pub(crate) fn is_holding_back(&self) -> bool {
         let waiting =
-            !self.backlogged.is_empty() || self.network.as_ref().is_some_and(|transport| transport.has_unflushed());
-        waiting && self.is_running() || self.phase == Phase::Failing
+            self.peers.backlogged() > 0 || self.network.as_ref().is_some_and(|transport| transport.has_unflushed());
+        waiting && self.is_running() || self.shutdown.phase() == Phase::Failing
     }
 
     #[inline]
     pub(crate) fn activity(&self) -> u64 {
-        self.activity
+        self.requests.activity + self.peers.departures()
     }
 
     #[inline(always)]
     pub(crate) fn has_deferred(&self) -> bool {
-        let Deferred { wakers, orphans, callouts, reports } = &self.deferred;
+        let Deferred { wakers, orphans, callouts, reports } = &self.requests.deferred;
         !(reports.is_empty() && wakers.is_empty() && orphans.is_empty() && callouts.is_empty())
     }
 
     pub(crate) fn deferred(&mut self) -> &mut Deferred {
-        &mut self.deferred
+        &mut self.requests.deferred
     }
 
     /// Runs wakers, drops and callouts here and now, for an engine that is behind no lock, and gives what it reports.
+    #[cfg(feature = "sim")]
     pub fn run_deferred(&mut self) -> Vec<String> {
-        self.deferred.wakers.drain(..).for_each(|waker| waker.wake());
-        self.deferred.orphans.clear();
-        while let Some(mut callout) = self.deferred.callouts.pop() {
+        self.requests.deferred.wakers.drain(..).for_each(|waker| waker.wake());
+        self.requests.deferred.orphans.clear();
+        while let Some(mut callout) = self.requests.deferred.callouts.pop() {
             let outcome = callout.run();
             self.end_callout(callout, outcome);
         }
-        std::mem::take(&mut self.deferred.reports)
+        std::mem::take(&mut self.requests.deferred.reports)
     }
 
     /// Tells the transports that this rank will sleep, unless there is work. [`disarm`](Self::disarm) follows either way.
@@ -278,9 +251,9 @@ impl Engine {
         if let Some(transport) = &self.shm {
             transport.set_sleeping(true);
         }
-        let before = self.activity;
+        let before = self.activity();
         self.handle_timeout(now);
-        if self.progress() || self.activity != before {
+        if self.progress() || self.activity() != before {
             return None;
         }
         let (network, attentive) = match self.network.as_mut().map(|transport| (transport.prepare_sleep(), transport)) {

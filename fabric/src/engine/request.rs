@@ -1,13 +1,12 @@
-//! The one kind of request, from its start to its end: a send, a receive, both at once, or a task.
+//! The one kind of request: a send, a receive, both at once, or a task.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Engine, Phase, Route};
 use crate::memory::Buffered;
 use crate::wire::Rts;
 use crate::{Fold, MatchKey, Span};
 
-/// Names an operation until its outcome is taken. Peers use it too, and a stale one names nothing.
+/// Names a request until its outcome is taken. Peers use it too, and a stale one names nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct RequestId {
@@ -15,7 +14,7 @@ pub struct RequestId {
     generation: u32,
 }
 
-/// Who is told when an operation ends.
+/// Who is told when a request ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Owner {
     Caller,
@@ -29,7 +28,7 @@ pub(crate) enum Owner {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum End {
-    /// The slot holds no operation.
+    /// The slot holds no request.
     Vacant,
     Pending,
     Success,
@@ -160,128 +159,14 @@ impl Request {
         !self.swap || end <= self.settled
     }
 
-    /// Stores or reduces the bytes of the message from `offset`, dropping what does not fit.
     #[inline(always)]
     pub(crate) fn deliver(&self, offset: usize, data: Span) {
-        match &self.fold {
-            Some(fold) => fold.apply(self.span, offset, data),
-            None if offset < self.span.len() => {
-                data.copy_to(0, self.span, offset, data.len().min(self.span.len() - offset));
-            }
-            None => {}
-        }
-    }
-}
-
-impl Engine {
-    /// Whether `owner` may start an operation. A task goes on while its rank finishes.
-    #[inline]
-    pub(crate) fn accepts(&self, owner: Owner) -> bool {
-        self.phase == Phase::Running && (owner != Owner::Caller || !self.closing.draining)
+        self.span.accept(self.fold.as_ref(), offset, data);
     }
 
-    /// A new operation, which sends nothing unless the caller goes on to say so.
+    /// Its name, if it is the one at `index`.
     #[inline(always)]
-    pub(crate) fn insert(
-        &mut self,
-        key: MatchKey,
-        signature: u64,
-        span: Span,
-        owner: Owner,
-        receiving: Receiving,
-    ) -> RequestId {
-        self.serial += 1;
-        self.activity += 1;
-        let remote = self.network.is_some()
-            && receiving != Receiving::Task
-            && self.peers.get(key.peer as usize).is_none_or(|peer| peer.route == Route::Network);
-        self.pending += 1;
-        self.remote += usize::from(remote);
-        self.receiving += usize::from(receiving != Receiving::No);
-        let index = self.ops.vacant();
-        let op = &mut self.ops[index as usize];
-        *op = Request::vacant();
-        (op.serial, op.key, op.signature, op.span) = (self.serial, key.rebuilt(), signature, span.rebuilt());
-        (op.owner, op.end, op.receiving, op.remote) = (owner, End::Pending, receiving, remote);
+    pub(super) fn id(&self, index: u32) -> RequestId {
         RequestId { index, generation: self.serial as u32 }
-    }
-
-    /// An operation that [`accepts`](Self::accepts) refused, which is over before it began.
-    #[cold]
-    pub(crate) fn refuse(&mut self, key: MatchKey, owner: Owner) -> RequestId {
-        let id = self.insert(key, 0, Span::EMPTY, owner, Receiving::No);
-        self.end(id.index, End::Closed);
-        id
-    }
-
-    #[inline]
-    pub(crate) fn op(&mut self, index: u32) -> &mut Request {
-        &mut self.ops[index as usize]
-    }
-
-    #[inline(always)]
-    pub(crate) fn id_of(&self, index: u32) -> RequestId {
-        RequestId { index, generation: self.ops[index as usize].serial as u32 }
-    }
-
-    /// The operation, unless it has ended.
-    #[inline(always)]
-    pub(crate) fn live(&mut self, id: RequestId) -> Option<&mut Request> {
-        self.ops.get_mut(id.index as usize).filter(|op| op.serial as u32 == id.generation && op.end == End::Pending)
-    }
-
-    /// Every operation that has not ended and that `wanted` picks.
-    pub(crate) fn pending_ops(&self, wanted: impl Fn(&Request) -> bool) -> Vec<u32> {
-        self.ops.pending().filter(|(_, op)| wanted(op)).map(|(index, _)| index).collect()
-    }
-
-    #[inline]
-    pub(crate) fn end_sending(&mut self, index: u32) {
-        let op = self.op(index);
-        (op.sending, op.settled) = (Sending::No, op.span.len());
-        if op.receiving == Receiving::No {
-            self.end(index, End::Success);
-        } else {
-            self.resume_swap(index);
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn end_receiving(&mut self, index: u32) {
-        self.receiving -= 1;
-        let op = self.op(index);
-        op.receiving = Receiving::No;
-        if op.sending == Sending::No {
-            self.end(index, End::Success);
-        }
-    }
-
-    /// Ends an operation whose memory no transport or peer will touch again.
-    #[inline(always)]
-    pub(crate) fn end(&mut self, index: u32, end: End) {
-        let op = &mut self.ops[index as usize];
-        op.end = end;
-        self.pending -= 1;
-        self.ended += 1;
-        self.activity += 1;
-        self.remote -= usize::from(op.remote);
-        self.receiving -= usize::from(op.receiving != Receiving::No);
-        if op.owner != Owner::Caller || !self.wakers.is_empty() {
-            self.tell_owner(index, end);
-        }
-    }
-
-    #[inline(never)]
-    fn tell_owner(&mut self, index: u32, end: End) {
-        match self.ops[index as usize].owner {
-            Owner::Caller => self.deferred.wakers.extend(self.wakers.remove(&index)),
-            Owner::Orphan => self.end_orphan(index),
-            Owner::Step { task, step } => {
-                self.ops.remove(index as usize);
-                if end == End::Success {
-                    self.tasks.finish_step(task, step);
-                }
-            }
-        }
     }
 }

@@ -1,14 +1,13 @@
-//! Operations made of many steps, such as collectives, which the engine advances without knowing what they are.
+//! Requests made of many steps, such as collectives, which the engine advances without knowing what they are.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 
 use slab::Slab;
 
-use super::{CallId, Engine, Miss, Phase, RequestId};
-use crate::engine::request::{End, Owner, Receiving};
+use super::{End, Engine, Miss, Owner, Receiving, RequestId};
 use crate::queue::{Queue, Queues};
-use crate::{FailureKind, Fold, MatchKey, Rank, Span};
+use crate::{CallId, FailureKind, Fold, MatchKey, Rank, Span};
 
 /// What a task needs next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,10 +22,10 @@ pub enum Advance {
     Done,
 }
 
-/// An operation of many steps.
+/// A request of many steps.
 pub trait Task: Send {
     /// Starts the steps that can start, and does a little local work. The engine's lock is held.
-    fn advance(&mut self, port: &mut TaskContext<'_>) -> Advance;
+    fn advance(&mut self, context: &mut TaskContext<'_>) -> Advance;
 
     /// Does what may be slow, may panic or is the caller's code, outside the lock. An error fails the job.
     fn call_out(&mut self) -> Result<(), String>;
@@ -36,7 +35,7 @@ pub trait Task: Send {
         true
     }
 
-    /// Goes on [at once](Engine::try_recv), to its end if it can. Only a task that [rests](Engine::suspend_task) is
+    /// Goes on [at once](Engine::try_recv), to its end if it can. Only a task that is [suspended](Engine::suspend_task) is
     /// asked, and only while the engine has nothing else to do.
     fn resume(&mut self, _: &mut Engine) -> Result<(), Miss> {
         Err(Miss::Unfit)
@@ -71,7 +70,7 @@ impl TaskContext<'_> {
     /// Fails the job, because `peer`'s call differs from this rank's as `how` says. The task must then wait.
     #[cold]
     pub fn disagree(&mut self, peer: Rank, how: std::fmt::Arguments) {
-        let rank = self.engine.rank;
+        let rank = self.engine.peers.own();
         let message = format!("rank {peer} disagrees with rank {rank}: {how}; make their counts match");
         self.engine.fail(FailureKind::Disagreement, peer, message);
     }
@@ -79,7 +78,7 @@ impl TaskContext<'_> {
     /// A step that has finished since the task last asked.
     #[inline]
     pub fn next_finished(&mut self) -> Option<u32> {
-        let State { slots, queues, .. } = &mut self.engine.tasks;
+        let Tasks { slots, queues, .. } = &mut self.engine.requests.tasks;
         queues.pop(&mut slots[self.task as usize].finished)
     }
 }
@@ -101,13 +100,13 @@ enum TaskState {
 
 struct TaskSlot {
     task: TaskPointer,
-    op: u32,
+    request: u32,
     call: CallId,
     stage: TaskState,
     finished: Queue,
 }
 
-pub(crate) struct State {
+pub(crate) struct Tasks {
     slots: Slab<TaskSlot>,
     queues: Queues<u32>,
     runnable: Queue,
@@ -115,7 +114,7 @@ pub(crate) struct State {
     suspended: Option<u32>,
 }
 
-impl State {
+impl Tasks {
     pub(crate) fn new() -> Self {
         Self { slots: Slab::with_capacity(64), queues: Queues::new(), runnable: Queue::default(), suspended: None }
     }
@@ -140,12 +139,8 @@ impl State {
         }
     }
 
-    pub(crate) fn op_of(&self, task: u32) -> u32 {
-        self.slots[task as usize].op
-    }
-
-    pub(crate) fn ops(&self) -> impl Iterator<Item = u32> {
-        self.slots.iter().map(|(_, slot)| slot.op)
+    pub(crate) fn request_of(&self, task: u32) -> u32 {
+        self.slots[task as usize].request
     }
 
     /// Those that are running.
@@ -187,7 +182,7 @@ impl Engine {
     /// Starts a task, which is that of the call last [noted](Self::note_call).
     ///
     /// # Safety
-    /// Until the operation is done, `task` stays where it is and nothing else uses it.
+    /// Until the request is done, `task` stays where it is and nothing else uses it.
     #[inline]
     pub unsafe fn start_task(&mut self, task: NonNull<dyn Task>) -> RequestId {
         // SAFETY: the caller's promise.
@@ -206,65 +201,63 @@ impl Engine {
     /// As for [`start_task`](Self::start_task).
     #[inline(always)]
     pub unsafe fn suspend_task(&mut self, task: NonNull<dyn Task>) -> RequestId {
-        debug_assert!(self.tasks.suspended.is_none());
+        debug_assert!(self.requests.tasks.suspended.is_none());
         let id;
         // SAFETY: the caller's promise.
-        (id, self.tasks.suspended) = unsafe { self.insert_task(task) };
+        (id, self.requests.tasks.suspended) = unsafe { self.insert_task(task) };
         id
     }
 
-    /// The operation of a call that has been done at once.
+    /// The request of a call that has been done at once.
     #[inline]
     pub fn done_task(&mut self) -> RequestId {
-        let id =
-            self.insert(MatchKey { context: 0, tag: 0, peer: self.rank }, 0, Span::EMPTY, Owner::Caller, Receiving::No);
-        self.end(id.index, End::Success);
-        id
+        self.requests.insert_ended(MatchKey { context: 0, tag: 0, peer: self.peers.own() }, Owner::Caller, End::Success)
     }
 
     /// Unsafe as [`start_task`](Self::start_task) is. A task that is refused gets no slot.
     #[inline(always)]
     unsafe fn insert_task(&mut self, task: NonNull<dyn Task>) -> (RequestId, Option<u32>) {
-        let key = MatchKey { context: 0, tag: 0, peer: self.rank };
+        let key = MatchKey { context: 0, tag: 0, peer: self.peers.own() };
         if !self.accepts(Owner::Caller) {
             return (self.refuse(key.rebuilt(), Owner::Caller), None);
         }
-        let id = self.insert(key, 0, Span::EMPTY, Owner::Caller, Receiving::Task);
+        let id = self.requests.insert((key, 0, Span::EMPTY), Owner::Caller, Receiving::Task, false);
         let slot = TaskSlot {
             task: TaskPointer(task),
-            op: id.index,
-            call: self.latest_call(),
+            request: id.index,
+            call: self.calls.latest(),
             stage: TaskState::Runnable,
             finished: Queue::default(),
         };
-        (id, Some(self.tasks.slots.insert(slot) as u32))
+        (id, Some(self.requests.tasks.slots.insert(slot) as u32))
     }
 
-    /// Advances the task that rests, if one does.
+    /// Advances the suspended task, if there is one.
     #[inline(always)]
     pub(crate) fn fall_back(&mut self) -> bool {
-        self.tasks.suspended.is_some() && self.tasks.suspended.take().map(|task| self.run_task(task)).is_some()
+        self.requests.tasks.suspended.is_some()
+            && self.requests.tasks.suspended.take().map(|task| self.run_task(task)).is_some()
     }
 
-    /// Hurries the task that rests, if that is all there is to do.
+    /// Resumes the suspended task, if that is all there is to do.
     #[inline(always)]
     pub(crate) fn resume_task(&mut self) -> Result<(), Miss> {
-        let alone = || self.pending == 1 && self.backlogged.is_empty() && self.accepts(Owner::Caller);
-        let task = self.tasks.suspended.filter(|_| alone()).ok_or(Miss::Unfit)? as usize;
-        let TaskSlot { task: mut pointer, op, .. } = self.tasks.slots[task];
+        let alone = || self.requests.pending() == 1 && self.peers.backlogged() == 0 && self.accepts(Owner::Caller);
+        let task = self.requests.tasks.suspended.filter(|_| alone()).ok_or(Miss::Unfit)? as usize;
+        let TaskSlot { task: mut pointer, request, .. } = self.requests.tasks.slots[task];
         // SAFETY: `suspend_task`'s contract gives the engine the task, and it is not called out.
         unsafe { pointer.0.as_mut() }.resume(self)?;
-        self.tasks.suspended = None;
-        self.tasks.slots.remove(task);
-        self.end(op, End::Success);
+        self.requests.tasks.suspended = None;
+        self.requests.tasks.slots.remove(task);
+        self.requests.end(request, End::Success);
         Ok(())
     }
 
     /// Gives each task that is runnable now one turn.
     #[inline]
     pub(crate) fn run_tasks(&mut self) {
-        for _ in 0..self.tasks.runnable.len() {
-            if let Some(task) = self.tasks.queues.pop(&mut self.tasks.runnable) {
+        for _ in 0..self.requests.tasks.runnable.len() {
+            if let Some(task) = self.requests.tasks.queues.pop(&mut self.requests.tasks.runnable) {
                 self.run_task(task);
             }
         }
@@ -272,31 +265,37 @@ impl Engine {
 
     #[inline]
     fn run_task(&mut self, task: u32) {
-        let mut pointer = self.tasks.slots[task as usize].task;
+        let mut pointer = self.requests.tasks.slots[task as usize].task;
         // SAFETY: `start_task`'s contract gives the engine the task, and it is not called out.
         let advance = unsafe { pointer.0.as_mut() }.advance(&mut TaskContext { engine: self, task });
-        let slot = &mut self.tasks.slots[task as usize];
+        let slot = &mut self.requests.tasks.slots[task as usize];
         match advance {
             Advance::Waiting if slot.finished.is_empty() => slot.stage = TaskState::Waiting,
-            Advance::Waiting | Advance::Busy => self.tasks.queues.push(&mut self.tasks.runnable, task),
+            Advance::Waiting | Advance::Busy => {
+                self.requests.tasks.queues.push(&mut self.requests.tasks.runnable, task)
+            }
             Advance::CallOut => {
                 slot.stage = TaskState::CalledOut;
-                self.deferred.callouts.push(Callout { task: pointer, slot: task });
+                self.requests.deferred.callouts.push(Callout { task: pointer, slot: task });
             }
             Advance::Done => {
-                let op = self.tasks.slots.remove(task as usize).op;
-                self.end(op, End::Success);
+                let request = self.requests.tasks.slots.remove(task as usize).request;
+                self.requests.end(request, End::Success);
             }
         }
     }
 
     pub(crate) fn end_callout(&mut self, callout: Callout, outcome: Result<(), String>) {
-        debug_assert!(self.phase != Phase::Closed, "closing waits for callouts");
-        self.tasks.slots[callout.slot as usize].stage = TaskState::Runnable;
-        self.tasks.queues.push(&mut self.tasks.runnable, callout.slot);
-        self.activity += 1;
+        debug_assert!(!self.is_closed(), "closing waits for callouts");
+        self.requests.tasks.slots[callout.slot as usize].stage = TaskState::Runnable;
+        self.requests.tasks.queues.push(&mut self.requests.tasks.runnable, callout.slot);
+        self.requests.activity += 1;
         if let Err(cause) = outcome {
-            self.fail(FailureKind::Aborted, self.rank, format!("a collective failed on rank {}: {cause}", self.rank));
+            self.fail(
+                FailureKind::Aborted,
+                self.peers.own(),
+                format!("a collective failed on rank {}: {cause}", self.peers.own()),
+            );
         }
     }
 }

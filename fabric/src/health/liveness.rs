@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use crate::engine::request::{End, Owner, Receiving, Request, Sending};
-use crate::engine::{Engine, Presence, Route};
-use crate::transport::shm::{RankState, has_ended};
+use crate::engine::{End, Owner, Receiving, Request, Requests, Sending};
+use crate::transport::net::NetTransport;
+use crate::transport::shm::has_ended;
+use crate::transport::{Fault, Peers, Presence, Route};
 use crate::wire::Record;
-use crate::{FailureKind, Rank, Span};
+use crate::{Rank, Span};
 
-/// Waits are counted, and silent peers probed, this often. Limits count rounds and not time, so that they stand
+/// Waits are counted, and silent peers pinged, this often. Limits count rounds and not time, so that they stand
 /// still while this rank itself is suspended.
 pub(crate) const ROUND: Duration = Duration::from_secs(1);
 /// A dead peer's provider says "try again" for ever. So does one that is connecting, while its peer is stopped.
@@ -19,7 +20,7 @@ const CONNECTING_ROUNDS: u32 = 30;
 const ASKED_ROUNDS: u32 = 3;
 /// Data that a leaving peer had sent may arrive this long after its goodbye.
 const STRAGGLE_ROUNDS: u32 = 5;
-/// A wait for any rank probes one in this many of the peers that it knows, each round.
+/// A wait for any rank pings one in this many of the peers that it knows, each round.
 const WILDCARD_SHARE: u32 = 2;
 const REVIEW_EVERY: Duration = Duration::from_millis(50);
 
@@ -30,7 +31,7 @@ pub struct Checks {
     pub timeout: Option<Duration>,
     /// A wait that lasts this long is reported.
     pub stall_report: Option<Duration>,
-    /// A peer on the network that answers no probe for this long is lost. `None` also ignores refused packets.
+    /// A peer on the network that answers no ping for this long is lost. `None` also ignores refused packets.
     pub silence: Option<Duration>,
 }
 
@@ -41,21 +42,15 @@ impl Default for Checks {
     }
 }
 
-#[derive(Default)]
-pub(crate) struct PeerState {
-    /// Its process has ended.
-    pub dead: bool,
+#[derive(Clone, Copy, Default)]
+struct Vitals {
     /// Its process, if that is on this host.
     process: Option<i32>,
     /// A packet had come from it by the last round, so a connection has been open.
     connected: bool,
-    /// Since the last round of probes: a packet has come from it; something has waited for it.
-    pub heard: bool,
+    /// Since the last round: a packet has come from it; something has waited for it.
+    heard: bool,
     awaited: bool,
-    /// This rank, which is leaving, has said so to it.
-    pub told_goodbye: bool,
-    /// A question to it is unanswered.
-    pub asked: bool,
     /// Rounds in a row in which it was silent, and of those, the latest in which the provider refused.
     silent_rounds: u32,
     refused_rounds: u32,
@@ -63,233 +58,173 @@ pub(crate) struct PeerState {
 }
 
 #[derive(Default)]
-pub(crate) struct State {
-    /// Some peer is no longer running.
-    any_finished: bool,
+pub(crate) struct Liveness {
+    silence: Option<Duration>,
+    vitals: Vec<Vitals>,
+    /// [`Peers::departures`] at the last review.
+    departures: u64,
     /// Something has waited for any rank since the last round.
     wildcard_awaited: bool,
     rounds: u32,
     next_review: Duration,
     next_round: Duration,
-    /// Peers whose probe of this round the provider has not yet taken.
-    unprobed: Vec<Rank>,
+    /// Peers whose ping of this round the provider has not yet taken.
+    unpinged: Vec<Rank>,
 }
 
-impl Engine {
-    /// Says which of this host's processes a peer is, which tells a dead one from one that is slow to connect.
-    pub fn note_process(&mut self, peer: Rank, process: i32) {
-        self.peer(peer).liveness.process = Some(process);
+impl Liveness {
+    pub(crate) fn new(size: usize, checks: Checks) -> Self {
+        Self { silence: checks.silence, vitals: vec![Vitals::default(); size], ..Self::default() }
     }
 
-    /// Does what depends on time, which never runs backwards. To be called a few times a second at least.
-    pub fn handle_timeout(&mut self, now: Duration) {
-        self.now = self.now.max(now);
-        self.poll_network_soon();
-        self.inspect_neighbours();
-        if self.is_running() && now >= self.liveness.next_review {
-            self.liveness.next_review = now + REVIEW_EVERY;
-            self.retry_probes();
-            if self.liveness.any_finished {
-                self.end_hopeless_waits();
-            }
-        }
-        if self.is_running() && now >= self.liveness.next_round {
-            self.liveness.next_round = now + ROUND;
-            self.review_unexpected();
-            self.count_waits();
-            self.probe_silent_peers();
-        }
-        if self.is_running() {
-            self.advance_report();
-        }
+    pub(crate) fn note_process(&mut self, peer: Rank, process: i32) {
+        self.vitals[peer as usize].process = Some(process);
     }
 
-    fn inspect_neighbours(&mut self) {
-        let Some(count) = self.shm.as_ref().map(|transport| transport.peer_count()) else { return };
-        while let Some(position) = self.shm().next_death() {
-            let peer = self.shm().rank_of(position);
-            self.peer(peer).liveness.dead = true;
-            if matches!(self.shm().status(position), RankState::Running | RankState::Finished) {
-                let message = format!(
-                    "rank {peer} died: its process ended without finishing the job; see its output, or its exit \
-                     status in the launcher's"
-                );
-                self.fail(FailureKind::Died, peer, message);
-            }
-        }
-        for position in 0..count {
-            let presence = match self.shm().status(position) {
-                _ if !self.is_running() => return,
-                RankState::Running => continue,
-                RankState::Finished => Presence::Finished,
-                RankState::Left | RankState::Closed => Presence::Gone,
-                RankState::Failed => {
-                    self.lose_neighbour(position);
-                    return;
-                }
-            };
-            // What it sent before it finished comes first.
-            while self.shm().has_record(position) && self.take_other_record(position) {
-                self.activity += 1;
-            }
-            self.closing.someone_left |= self.shm().status(position) == RankState::Left;
-            let peer = self.shm().rank_of(position);
-            self.note_presence(peer, presence);
-        }
-    }
-
-    /// Fails the job because a neighbour that this rank needs has failed or left. Always true.
-    pub(crate) fn lose_neighbour(&mut self, position: usize) -> bool {
-        let transport = self.shm();
-        let peer = transport.rank_of(position);
-        match (transport.status(position) == RankState::Failed).then(|| transport.failure(position)).flatten() {
-            Some(failure) => self.adopt(failure),
-            None => self.fail_for_finished(peer),
-        }
-        true
-    }
-
-    fn fail_for_finished(&mut self, peer: Rank) {
-        let message = format!(
-            "rank {peer} has finished, but rank {} still needs it for a collective or a transfer; check that it \
-             makes the same calls, and see its output for an early exit",
-            self.rank
-        );
-        self.fail(FailureKind::Finished, peer, message);
-    }
-
-    pub(crate) fn note_presence(&mut self, peer: Rank, presence: Presence) {
-        let state = &mut self.peers[peer as usize];
-        if presence > state.presence {
-            tracing::trace!(rank = self.rank, peer, ?presence, "a peer has moved on");
-            state.presence = presence;
-            (self.liveness.any_finished, self.liveness.next_review) = (true, Duration::ZERO);
-            self.activity += 1;
-        }
+    #[inline]
+    pub(crate) fn note_heard(&mut self, peer: Rank) {
+        self.vitals[peer as usize].heard = true;
     }
 
     pub(crate) fn note_awaited(&mut self, peer: Rank) {
-        match self.peers.get_mut(peer as usize) {
-            Some(peer) => peer.liveness.awaited = true,
-            None => self.liveness.wildcard_awaited = true,
-        }
+        *self.vitals.get_mut(peer as usize).map_or(&mut self.wildcard_awaited, |vitals| &mut vitals.awaited) = true;
     }
 
     /// Whether nothing more can come from a peer that has left.
     pub(crate) fn has_straggled(&self, peer: Rank) -> bool {
-        self.peers[peer as usize].liveness.gone_rounds > STRAGGLE_ROUNDS
+        self.vitals[peer as usize].gone_rounds > STRAGGLE_ROUNDS
     }
 
-    /// Whether the operation's peer can no longer take its part.
-    fn is_hopeless(&self, op: &Request) -> bool {
-        let Some(peer) = self.peers.get(op.key.peer as usize) else { return false };
-        let unmatched = op.receiving == Receiving::Posted || op.sending == Sending::RtsSent;
-        match (peer.presence, peer.route) {
+    /// True once a [`ROUND`].
+    pub(crate) fn is_round_due(&mut self, now: Duration) -> bool {
+        now >= self.next_round && (self.next_round = now + ROUND, true).1
+    }
+
+    /// Now and then, pings again whom the provider refused, and ends the waits for ranks that have finished.
+    pub(crate) fn review(
+        &mut self,
+        now: Duration,
+        requests: &mut Requests,
+        peers: &Peers,
+        network: Option<&mut NetTransport>,
+    ) -> Result<(), Fault> {
+        if now < self.next_review && self.departures == peers.departures() {
+            return Ok(());
+        }
+        (self.next_review, self.departures) = (now + REVIEW_EVERY, peers.departures());
+        network.map_or(Ok(()), |network| self.retry_pings(network))?;
+        if self.departures > 0 { self.end_hopeless_waits(requests, peers) } else { Ok(()) }
+    }
+
+    /// Whether the request's peer can no longer take its part.
+    fn is_hopeless(&self, request: &Request, peers: &Peers) -> bool {
+        let Some(peer) = peers.get(request.key.peer) else { return false };
+        let unmatched = request.receiving == Receiving::Posted || request.sending == Sending::RtsSent;
+        match (peer.presence(), peer.route) {
             (Presence::Running, _) => false,
-            _ if op.receiving == Receiving::Task => false,
+            _ if request.receiving == Receiving::Task => false,
             (Presence::Finished, _) => unmatched,
             (Presence::Gone, Route::Network) => {
-                unmatched || op.sending == Sending::Queued || self.has_straggled(op.key.peer)
+                unmatched || request.sending == Sending::Queued || self.has_straggled(request.key.peer)
             }
             (Presence::Gone, _) => true,
         }
     }
 
-    fn end_hopeless_waits(&mut self) {
-        let minded = |index: u32| self.ops[index as usize].owner != Owner::Caller || self.is_awaited(index);
-        let hopeless = self.ops.pending().filter(|&(index, op)| self.is_hopeless(op) && minded(index));
-        for index in hopeless.map(|(index, _)| index).collect::<Vec<_>>() {
-            let op = &self.ops[index as usize];
-            let begun = op.receiving == Receiving::Matched || matches!(op.sending, Sending::Matched | Sending::Cleared);
-            let (peer, is_step, waited) = (op.key.peer, matches!(op.owner, Owner::Step { .. }), op.waited);
-            // A peer that is still there is asked first: it may have made a different call.
-            if is_step && !begun && self.peers[peer as usize].presence == Presence::Finished && waited < ASKED_ROUNDS {
-                continue;
+    fn end_hopeless_waits(&self, requests: &mut Requests, peers: &Peers) -> Result<(), Fault> {
+        for index in requests.select(|request| self.is_hopeless(request, peers)) {
+            let Request { key, owner, receiving, sending, waited, .. } = requests[index];
+            let begun = receiving == Receiving::Matched || matches!(sending, Sending::Matched | Sending::Cleared);
+            match owner {
+                Owner::Caller if !requests.is_awaited(index) => {}
+                _ if begun => return Err(Fault::Absent(key.peer)),
+                // A peer that is still there is asked first: it may have made a different call.
+                Owner::Step { .. } if peers[key.peer].presence() == Presence::Finished && waited < ASKED_ROUNDS => {}
+                Owner::Step { .. } => return Err(Fault::Absent(key.peer)),
+                _ => requests.withdraw(index, End::PeerFinished),
             }
-            if begun || is_step {
-                return self.fail_for_finished(peer);
-            }
-            self.withdraw(index, End::PeerFinished);
         }
+        Ok(())
     }
 
-    fn probe_silent_peers(&mut self) {
-        self.liveness.rounds = self.liveness.rounds.wrapping_add(1);
-        self.liveness.unprobed.clear();
-        let wildcard = std::mem::take(&mut self.liveness.wildcard_awaited);
-        for position in 0..self.closing.unanswered.len() {
-            self.note_awaited(self.closing.unanswered[position]);
-        }
-        for rank in 0..if self.network.is_some() { self.peers.len() as Rank } else { 0 } {
-            let (Some(transport), peer) = (&self.network, &mut self.peers[rank as usize]) else { return };
-            let state = &mut peer.liveness;
-            let (awaited, heard) = (std::mem::take(&mut state.awaited), std::mem::take(&mut state.heard));
-            state.connected |= heard;
-            state.gone_rounds = state.gone_rounds.saturating_add((peer.presence == Presence::Gone).into());
-            let its_turn =
-                state.silent_rounds > 0 || rank.wrapping_add(self.liveness.rounds).is_multiple_of(WILDCARD_SHARE);
+    /// Once a round. A rank that is `leaving` gives up on peers even with no limit on silence.
+    pub(crate) fn ping_silent_peers(
+        &mut self,
+        peers: &Peers,
+        network: Option<&mut NetTransport>,
+        leaving: bool,
+    ) -> Result<(), Fault> {
+        self.rounds = self.rounds.wrapping_add(1);
+        self.unpinged.clear();
+        let (Some(network), wildcard) = (network, std::mem::take(&mut self.wildcard_awaited)) else { return Ok(()) };
+        let mut outcome = Ok(());
+        for rank in 0..peers.len() as Rank {
+            let (peer, vitals) = (&peers[rank], &mut self.vitals[rank as usize]);
+            let (awaited, heard) = (std::mem::take(&mut vitals.awaited), std::mem::take(&mut vitals.heard));
+            vitals.connected |= heard;
+            vitals.gone_rounds = vitals.gone_rounds.saturating_add((peer.presence() == Presence::Gone).into());
+            let its_turn = vitals.silent_rounds > 0 || rank.wrapping_add(self.rounds).is_multiple_of(WILDCARD_SHARE);
             let needed = awaited
-                || (wildcard && its_turn && transport.has_heard(rank))
-                || !peer.outbox.is_empty()
-                || transport.has_packets_for(rank);
-            if needed && !heard && peer.route == Route::Network && peer.presence != Presence::Gone {
-                self.probe_peer(rank);
+                || (wildcard && its_turn && network.has_heard(rank))
+                || peer.is_backlogged()
+                || network.has_packets_for(rank);
+            if needed && !heard && peer.route == Route::Network && peer.presence() != Presence::Gone {
+                outcome = outcome.and(self.ping(network, rank, leaving));
             } else {
-                (state.silent_rounds, state.refused_rounds) = (0, 0);
+                (vitals.silent_rounds, vitals.refused_rounds) = (0, 0);
             }
         }
+        outcome
     }
 
-    fn send_probe(&mut self, rank: Rank) {
-        let sent = self.network().try_send_urgent(rank, Some((Record::Ping, Span::EMPTY)));
-        self.or_fail(sent);
-        if self.network().is_refused(rank) {
-            self.liveness.unprobed.push(rank);
-        }
+    fn send_ping(&mut self, network: &mut NetTransport, rank: Rank) -> Result<(), Fault> {
+        network.try_send_urgent(rank, Some((Record::Ping, Span::EMPTY)))?;
+        self.unpinged.extend(network.is_refused(rank).then_some(rank));
+        Ok(())
     }
 
     /// A busy provider refuses now and then, which must not pass for refusing everything.
-    fn retry_probes(&mut self) {
-        for rank in std::mem::take(&mut self.liveness.unprobed) {
-            if self.network().is_refused(rank) {
-                self.send_probe(rank);
+    fn retry_pings(&mut self, network: &mut NetTransport) -> Result<(), Fault> {
+        for rank in std::mem::take(&mut self.unpinged) {
+            if network.is_refused(rank) {
+                self.send_ping(network, rank)?;
             }
-            if !self.network().is_refused(rank) {
-                self.peer(rank).liveness.refused_rounds = 0;
+            if !network.is_refused(rank) {
+                self.vitals[rank as usize].refused_rounds = 0;
             }
         }
+        Ok(())
     }
 
-    fn probe_peer(&mut self, rank: Rank) {
-        // Probes that a stopped peer leaves unread would fill a queue, so they grow rarer.
-        let silent = self.peer(rank).liveness.silent_rounds;
-        if silent.is_multiple_of((silent / 8).next_power_of_two()) || self.network().is_refused(rank) {
-            self.send_probe(rank);
+    fn ping(&mut self, network: &mut NetTransport, rank: Rank, leaving: bool) -> Result<(), Fault> {
+        // Pings that a stopped peer leaves unread would fill a queue, so they grow rarer.
+        let silent = self.vitals[rank as usize].silent_rounds;
+        if silent.is_multiple_of((silent / 8).next_power_of_two()) || network.is_refused(rank) {
+            self.send_ping(network, rank)?;
         }
-        let refused = self.network().is_refused(rank);
-        if refused && self.network().is_congested() {
-            return;
+        let (refused, vitals) = (network.is_refused(rank), &mut self.vitals[rank as usize]);
+        if refused && network.is_congested() {
+            return Ok(());
         }
-        let state = &mut self.peer(rank).liveness;
-        state.silent_rounds = silent.saturating_add(1);
-        state.refused_rounds = if refused { state.refused_rounds.saturating_add(1) } else { 0 };
-        if let Some(cause) = self.reason_to_give_up(rank) {
-            self.fail_with(crate::transport::net::Fault { peer: Some(rank), cause });
-        }
+        vitals.silent_rounds = silent.saturating_add(1);
+        vitals.refused_rounds = if refused { vitals.refused_rounds.saturating_add(1) } else { 0 };
+        vitals.reason_to_give_up(self.silence, leaving).map_or(Ok(()), |cause| Err(Fault::Lost(rank, cause)))
     }
+}
 
-    fn reason_to_give_up(&mut self, rank: Rank) -> Option<String> {
-        let PeerState { silent_rounds, refused_rounds, connected, process, .. } = self.peer(rank).liveness;
+impl Vitals {
+    fn reason_to_give_up(&self, silence: Option<Duration>, leaving: bool) -> Option<String> {
+        let Self { silent_rounds, refused_rounds, connected, process, .. } = *self;
         let is_lost = refused_rounds > REFUSED_ROUNDS && (connected || process.is_some_and(has_ended));
-        let gives_up = match self.checks.silence {
+        let gives_up = match silence {
             Some(_) => is_lost,
             // A leaving rank must not wait for ever for an acknowledgement that was lost when its peer closed.
-            None => self.closing.leaving && (is_lost || refused_rounds > CONNECTING_ROUNDS),
+            None => leaving && (is_lost || refused_rounds > CONNECTING_ROUNDS),
         };
         if gives_up {
             return Some(format!("the provider has refused every packet for {} s", refused_rounds - 1));
         }
-        (ROUND * silent_rounds > self.checks.silence?.max(ROUND)).then(|| {
+        (ROUND * silent_rounds > silence?.max(ROUND)).then(|| {
             format!("it has answered nothing for {} s; under a debugger, set SELVEDGE_CHECKS=off", silent_rounds - 1)
         })
     }

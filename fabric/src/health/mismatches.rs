@@ -3,11 +3,10 @@
 //! Ranks in different calls may exchange nothing that matches. Then one holds a message for a call that it is in
 //! differently or has passed, or waits for one that the other will never send, which it finds out by asking.
 
-use crate::engine::Engine;
-use crate::engine::matching::Arrival;
-use crate::engine::request::{Receiving, Sending};
+use crate::engine::matching::{Arrival, Unexpected};
+use crate::engine::{Receiving, Requests, Sending};
 use crate::wire::Answer;
-use crate::{FailureKind, MatchKey, Rank, RequestId};
+use crate::{Failure, FailureKind, MatchKey, Rank, RequestId};
 
 const REMEMBERED: usize = 256;
 /// The most waiting messages that one round looks at.
@@ -72,53 +71,59 @@ impl CallStage {
     }
 }
 
-pub(crate) struct Log(Box<[CallId; REMEMBERED]>);
-
-impl Log {
-    pub(crate) fn new() -> Self {
-        Self(Box::new([CallId::default(); _]))
-    }
+pub(crate) struct CallLog {
+    rank: Rank,
+    describe: fn(u64) -> String,
+    count: u64,
+    calls: Box<[CallId; REMEMBERED]>,
 }
 
-impl Engine {
-    /// Notes the start of a collective, before its messages or its task.
+impl CallLog {
+    pub(crate) fn new(rank: Rank, describe: fn(u64) -> String) -> Self {
+        Self { rank, describe, count: 0, calls: Box::new([CallId::default(); _]) }
+    }
+
     #[inline(always)]
-    pub fn note_call(&mut self, call: CallId) {
-        self.counters.collectives += 1;
-        self.calls.0[self.counters.collectives as usize % REMEMBERED] = call;
+    pub(crate) fn note(&mut self, call: CallId) {
+        self.count += 1;
+        self.calls[self.count as usize % REMEMBERED] = call;
+    }
+
+    pub(crate) fn count(&self) -> u64 {
+        self.count
     }
 
     #[inline]
-    pub(crate) fn latest_call(&self) -> CallId {
-        self.calls.0[self.counters.collectives as usize % REMEMBERED]
+    pub(crate) fn latest(&self) -> CallId {
+        self.calls[self.count as usize % REMEMBERED]
     }
 
     /// How far this rank is with the call that a message with this context and tag belongs to.
-    pub(crate) fn stage_of(&self, context: u64, tag: u64) -> CallStage {
+    pub(crate) fn stage_of(&self, requests: &Requests, context: u64, tag: u64) -> CallStage {
         let number = CallId::number_in(tag);
         let here = |call: &CallId| call.signature != 0 && call.context == context;
         let own = |call: &CallId| CallId::number_in(CallId::first_tag(call.number));
-        if let Some(call) = self.tasks.calls().find(|call| here(call) && own(call) == number) {
+        if let Some(call) = requests.tasks.calls().find(|call| here(call) && own(call) == number) {
             return CallStage::In(call.signature);
         }
-        let later = self.calls.0.iter().any(|call| here(call) && own(call) > number);
-        match self.calls.0.iter().find(|call| here(call) && own(call) == number) {
-            Some(call) if call.resumable && !later && !self.closing.draining => CallStage::In(call.signature),
+        let later = self.calls.iter().any(|call| here(call) && own(call) > number);
+        match self.calls.iter().find(|call| here(call) && own(call) == number) {
+            Some(call) if call.resumable && !later && !requests.draining => CallStage::In(call.signature),
             Some(call) => CallStage::Past(Some(call.signature)),
             None if later => CallStage::Past(None),
             None => CallStage::NotYet,
         }
     }
 
-    /// Fails the job because `first`, which did `deed` in a call, and `second`, at `stage` of it, disagree.
+    /// The failure in which `first`, which did `deed` in a call, and `second`, at `stage` of it, disagree.
     #[cold]
-    pub(crate) fn disagree(
-        &mut self,
+    pub(crate) fn disagreement(
+        &self,
         (first, signature, deed): (Rank, u64, &str),
         (second, stage): (Rank, CallStage),
         tag: u64,
-    ) {
-        let describe = self.describe_signature;
+    ) -> Failure {
+        let describe = self.describe;
         let other = match stage {
             CallStage::In(theirs) => format!("is in {}", describe(theirs)),
             CallStage::Past(Some(theirs)) => format!("has completed {} without that", describe(theirs)),
@@ -132,51 +137,53 @@ impl Engine {
             CallId::number_in(tag),
             describe(signature),
         );
-        self.fail(FailureKind::Disagreement, if first == self.rank { second } else { first }, message);
+        Failure::new(FailureKind::Disagreement, if first == self.rank { second } else { first }, message)
     }
 
     /// Checks a step that is still unmatched against what its peer has said of the call.
-    pub(crate) fn compare_with_answer(&mut self, peer: Rank, step: RequestId, answer: &Answer) {
+    pub(crate) fn compare_with_answer(
+        &self,
+        requests: &mut Requests,
+        peer: Rank,
+        step: RequestId,
+        answer: &Answer,
+    ) -> Result<(), Failure> {
         let stage = CallStage::decode(answer.stage, answer.signature);
-        let Some(op) = self.live(step).filter(|op| op.key.peer == peer && !stage.admits(op.signature)) else { return };
+        let step = requests.live(step).filter(|step| step.key.peer == peer && !stage.admits(step.signature));
         // The answer came in order, after anything that would have matched.
-        let deed = match (op.receiving, op.sending) {
-            (Receiving::Posted, _) => format!("expects {} bytes from it", op.capacity()),
-            (Receiving::No, Sending::RtsSent) => format!("sends it {} bytes", op.span.len()),
-            _ => return,
+        let (deed, step) = match step.map(|step| (step.receiving, step.sending, step)) {
+            Some((Receiving::Posted, _, step)) => (format!("expects {} bytes from it", step.capacity()), step),
+            Some((Receiving::No, Sending::RtsSent, step)) => (format!("sends it {} bytes", step.span.len()), step),
+            _ => return Ok(()),
         };
-        let (signature, tag) = (op.signature, op.key.tag);
-        self.disagree((self.rank, signature, &deed), (peer, stage), tag);
+        Err(self.disagreement((self.rank, step.signature, &deed), (peer, stage), step.key.tag))
     }
 
-    fn blame_arrival(&mut self, Arrival { source, envelope, .. }: Arrival) {
-        let (stage, deed) = (self.stage_of(envelope.context, envelope.tag), format!("sent {} bytes", envelope.len));
-        self.disagree((source, envelope.signature, &deed), (self.rank, stage), envelope.tag);
+    fn blame(&self, requests: &Requests, arrival: Option<Arrival>) -> Result<(), Failure> {
+        let Some(Arrival { source, envelope, .. }) = arrival else { return Ok(()) };
+        let stage = self.stage_of(requests, envelope.context, envelope.tag);
+        let deed = format!("sent {} bytes", envelope.len);
+        Err(self.disagreement((source, envelope.signature, &deed), (self.rank, stage), envelope.tag))
     }
 
-    /// Looks among the waiting messages for one that no call of this rank will take.
-    pub(crate) fn review_unexpected(&mut self) {
+    /// Looks among the unexpected messages for one that no call of this rank will take.
+    pub(crate) fn review_unexpected(&self, requests: &Requests, unexpected: &Unexpected) -> Result<(), Failure> {
         let hopeless = |Arrival { envelope, .. }: &Arrival| {
-            !self.stage_of(envelope.context, envelope.tag).admits(envelope.signature)
+            !self.stage_of(requests, envelope.context, envelope.tag).admits(envelope.signature)
         };
-        let found = self.unexpected.signed().take(REVIEWED).find(hopeless);
-        if let Some(arrival) = found {
-            self.blame_arrival(arrival);
-        }
+        self.blame(requests, unexpected.signed().take(REVIEWED).find(hopeless))
     }
 
     /// At the end of the job: a collective's message that nobody took fails it, and any other is reported.
-    pub(crate) fn review_leftovers(&mut self) {
-        let found = self.unexpected.signed().next();
-        if let Some(arrival) = found {
-            return self.blame_arrival(arrival);
-        }
-        if let Some((first, count)) = self.unexpected.oldest_and_count() {
+    pub(crate) fn review_leftovers(&self, requests: &mut Requests, unexpected: &Unexpected) -> Result<(), Failure> {
+        self.blame(requests, unexpected.signed().next())?;
+        if let Some((first, count)) = unexpected.oldest_and_count() {
             let MatchKey { peer, tag, .. } = first.key();
-            self.deferred.reports.push(format!(
+            requests.deferred.reports.push(format!(
                 "rank {} finished without receiving {count} message(s); the first is {} bytes from rank {peer} with tag {tag}",
                 self.rank, first.envelope.len
             ));
         }
+        Ok(())
     }
 }

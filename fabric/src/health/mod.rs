@@ -1,9 +1,17 @@
-//! What keeps a job from hanging in silence: liveness, stalls, mismatched calls, failure and shutdown.
+//! What keeps a job from hanging in silence. Each part has its own state, and returns what it finds to the engine.
 
-pub(crate) mod doubling;
-mod failure;
-pub(crate) mod liveness;
-pub(crate) mod mismatches;
-pub(crate) mod shutdown;
-pub(crate) mod stalls;
-pub(crate) mod unmatchable;
+mod doubling;
+mod liveness;
+mod mismatches;
+mod shutdown;
+mod stalls;
+mod unmatchable;
+
+pub use doubling::{doubling_distances, ranks_at};
+pub use liveness::Checks;
+pub(crate) use liveness::Liveness;
+pub use mismatches::CallId;
+pub(crate) use mismatches::{CallLog, CallStage};
+pub(crate) use shutdown::{Phase, Shutdown};
+pub(crate) use stalls::Stalls;
+pub(crate) use unmatchable::Unmatchable;

@@ -7,14 +7,14 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use bytemuck::Zeroable;
+use hashbrown::HashSet;
 
 use super::liveness::ROUND;
-use crate::engine::request::{Owner, Receiving, Request};
-use crate::engine::send::Outgoing;
-use crate::engine::{Engine, Presence, RequestId};
-use crate::health::mismatches::CallId;
+use super::{CallId, Checks, Liveness};
+use crate::engine::{Owner, Receiving, Request, Requests};
+use crate::transport::{Peers, Presence};
 use crate::wire::{Answer, Record, Wait};
-use crate::{FailureKind, MatchKey, Rank, Span, doubling_distances, ranks_at};
+use crate::{Failure, FailureKind, MatchKey, Rank, RequestId, doubling_distances, ranks_at};
 
 const LONGEST_HESITATION: Duration = Duration::from_secs(2);
 /// A rank that is in the job answers long before this.
@@ -34,9 +34,7 @@ enum Ending {
     Open,
 }
 
-#[derive(Default)]
 enum Report {
-    #[default]
     NotDue,
     DueAt(Duration),
     /// Each rank so far with its wait, and when to give up on the next.
@@ -44,11 +42,14 @@ enum Report {
     Made,
 }
 
-#[derive(Default)]
-pub(crate) struct State {
-    /// As of the last round, with its operation if it has one.
+pub(crate) struct Stalls {
+    checks: Checks,
+    describe_signature: fn(u64) -> String,
+    /// The peers that have not answered a question about a call.
+    asked: HashSet<Rank>,
+    /// As of the last round, with its request if it has one.
     longest: Option<(Wait, Option<RequestId>)>,
-    /// A wait for no operation, seen since the last round.
+    /// A wait for no request, seen since the last round.
     idle: Option<(u32, MatchKey)>,
     idle_rounds: u32,
     report: Report,
@@ -69,181 +70,172 @@ impl Request {
     }
 }
 
-impl Engine {
-    /// Notes that the caller waits, with no operation, for a message or for the job to finish.
+impl Stalls {
+    pub(crate) fn new(checks: Checks, describe_signature: fn(u64) -> String) -> Self {
+        Self {
+            checks,
+            describe_signature,
+            asked: HashSet::with_capacity(256),
+            longest: None,
+            idle: None,
+            idle_rounds: 0,
+            report: Report::NotDue,
+            suppressed_until: Duration::ZERO,
+            wildcards_reviewed: false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        self.checks.timeout
+    }
+
+    /// Notes that the caller waits, with no request, for a message or for the job to finish.
     pub(crate) fn note_idle_wait(&mut self, kind: u32, key: MatchKey) {
-        self.stalls.idle = Some((kind, key));
+        self.idle = Some((kind, key));
     }
 
     pub(crate) fn idle_key(&self) -> Option<MatchKey> {
-        self.stalls.idle.map(|idle| idle.1)
+        self.idle.map(|idle| idle.1)
     }
 
     fn idle_wait(&self) -> Option<Wait> {
-        let rounds = self.stalls.idle_rounds.into();
-        self.stalls.idle.map(|(kind, MatchKey { peer, tag, .. })| Wait { peer, kind, rounds, tag, signature: 0 })
+        let rounds = self.idle_rounds.into();
+        self.idle.map(|(kind, MatchKey { peer, tag, .. })| Wait { peer, kind, rounds, tag, signature: 0 })
     }
 
     /// True once a round, while the longest wait is for any rank.
     pub(crate) fn take_turn_to_review_wildcards(&mut self) -> bool {
-        self.stalls.longest.is_some_and(|longest| longest.0.peer == MatchKey::ANY_PEER)
-            && !std::mem::replace(&mut self.stalls.wildcards_reviewed, true)
+        self.longest.is_some_and(|longest| longest.0.peer == MatchKey::ANY_PEER)
+            && !std::mem::replace(&mut self.wildcards_reviewed, true)
     }
 
     /// Notes that this drained rank waits for the others to finish.
-    pub(crate) fn note_finishing(&mut self) {
-        let mut others = (self.rank + 1..self.peers.len() as Rank).chain(0..self.rank);
-        if let Some(peer) = others.find(|&peer| self.peers[peer as usize].presence == Presence::Running) {
+    pub(crate) fn note_finishing(&mut self, peers: &Peers) {
+        let mut others = (peers.own() + 1..peers.len() as Rank).chain(0..peers.own());
+        if let Some(peer) = others.find(|&peer| peers[peer].presence() == Presence::Running) {
             self.note_idle_wait(Wait::FINISH, MatchKey { context: 0, tag: 0, peer });
         }
     }
 
-    /// Whether somebody has waited for the operation, or for its task, since the last round.
-    pub(crate) fn is_awaited(&self, index: u32) -> bool {
-        let index = match self.ops[index as usize].owner {
-            Owner::Step { task, .. } => self.tasks.op_of(task),
-            _ => index,
-        };
-        self.ops[index as usize].awaited || self.closing.draining || self.wakers.contains_key(&index)
+    pub(crate) fn note_answered(&mut self, peer: Rank) {
+        self.asked.remove(&peer);
     }
 
     /// Counts one more round for each wait in which nothing has moved, and asks about the steps among them.
-    pub(crate) fn count_waits(&mut self) {
+    pub(crate) fn count_waits(
+        &mut self,
+        now: Duration,
+        requests: &mut Requests,
+        peers: &mut Peers,
+        liveness: &mut Liveness,
+    ) -> Result<(), Failure> {
         let mut longest: Option<u32> = None;
-        for index in 0..if self.pending > 0 { self.ops.slots() } else { 0 } {
-            if !self.ops[index as usize].is_pending_message() {
+        for index in 0..requests.slots() {
+            if !requests[index].is_pending_message() {
                 continue;
             }
-            let (awaited, id) = (self.is_awaited(index), self.id_of(index));
-            let op = self.op(index);
-            op.awaited = false;
-            let moved = op.sent.wrapping_add(op.received);
-            op.waited = if awaited && std::mem::replace(&mut op.moved, moved) == moved {
-                op.waited.saturating_add(1)
-            } else {
-                0
-            };
-            let (key, waited, is_step) = (op.key, op.waited, matches!(op.owner, Owner::Step { .. }));
-            if awaited || op.owner != Owner::Caller {
-                self.note_awaited(key.peer);
+            let (awaited, about, request) = (requests.is_awaited(index), requests.id_of(index), &mut requests[index]);
+            let moved = request.sent.wrapping_add(request.received);
+            let stood = awaited && std::mem::replace(&mut request.moved, moved) == moved;
+            request.waited = if stood { request.waited.saturating_add(1) } else { 0 };
+            let Request { key: MatchKey { context, tag, peer }, waited, owner, .. } = *request;
+            if awaited || owner != Owner::Caller {
+                liveness.note_awaited(peer);
             }
-            if is_step
-                && waited > 0
-                && waited % STALLED_ROUNDS == 0
-                && !std::mem::replace(&mut self.peer(key.peer).liveness.asked, true)
-            {
-                self.tell(
-                    key.peer,
-                    Record::Question { about: id, context: key.context, tag: key.tag, following: false },
-                );
+            if matches!(owner, Owner::Step { .. }) && stood && waited % STALLED_ROUNDS == 0 && self.asked.insert(peer) {
+                peers.queue_record(peer, Record::Question { about, context, tag, following: false });
             }
-            if waited > 0
-                && longest.is_none_or(|other| self.ops[index as usize].weight() > self.ops[other as usize].weight())
-            {
+            if stood && longest.is_none_or(|other| requests[index].weight() > requests[other].weight()) {
                 longest = Some(index);
             }
         }
-        if self.pending > 0 {
-            // A task's mark stands for all its steps, so it goes last.
-            self.tasks.ops().for_each(|index| self.ops[index as usize].awaited = false);
-            // A wait for any of many looks at them all again, which marks them anew.
-            self.ended += 1;
+        requests.forget_waits();
+        self.idle_rounds = if self.idle.is_some() { self.idle_rounds + 1 } else { 0 };
+        let idle = self.idle_wait().inspect(|wait| liveness.note_awaited(wait.peer)).map(|wait| (wait, None));
+        (self.idle, self.wildcards_reviewed) = (None, false);
+        let found = longest.map(|index| (requests[index].as_wait(), Some(requests.id_of(index)))).or(idle);
+        if found.map(|found| found.1) != self.longest.map(|longest| longest.1) {
+            self.report = Report::NotDue;
         }
-        self.stalls.idle_rounds = if self.stalls.idle.is_some() { self.stalls.idle_rounds + 1 } else { 0 };
-        let idle = self.idle_wait().map(|wait| (wait, None));
-        idle.iter().for_each(|(wait, _)| self.note_awaited(wait.peer));
-        (self.stalls.idle, self.stalls.wildcards_reviewed) = (None, false);
-        let found = longest.map(|index| (self.ops[index as usize].as_wait(), Some(self.id_of(index)))).or(idle);
-        if found.map(|found| found.1) != self.stalls.longest.map(|longest| longest.1) {
-            self.stalls.report = Report::NotDue;
-        }
-        self.stalls.longest = found;
-        self.judge_longest_wait();
+        self.longest = found;
+        self.judge_longest_wait(now, requests, peers)
     }
 
-    fn judge_longest_wait(&mut self) {
-        let Some((wait, _)) = self.stalls.longest else { return };
-        let lasted = ROUND * (wait.rounds as u32 - 1);
-        if let Some(timeout) = self.checks.timeout.filter(|&timeout| lasted >= timeout.max(ROUND)) {
-            return self.time_out(timeout);
+    fn judge_longest_wait(&mut self, now: Duration, requests: &Requests, peers: &Peers) -> Result<(), Failure> {
+        let Some((wait, _)) = self.longest else { return Ok(()) };
+        let has_lasted = |limit: &Duration| ROUND * (wait.rounds as u32 - 1) >= ROUND.max(*limit);
+        if let Some(timeout) = self.checks.timeout.filter(has_lasted) {
+            return Err(self.timed_out(requests, peers.own(), timeout));
         }
-        let is_due = self.checks.stall_report.is_some_and(|after| lasted >= after.max(ROUND));
-        if is_due && matches!(self.stalls.report, Report::NotDue) {
-            let luck = fastrand::Rng::with_seed(self.serial ^ u64::from(self.rank) << 32).f64();
-            let share = 1.0 + luck.ln() / (self.peers.len() as f64 + 1.0).ln();
-            self.stalls.report = Report::DueAt(self.now + LONGEST_HESITATION.mul_f64(share.clamp(0.0, 1.0)));
+        if self.checks.stall_report.as_ref().is_some_and(has_lasted) && matches!(self.report, Report::NotDue) {
+            let luck = fastrand::Rng::with_seed(requests.ended ^ u64::from(peers.own()) << 32).f64();
+            let share = 1.0 + luck.ln() / (peers.len() as f64 + 1.0).ln();
+            self.report = Report::DueAt(now + LONGEST_HESITATION.mul_f64(share.clamp(0.0, 1.0)));
         }
+        Ok(())
     }
 
     /// The longest wait of the last round, unless it is over.
-    fn current_wait(&mut self) -> Option<Wait> {
-        let (wait, op) = self.stalls.longest?;
-        op.is_none_or(|id| self.live(id).is_some()).then_some(wait)
+    fn current_wait(&self, requests: &mut Requests) -> Option<Wait> {
+        let (wait, request) = self.longest?;
+        request.is_none_or(|id| requests.live(id).is_some()).then_some(wait)
     }
 
-    /// Moves a report on, at each tick.
-    pub(crate) fn advance_report(&mut self) {
-        match &self.stalls.report {
-            Report::DueAt(due) if self.now >= *due => {
-                if let Some(wait) = self.current_wait() {
-                    self.follow(Vec::new(), self.rank, wait);
+    /// What to tell a peer that asks what this rank waits for.
+    pub(crate) fn stalled_wait(&self, requests: &mut Requests) -> Wait {
+        self.current_wait(requests).filter(|wait| wait.rounds >= STALLED_ROUNDS.into()).unwrap_or(Wait::zeroed())
+    }
+
+    /// Moves a report on, whenever time has passed.
+    pub(crate) fn advance_report(&mut self, now: Duration, requests: &mut Requests, peers: &mut Peers) {
+        match &self.report {
+            Report::DueAt(due) if now >= *due => {
+                if let Some(wait) = self.current_wait(requests) {
+                    self.follow(now, requests, peers, vec![(peers.own(), wait)]);
                 }
             }
-            Report::Following(chain, deadline) if self.now >= *deadline => {
-                let chain = chain.clone();
-                self.report(&chain, Ending::Silent(chain[chain.len() - 1].1.peer));
+            Report::Following(chain, deadline) if now >= *deadline => {
+                requests.deferred.reports.push(self.describe(chain, Ending::Silent(chain[chain.len() - 1].1.peer)));
+                self.suppress(now, peers);
             }
             _ => {}
         }
     }
 
-    fn follow(&mut self, mut chain: Vec<(Rank, Wait)>, rank: Rank, wait: Wait) {
-        chain.push((rank, wait));
-        let ending = match self.peers.get(wait.peer as usize).map(|peer| peer.presence) {
+    /// Asks the rank that the last of `chain` waits for, unless the chain ends there.
+    fn follow(&mut self, now: Duration, requests: &mut Requests, peers: &mut Peers, chain: Vec<(Rank, Wait)>) {
+        let next = chain[chain.len() - 1].1.peer;
+        let ending = match peers.get(next).map(|peer| peer.presence()) {
             None => Some(Ending::Open),
-            Some(Presence::Finished | Presence::Gone) => Some(Ending::Finished(wait.peer)),
-            Some(Presence::Running) => chain.iter().position(|link| link.0 == wait.peer).map(Ending::Cycle),
+            Some(Presence::Finished | Presence::Gone) => Some(Ending::Finished(next)),
+            Some(Presence::Running) => chain.iter().position(|link| link.0 == next).map(Ending::Cycle),
         };
         if let Some(ending) = ending {
-            return self.report(&chain, ending);
+            requests.deferred.reports.push(self.describe(&chain, ending));
+            return self.suppress(now, peers);
         }
-        self.stalls.report = Report::Following(chain, self.now + ANSWER_WITHIN);
-        self.tell(wait.peer, Record::Question { about: RequestId::zeroed(), context: 0, tag: 0, following: true });
+        self.report = Report::Following(chain, now + ANSWER_WITHIN);
+        peers.queue_record(next, Record::Question { about: RequestId::zeroed(), context: 0, tag: 0, following: true });
     }
 
-    pub(crate) fn on_question(&mut self, peer: Rank, about: RequestId, (context, tag): (u64, u64), following: bool) {
-        self.say(peer, Outgoing::Answer { about, context, tag, following });
-    }
-
-    /// Answers as things stand when there is room to, which is after all that this rank sent before.
-    pub(crate) fn try_answer(
+    pub(crate) fn on_answer(
         &mut self,
+        now: Duration,
+        requests: &mut Requests,
+        peers: &mut Peers,
         peer: Rank,
-        about: RequestId,
-        (context, tag): (u64, u64),
-        following: bool,
-    ) -> bool {
-        let (stage, signature) = self.stage_of(context, tag).encode();
-        let wait = self.current_wait().filter(|wait| wait.rounds >= STALLED_ROUNDS.into()).unwrap_or(Wait::zeroed());
-        let answer = Answer { stage, draining: self.closing.draining.into(), signature, wait };
-        Span::lend(bytemuck::bytes_of(&answer), |answer| self.emit(peer, Record::Answer { about, following }, answer))
-    }
-
-    pub(crate) fn on_answer(&mut self, peer: Rank, about: RequestId, following: bool, answer: Answer) {
-        if !following {
-            self.peer(peer).liveness.asked = false;
-            return self.compare_with_answer(peer, about, &answer);
-        }
-        let Report::Following(chain, _) = &mut self.stalls.report else { return };
-        if chain.last().is_none_or(|link| link.1.peer != peer) {
-            return;
-        }
-        let chain = std::mem::take(chain);
-        match answer.wait.kind {
-            Wait::NONE if answer.draining != 0 => self.report(&chain, Ending::Finished(peer)),
-            Wait::NONE => self.report(&chain, Ending::Busy(peer)),
-            _ => self.follow(chain, peer, answer.wait),
-        }
+        answer: Answer,
+    ) {
+        let Report::Following(chain, _) = &self.report else { return };
+        let ending = match answer.wait.kind {
+            _ if chain[chain.len() - 1].1.peer != peer => return,
+            Wait::NONE if answer.draining != 0 => Ending::Finished(peer),
+            Wait::NONE => Ending::Busy(peer),
+            _ => return self.follow(now, requests, peers, [chain, &[(peer, answer.wait)][..]].concat()),
+        };
+        requests.deferred.reports.push(self.describe(chain, ending));
+        self.suppress(now, peers);
     }
 
     fn describe_wait(&self, Wait { peer, kind, tag, signature, .. }: Wait) -> String {
@@ -263,7 +255,7 @@ impl Engine {
         }
     }
 
-    fn report(&mut self, chain: &[(Rank, Wait)], ending: Ending) {
+    fn describe(&self, chain: &[(Rank, Wait)], ending: Ending) -> String {
         let mut text = match ending {
             Ending::Cycle(start) => {
                 format!("deadlock: {} rank(s) wait for each other in a cycle:", chain.len() - start)
@@ -287,40 +279,35 @@ impl Engine {
                 write!(text, " rank {rank} is not waiting for anyone: it is computing, or blocked outside selvedge")
             }
         };
-        self.deferred.reports.push(text);
-        self.suppress();
+        text
     }
 
     /// Some rank has reported: this one will not for its present wait, and passes that on.
-    pub(crate) fn suppress(&mut self) {
-        if self.stalls.longest.is_some() {
-            self.stalls.report = Report::Made;
+    pub(crate) fn suppress(&mut self, now: Duration, peers: &mut Peers) {
+        if self.longest.is_some() {
+            self.report = Report::Made;
         }
-        if self.now >= self.stalls.suppressed_until {
-            self.stalls.suppressed_until = self.now + LONGEST_HESITATION;
-            let (rank, size) = (self.rank as usize, self.peers.len());
-            for distance in doubling_distances(size) {
-                let [_, above] = ranks_at(distance, rank, size);
-                self.tell(above as Rank, Record::Reported);
+        if now >= self.suppressed_until {
+            self.suppressed_until = now + LONGEST_HESITATION;
+            for distance in doubling_distances(peers.len()) {
+                let [_, above] = ranks_at(distance, peers.own() as usize, peers.len());
+                peers.queue_record(above as Rank, Record::Reported);
             }
         }
     }
 
-    /// Fails the job because a wait has lasted `timeout`.
-    pub(crate) fn time_out(&mut self, timeout: Duration) {
-        let waits = self
-            .ops
-            .pending()
-            .filter(|(index, op)| op.is_pending_message() && (op.waited > 0 || self.is_awaited(*index)));
-        let longest = waits.map(|(_, op)| op).max_by_key(|op| op.weight()).map(Request::as_wait);
-        let wait = longest.or(self.idle_wait()).or(self.stalls.longest.map(|longest| longest.0));
+    /// The failure of `rank`, one of whose waits has lasted `timeout`.
+    pub(crate) fn timed_out(&self, requests: &Requests, rank: Rank, timeout: Duration) -> Failure {
+        let waits =
+            requests.iter().filter(|&(at, it)| it.is_pending_message() && (it.waited > 0 || requests.is_awaited(at)));
+        let longest = waits.map(|(_, request)| request).max_by_key(|request| request.weight()).map(Request::as_wait);
+        let wait = longest.or(self.idle_wait()).or(self.longest.map(|longest| longest.0));
         let what = wait.map_or("for the other ranks".into(), |wait| self.describe_wait(wait));
-        let culprit = wait.map(|wait| wait.peer).filter(|&peer| peer != MatchKey::ANY_PEER).unwrap_or(self.rank);
+        let culprit = wait.map(|wait| wait.peer).filter(|&peer| peer != MatchKey::ANY_PEER).unwrap_or(rank);
         let message = format!(
-            "rank {} waited {timeout:.1?} {what}, which is the timeout; check that the matching call is made, or raise \
-             --timeout",
-            self.rank
+            "rank {rank} waited {timeout:.1?} {what}, which is the timeout; check that the matching call is made, or \
+             raise --timeout"
         );
-        self.fail(FailureKind::TimedOut, culprit, message);
+        Failure::new(FailureKind::TimedOut, culprit, message)
     }
 }

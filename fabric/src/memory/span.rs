@@ -154,6 +154,16 @@ impl Span {
         }
     }
 
+    /// Stores or reduces the bytes of a message from `offset`, dropping what does not fit.
+    #[inline(always)]
+    pub(crate) fn accept(&self, fold: Option<&Fold>, offset: usize, data: Span) {
+        match fold {
+            Some(fold) => fold.apply(*self, offset, data),
+            None if offset < self.len => data.copy_to(0, *self, offset, data.len.min(self.len - offset)),
+            None => {}
+        }
+    }
+
     /// Trades the bytes of two disjoint, contiguous spans of one length.
     pub(crate) fn swap_with(&self, other: Span) {
         assert!(self.shape.is_null() && other.shape.is_null() && self.len == other.len);

@@ -9,7 +9,7 @@ use crate::runtime::worker::Backoff;
 use crate::transport::shm::doorbell::Doorbell;
 use crate::{Config, Engine, Error, FailureKind, MatchKey, Rank, ResourceError, Worker};
 
-/// How long a rank that leaves waits for the operations that it has dropped. What it has completed is never given up.
+/// How long a rank that leaves waits for the requests that it has dropped. What it has completed is never given up.
 const LEAVING_DRAIN: Duration = Duration::from_secs(2);
 
 /// How long a rank that cannot close, being inside the caller's own operation, passes on why it ends.
@@ -26,7 +26,7 @@ impl Member {
     /// Starts an engine and its progress thread, which if `continuous` drives whatever is in flight while the caller computes.
     pub fn start(config: Config, continuous: bool) -> Result<Self, ResourceError> {
         let (rank, doorbell) = (config.rank, Arc::new(Doorbell::new()?));
-        let worker = Worker::new(Engine::with_doorbell(config, Some(doorbell.clone()))?, doorbell, continuous);
+        let worker = Worker::new(Engine::with_doorbell(config, doorbell.clone())?, doorbell, continuous);
         Ok(Self {
             progress_thread: (!os::is_simulated()).then(|| progress_thread::spawn(&worker)).transpose()?,
             worker,
@@ -39,7 +39,7 @@ impl Member {
         &self.worker
     }
 
-    /// Waits for every operation, and for all that they sent to leave this rank.
+    /// Waits for every request, and for all that they sent to leave this rank.
     pub fn drain(&self) -> Result<(), Error> {
         let mut engine = self.worker.lock();
         engine.drain();
@@ -67,10 +67,8 @@ impl Member {
             let passed = barrier();
             let mut engine = self.worker.lock();
             progress_thread::visit(&mut engine);
-            let over = passed != Some(false) || engine.has_anyone_left();
-            if over {
-                engine.review_leftovers();
-            } else if let Some(timeout) = engine.checks.timeout.filter(|&timeout| os::now() - began > timeout) {
+            let over = engine.is_finished(passed != Some(false));
+            if let Some(timeout) = engine.timeout().filter(|&timeout| !over && os::now() - began > timeout) {
                 engine.time_out(timeout);
             }
             if let Some(failure) = engine.failure() {
@@ -82,7 +80,6 @@ impl Member {
             if over {
                 return Ok(());
             }
-            engine.note_finishing();
         }
     }
 
@@ -119,7 +116,7 @@ impl Drop for Member {
         self.worker.lock().drain();
         self.wait_at_most(LEAVING_DRAIN, Engine::is_drained);
         self.worker.lock().leave();
-        let timeout = self.worker.lock().checks.timeout;
+        let timeout = self.worker.lock().timeout();
         self.wait_at_most(timeout.unwrap_or(Duration::MAX), Engine::may_leave);
         self.worker.lock().drive(Backoff { spins: 0, yields: 256 }, None, Engine::close);
         if let Some(progress_thread) = self.progress_thread.take() {

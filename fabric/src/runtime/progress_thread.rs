@@ -20,7 +20,7 @@ const ALERT_VISITS: u32 = 16;
 /// The most turns of one visit.
 const VISIT_TURNS: usize = 4096;
 /// It may share a core with the computation.
-const PATIENCE: Backoff = Backoff { spins: 0, yields: 256 };
+const BACKOFF: Backoff = Backoff { spins: 0, yields: 256 };
 
 thread_local! {
     static IS_PROGRESS_THREAD: Cell<bool> = const { Cell::new(false) };
@@ -77,7 +77,7 @@ fn watch(worker: &Worker) {
         let woken = !std::mem::take(&mut engine.guard.progress_thread_dozes) && alert == 0;
         alert = if woken || engine.is_holding_back() { ALERT_VISITS } else { alert.saturating_sub(1) };
         visit(&mut engine);
-        engine.drive(PATIENCE, None, |engine| !worker.0.needs_driver(engine));
+        engine.drive(BACKOFF, None, |engine| !worker.0.needs_driver(engine));
         if engine.is_closed() {
             return;
         }

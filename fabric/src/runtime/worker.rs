@@ -197,7 +197,7 @@ impl Locked<'_> {
         (self.has_deferred() && self.run_deferred_unlocked()) || worked
     }
 
-    /// Whether an operation is done, after one turn if it was not.
+    /// Whether a request is done, after one turn if it was not.
     #[inline(always)]
     pub fn test(&mut self, id: RequestId) -> bool {
         self.is_done(id) || {
@@ -206,7 +206,7 @@ impl Locked<'_> {
         }
     }
 
-    /// Waits until an operation is done, and takes its outcome.
+    /// Waits until a request is done, and takes its outcome.
     #[inline(always)]
     pub fn wait(&mut self, id: RequestId) -> Result<Status, Error> {
         if !self.is_done(id) {
@@ -215,10 +215,10 @@ impl Locked<'_> {
         self.take(id)
     }
 
-    /// Waits until an operation is done.
+    /// Waits until a request is done.
     #[inline(never)]
     pub fn wait_for(&mut self, id: RequestId) {
-        let mut yields = if self.oversubscribed { INLINE_YIELDS } else { 0 };
+        let mut yields = if self.is_oversubscribed() { INLINE_YIELDS } else { 0 };
         while !self.is_done(id) && self.resume_task() == Err(Miss::NotYet) && yields > 0 {
             yields -= 1;
             MutexGuard::unlocked(&mut self.guard, os::yield_now);
@@ -231,14 +231,14 @@ impl Locked<'_> {
     /// Drives the engine until `done`, which must hold at the latest once the engine is closed.
     #[inline]
     pub fn wait_until(&mut self, done: impl FnMut(&mut Engine) -> bool) {
-        let backoff = match self.oversubscribed {
+        let backoff = match self.is_oversubscribed() {
             _ if os::is_simulated() => Backoff { spins: 0, yields: 16 },
             true => Backoff { spins: 0, yields: 256 },
             false => Backoff { spins: 2048, yields: 4096 },
         };
-        if let Some(began) = self.drive(backoff, self.checks.timeout, done) {
+        if let Some(began) = self.drive(backoff, self.timeout(), done) {
             let waited = self.elapsed() - began;
-            self.counters.waited += waited;
+            self.note_waited(waited);
         }
     }
 

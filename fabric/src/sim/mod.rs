@@ -90,9 +90,9 @@ impl Network {
     }
 
     /// Alters as many of the records that `engine` is about to read from its shared-memory transport.
-    pub fn damage_node_lane(&self, engine: &mut Engine) {
+    pub fn damage_shm(&self, engine: &mut Engine) {
         let mut state = self.0.lock();
-        let Some(transport) = &mut engine.shm else { return };
+        let Some(transport) = engine.shm_transport() else { return };
         transport.alter_next_records(|line| {
             if state.random.u8(..100) < state.damage_percent {
                 state.alter(line);

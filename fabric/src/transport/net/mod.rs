@@ -3,7 +3,7 @@
 mod blocks;
 pub mod endpoint;
 mod packets;
-pub(crate) mod rendezvous;
+mod rendezvous;
 mod transfers;
 
 use std::collections::VecDeque;
@@ -12,11 +12,13 @@ use blocks::BlockPool;
 use hashbrown::HashMap;
 use packets::NetPeer;
 pub(crate) use packets::Packet;
+use rendezvous::Rendezvous;
 use slab::Slab;
-pub(crate) use transfers::{Direction, Transfer};
+use transfers::{Direction, Transfer};
 
+use super::Fault;
 use crate::endpoint::{Access, Completion, Endpoint, EndpointError, Limits, Registration, Sleep};
-use crate::memory::Buffered;
+use crate::memory::{Buffered, UnexpectedBuffer};
 use crate::queue::Worklist;
 use crate::wire::{Header, PacketHeader};
 use crate::{Rank, ResourceError, Span};
@@ -26,25 +28,13 @@ const RING_SLOTS: usize = 64;
 /// Halving a transfer costs a network little; smaller cuts cost a lot.
 const STAGING_BYTES: usize = 512 << 10;
 
-/// Something that went wrong on the network, and with whom, if it was the connection.
-#[derive(Debug)]
-pub(crate) struct Fault {
-    pub peer: Option<Rank>,
-    pub cause: String,
-}
-
 impl Fault {
+    /// That of an operation with `peer`, or with none.
     fn new(peer: Option<Rank>, error: EndpointError) -> Self {
-        match error {
-            EndpointError::Connection(cause) => Self { peer, cause },
-            EndpointError::Local(cause) => Self { peer: None, cause },
+        match (peer, error) {
+            (Some(peer), EndpointError::Connection(cause)) => Self::Lost(peer, cause),
+            (_, EndpointError::Connection(cause) | EndpointError::Local(cause)) => Self::Local(cause),
         }
-    }
-}
-
-impl From<ResourceError> for Fault {
-    fn from(error: ResourceError) -> Self {
-        Self { peer: None, cause: error.0 }
     }
 }
 
@@ -105,6 +95,8 @@ pub(crate) struct NetTransport {
     unflushed: Worklist,
     /// Packets that overtook earlier ones, by source and sequence number.
     early: HashMap<(Rank, u32), Buffered>,
+    early_bytes: UnexpectedBuffer,
+    rendezvous: Rendezvous,
     staging: BlockPool,
     transfers: Slab<Transfer>,
     /// Counts polls, to tell whether the caller has waited since its last send.
@@ -140,10 +132,12 @@ impl NetTransport {
             links: (0..size).map(|_| NetPeer::new(window)).collect(),
             unflushed: Worklist::new(size),
             early: HashMap::with_capacity(4 * RING_SLOTS),
+            early_bytes: UnexpectedBuffer::new()?,
+            rendezvous: Rendezvous::new(size),
             transfers: Slab::with_capacity(512),
             polls: 1,
         };
-        transport.post_ring().map_err(|fault| ResourceError(fault.cause))?;
+        transport.post_ring()?;
         Ok(transport)
     }
 
@@ -172,7 +166,7 @@ impl NetTransport {
     /// Drives the endpoint once. [`next_event`](Self::next_event) tells what came of it.
     pub(crate) fn poll(&mut self) -> Result<(), Fault> {
         self.polls += 1;
-        self.post_ring()?;
+        self.post_ring().map_err(|error| Fault::new(None, error))?;
         let polled = self.endpoint.poll(&mut self.completions);
         self.completions.reverse();
         match polled {
@@ -201,7 +195,7 @@ impl NetTransport {
                 let Transfer { peer, len, direction, .. } = self.transfers[id as usize];
                 match outcome {
                     Ok(got) if direction == Direction::In && got != len => {
-                        Event::Fault(Fault { peer: Some(peer), cause: format!("{got} bytes came of {len}") })
+                        Event::Fault(Fault::Lost(peer, format!("{got} bytes came of {len}")))
                     }
                     Ok(_) => Event::Transferred(id),
                     Err(error) => Event::Fault(Fault::new(Some(peer), error)),

@@ -1,8 +1,9 @@
 //! Gathers records into packets, and keeps each peer's packets in order and within its credit.
 
 use super::{Fault, NetTransport, Posting, RING_SLOTS};
-use crate::endpoint::Post;
-use crate::memory::{Buffered, UnexpectedBuffer};
+use crate::endpoint::{EndpointError, Post};
+use crate::memory::Buffered;
+use crate::transport::Peers;
 use crate::wire::{Header, PacketHeader, Record, record_bytes, split_record};
 use crate::{Rank, Span};
 
@@ -54,14 +55,14 @@ pub(crate) struct Packet {
 }
 
 impl NetTransport {
-    pub(super) fn post_ring(&mut self) -> Result<(), Fault> {
+    pub(super) fn post_ring(&mut self) -> Result<(), EndpointError> {
         while let Some(&slot) = self.unposted.front() {
             let into = self.ring.registered(slot, self.ring.block_bytes());
             // SAFETY: a slot is read only between its completion and its reposting, and outlives the endpoint.
             match unsafe { self.endpoint.recv(PACKET_TAG, into, Posting::RingSlot(slot).pack()) } {
                 Ok(Post::Accepted) => self.unposted.pop_front(),
                 Ok(Post::Retry) => break,
-                Err(error) => return Err(Fault::new(None, error)),
+                Err(error) => return Err(error),
             };
             // Slots fill in turn, so the next has not been touched for a long time.
             self.ring.prefetch_after(slot);
@@ -76,7 +77,24 @@ impl NetTransport {
     }
 
     /// Adds a record to the peer's open packet. False if there is no room or no credit.
-    pub(crate) fn try_send(&mut self, peer: Rank, record: Record, payload: Span) -> Result<bool, Fault> {
+    pub(crate) fn emit(&mut self, peers: &mut Peers, peer: Rank, record: Record, payload: Span) -> Result<bool, Fault> {
+        let (sent, bytes) = (self.try_send(peer, record, payload)?, peers[peer].credits_due);
+        // Eager credits ride along where they can, so that they seldom need a packet of their own.
+        if sent && bytes >= peers.full_credits() / 16 && self.try_add(peer, Record::Credit { bytes }) {
+            peers[peer].credits_due = 0;
+        }
+        Ok(sent)
+    }
+
+    /// Sends a record now, or after all that was said to `peer` before.
+    pub(super) fn tell(&mut self, peers: &mut Peers, peer: Rank, record: Record) -> Result<(), Fault> {
+        if !(peers[peer].is_open() && self.emit(peers, peer, record, Span::EMPTY)?) {
+            peers.queue_record(peer, record);
+        }
+        Ok(())
+    }
+
+    fn try_send(&mut self, peer: Rank, record: Record, payload: Span) -> Result<bool, Fault> {
         let bytes = record_bytes(payload.len());
         let most = self.packets.block_bytes().min(if bytes > SHARED_BYTES { usize::MAX } else { SHARED_BYTES });
         let full = |open: Open| open.len + bytes > most;
@@ -99,7 +117,7 @@ impl NetTransport {
     }
 
     /// Adds a record with no payload to the peer's open packet, if there is one and it has room.
-    pub(crate) fn try_add(&mut self, peer: Rank, record: Record) -> bool {
+    fn try_add(&mut self, peer: Rank, record: Record) -> bool {
         let open = self.links[peer as usize].open.filter(|open| open.len + Header::BYTES <= self.packets.block_bytes());
         open.map(|open| self.links[peer as usize].open = Some(self.append(open, record, Span::EMPTY))).is_some()
     }
@@ -166,7 +184,7 @@ impl NetTransport {
     }
 
     /// Sends the peer's open packet, or the credits that are due to it. False if something is still to be sent.
-    pub(crate) fn flush(&mut self, peer: Rank) -> Result<bool, Fault> {
+    pub(super) fn flush(&mut self, peer: Rank) -> Result<bool, Fault> {
         let link = &self.links[peer as usize];
         let Some(open) = link.open else {
             return Ok(link.credits_due < self.window / 2 || link.abandoned || self.try_send_urgent(peer, None)?);
@@ -180,7 +198,7 @@ impl NetTransport {
     }
 
     /// Flushes unless a packet has gone to the peer since the last poll: then more are likely to follow.
-    pub(crate) fn flush_first(&mut self, peer: Rank) -> Result<bool, Fault> {
+    pub(super) fn flush_first(&mut self, peer: Rank) -> Result<bool, Fault> {
         Ok(self.links[peer as usize].flushed_after != self.polls && self.flush(peer)?)
     }
 
@@ -260,12 +278,7 @@ impl NetTransport {
 
     /// Takes in a packet. It comes back if its turn has come, and is put by if it is early.
     /// A stranger's, or a malformed one, is counted in `dropped`.
-    pub(crate) fn admit(
-        &mut self,
-        bytes: Span,
-        unexpected_buffer: &mut UnexpectedBuffer,
-        dropped: &mut u64,
-    ) -> Result<Option<Packet>, Fault> {
+    pub(crate) fn admit(&mut self, bytes: Span, dropped: &mut u64) -> Result<Option<Packet>, Fault> {
         let Some((header, records)) = self.validate(bytes) else {
             *dropped += 1;
             return Ok(None);
@@ -276,7 +289,7 @@ impl NetTransport {
         link.credits += header.credits;
         if header.ordered != 0 {
             if header.sequence != link.next_in {
-                self.early.insert((source, header.sequence), unexpected_buffer.put(records)?);
+                self.early.insert((source, header.sequence), self.early_bytes.put(records)?);
                 return Ok(None);
             }
             self.count_in(source);
@@ -284,14 +297,15 @@ impl NetTransport {
         Ok(Some(Packet { source, records, buffered: None }))
     }
 
-    /// The next packet from `source`, if it came early.
-    pub(crate) fn next_early(&mut self, source: Rank, unexpected_buffer: &UnexpectedBuffer) -> Option<Packet> {
+    /// The next packet from `source`, if it came early. `read` is the `buffered` of the one before.
+    pub(crate) fn next_early(&mut self, source: Rank, read: Option<Buffered>) -> Option<Packet> {
+        read.into_iter().for_each(|read| self.early_bytes.free(read));
         if self.early.is_empty() {
             return None;
         }
         let buffered = self.early.remove(&(source, self.links[source as usize].next_in))?;
         self.count_in(source);
-        Some(Packet { source, records: unexpected_buffer.span(buffered), buffered: Some(buffered) })
+        Some(Packet { source, records: self.early_bytes.span(buffered), buffered: Some(buffered) })
     }
 
     fn count_in(&mut self, source: Rank) {

@@ -1,17 +1,16 @@
-//! Large messages on a network. The receiver posts a segment's receive and grants it; the sender sends just that.
+//! Large messages on a network. The receiver posts a segment's receive and sends a CTS; the sender sends just that.
 //!
 //! So the provider never holds a message that has no receive, nor one longer than its receive. A segment is
 //! staged where it must be packed, unpacked, reduced, or held until a swap's own bytes have gone.
 
-use crate::engine::request::{Receiving, Request, Sending};
-use crate::engine::send::Outgoing;
-use crate::engine::{Engine, NETWORK_EAGER_BYTES, RequestId};
-use crate::queue::{Queue, Queues};
-use crate::transport::net::{Direction, Transfer};
+use super::{Direction, NetTransport, Transfer};
+use crate::engine::{NETWORK_EAGER_BYTES, Receiving, Request, Requests, Sending};
+use crate::queue::{Queue, Queues, Worklist};
+use crate::transport::{Fault, Outgoing, Peers};
 use crate::wire::{Record, Rts};
-use crate::{Rank, Span};
+use crate::{Rank, RequestId, Span};
 
-const GRANTS_FOR_A_PEER: usize = 16;
+const CLEARED_FOR_A_PEER: usize = 16;
 /// Each of these limits holds in each direction.
 const TRANSFERS: usize = 128;
 /// Swaps are outside this limit: they wait on each other, so sharing would let them deadlock.
@@ -20,27 +19,21 @@ const STAGED_FOR_A_RECEIVE: u8 = 2;
 
 /// A segment that the receiver has asked for.
 #[derive(Clone, Copy)]
-pub(crate) struct Granted {
-    pub sender: RequestId,
-    pub wire_tag: u64,
-    pub offset: usize,
-    pub len: usize,
+struct Cts {
+    sender: RequestId,
+    wire_tag: u64,
+    offset: usize,
+    len: usize,
 }
 
 #[derive(Default)]
-pub(crate) struct PeerState {
-    /// Receives with segments still to grant.
+struct Segments {
+    /// Receives with segments still to ask for.
     receives: Queue,
-    /// Grants from the peer that are still to serve.
-    granted: Queue,
-    /// Grants to the peer whose data has not come.
-    pub grants: usize,
-}
-
-impl PeerState {
-    pub(crate) fn is_idle(&self) -> bool {
-        self.receives.is_empty() && self.granted.is_empty()
-    }
+    /// The peer's CTSs that are still to be served.
+    to_send: Queue,
+    /// This rank's CTSs whose data has not come.
+    expected: usize,
 }
 
 /// Transfers in flight in one direction.
@@ -66,18 +59,23 @@ impl Window {
     }
 }
 
-pub(crate) struct State {
-    granted: Queues<Granted>,
+pub(super) struct Rendezvous {
+    peers: Vec<Segments>,
+    receives: Queues<RequestId>,
+    to_send: Queues<Cts>,
+    /// Peers with entries in either.
+    streaming: Worklist,
     incoming: Window,
     outgoing: Window,
     /// Segments of swaps that have arrived before the bytes that they replace have gone.
     held: Vec<u32>,
 }
 
-impl State {
-    pub(crate) fn new() -> Self {
-        let (incoming, outgoing) = Default::default();
-        Self { granted: Queues::new(), incoming, outgoing, held: Vec::with_capacity(TRANSFERS) }
+impl Rendezvous {
+    pub(super) fn new(size: usize) -> Self {
+        let (peers, (incoming, outgoing)) = ((0..size).map(|_| Segments::default()).collect(), Default::default());
+        let (streaming, held) = (Worklist::new(size), Vec::with_capacity(TRANSFERS));
+        Self { peers, receives: Queues::new(), to_send: Queues::new(), streaming, incoming, outgoing, held }
     }
 }
 
@@ -87,172 +85,218 @@ impl Request {
     }
 }
 
-impl Engine {
-    pub(crate) fn start_rendezvous(&mut self, index: u32) {
-        let receiver = self.id_of(index);
-        let op = self.op(index);
-        let (peer, sender, len) = (op.key.peer, op.rts.sender, op.wanted());
-        if len <= self.peer(peer).eager_bytes.min(NETWORK_EAGER_BYTES) {
-            return self.tell(peer, Record::Fetch { sender, receiver, len });
-        }
-        self.op_queues.push(&mut self.peers[peer as usize].rendezvous.receives, receiver);
-        self.streaming.add(peer);
+impl NetTransport {
+    pub(crate) fn reserve(&mut self, requests: usize) {
+        self.rendezvous.receives.reserve(2 * requests);
     }
 
-    pub(crate) fn on_fetch(&mut self, peer: Rank, sender: RequestId, receiver: RequestId, len: usize) {
-        let largest = self.network().largest_payload();
-        match self.live(sender) {
-            Some(op) if op.key.peer == peer && op.sending == Sending::RtsSent && len <= op.span.len().min(largest) => {
-                op.sending = Sending::Cleared;
-                self.say(peer, Outgoing::Data { sender, receiver, len });
+    /// Starts to move the message whose RTS a receive has matched.
+    pub(crate) fn start_receiving(&mut self, requests: &Requests, peers: &mut Peers, index: u32) -> Result<(), Fault> {
+        let (receiver, receive) = (requests.id_of(index), &requests[index]);
+        let (peer, sender, len) = (receive.key.peer, receive.rts.sender, receive.wanted());
+        if len <= peers[peer].eager_bytes.min(NETWORK_EAGER_BYTES) {
+            return self.tell(peers, peer, Record::Fetch { sender, receiver, len });
+        }
+        self.rendezvous.receives.push(&mut self.rendezvous.peers[peer as usize].receives, receiver);
+        self.rendezvous.streaming.add(peer);
+        Ok(())
+    }
+
+    /// Acts on a record of a rendezvous.
+    pub(crate) fn on_record(
+        &mut self,
+        requests: &mut Requests,
+        peers: &mut Peers,
+        peer: Rank,
+        record: Record,
+        payload: Span,
+    ) -> Result<(), Fault> {
+        let (Record::Fetch { sender: id, .. } | Record::Cts { sender: id, .. } | Record::Data { receiver: id }) =
+            record
+        else {
+            return Err(Fault::Garbled(peer));
+        };
+        let request = requests.live(id).filter(|request| request.key.peer == peer).ok_or(Fault::Garbled(peer))?;
+        match record {
+            Record::Fetch { sender, receiver, len }
+                if request.sending == Sending::RtsSent && len <= request.span.len().min(self.largest_payload()) =>
+            {
+                request.sending = Sending::Cleared;
+                peers.queue(peer, Outgoing::Data { sender, receiver, len });
             }
-            _ => self.garbled(peer),
+            Record::Data { .. }
+                if request.receiving == Receiving::Matched
+                    && request.requested == 0
+                    && payload.len() == request.wanted() =>
+            {
+                requests.deliver_whole(id.index, payload)?;
+            }
+            Record::Cts { sender, wire_tag, offset, len, last }
+                if matches!(request.sending, Sending::RtsSent | Sending::Matched)
+                    && (1..=self.segment_bytes(request.place == Rts::STRIDED)).contains(&len)
+                    && offset.checked_add(len).is_some_and(|end| end <= request.span.len()) =>
+            {
+                request.sending = if last { Sending::Cleared } else { Sending::Matched };
+                request.segments_out += 1;
+                let Rendezvous { peers, to_send, streaming, .. } = &mut self.rendezvous;
+                to_send.push(&mut peers[peer as usize].to_send, Cts { sender, wire_tag, offset, len });
+                streaming.add(peer);
+            }
+            _ => return Err(Fault::Garbled(peer)),
         }
+        Ok(())
     }
 
-    pub(crate) fn on_data(&mut self, peer: Rank, receiver: RequestId, data: Span) {
-        let expects = |op: &mut Request| op.key.peer == peer && op.receiving == Receiving::Matched && op.requested == 0;
-        if self.live(receiver).is_some_and(|op| expects(op) && data.len() == op.wanted()) {
-            self.deliver_whole(receiver.index, data);
-        } else {
-            self.garbled(peer);
-        }
+    /// Whether data that this rank has asked `peer` for has yet to come.
+    pub(crate) fn expects_data(&self, peer: Rank) -> bool {
+        self.rendezvous.peers[peer as usize].expected > 0
     }
 
-    /// Grants one segment to `peer`, if there is one to grant and room for it.
-    pub(crate) fn grant_segment(&mut self, peer: Rank) -> bool {
-        for _ in 0..self.peer(peer).rendezvous.receives.len() {
-            let state = &mut self.peers[peer as usize].rendezvous;
-            let Some(id) = self.op_queues.front(&state.receives) else { break };
-            let op = &self.ops[id.index as usize];
-            if op.swap && op.staged == STAGED_FOR_A_RECEIVE {
+    #[inline(always)]
+    pub(crate) fn is_streaming(&self) -> bool {
+        !self.rendezvous.streaming.is_empty()
+    }
+
+    /// Starts all the segments that there is room for.
+    pub(crate) fn stream(&mut self, requests: &mut Requests, peers: &mut Peers) -> Result<bool, Fault> {
+        let mut worked = false;
+        for position in (0..self.rendezvous.streaming.len()).rev() {
+            let peer = self.rendezvous.streaming.get(position);
+            worked |= self.stream_with(requests, peers, peer)?;
+            let Segments { receives, to_send, .. } = &self.rendezvous.peers[peer as usize];
+            if receives.is_empty() && to_send.is_empty() {
+                self.rendezvous.streaming.take(position);
+            }
+        }
+        Ok(worked)
+    }
+
+    /// The same for one peer, whose packet then goes too, unless more messages are likely to join it.
+    pub(crate) fn set_off(&mut self, requests: &mut Requests, peers: &mut Peers, peer: Rank) -> Result<(), Fault> {
+        self.stream_with(requests, peers, peer)?;
+        self.flush_first(peer).map(drop)
+    }
+
+    fn stream_with(&mut self, requests: &mut Requests, peers: &mut Peers, peer: Rank) -> Result<bool, Fault> {
+        let mut worked = false;
+        while self.ask_for_segment(requests, peers, peer)? || self.send_segment(requests, peer)? {
+            worked = true;
+        }
+        Ok(worked)
+    }
+
+    /// Sends `peer` one CTS, if there is a segment to ask for and room for it.
+    fn ask_for_segment(&mut self, requests: &mut Requests, peers: &mut Peers, peer: Rank) -> Result<bool, Fault> {
+        let Rendezvous { peers: all, receives, incoming, .. } = &mut self.rendezvous;
+        let segments = &mut all[peer as usize];
+        for _ in 0..segments.receives.len() {
+            let Some(id) = receives.front(&segments.receives) else { break };
+            let receive = &requests[id.index];
+            if receive.swap && receive.staged == STAGED_FOR_A_RECEIVE {
                 // The peer may be waiting for a swap that is further back.
-                self.op_queues.rotate(&mut state.receives);
+                receives.rotate(&mut segments.receives);
                 continue;
             }
-            let has_room = state.grants < GRANTS_FOR_A_PEER
-                && op.staged < STAGED_FOR_A_RECEIVE
-                && self.rendezvous.incoming.has_room(op.receives_staged() && !op.swap);
-            return has_room && self.try_grant(peer, id.index);
+            let has_room = segments.expected < CLEARED_FOR_A_PEER
+                && receive.staged < STAGED_FOR_A_RECEIVE
+                && incoming.has_room(receive.receives_staged() && !receive.swap);
+            return Ok(has_room && self.try_cts(requests, peers, peer, id.index)?);
         }
-        false
+        Ok(false)
     }
 
-    fn try_grant(&mut self, peer: Rank, index: u32) -> bool {
-        let (Some(transport), op) = (&mut self.network, &mut self.ops[index as usize]) else { return false };
-        let (staged, offset) = (op.receives_staged(), op.requested);
-        let len = transport.segment_bytes(staged || op.rts.place == Rts::STRIDED).min(op.wanted() - offset);
+    fn try_cts(&mut self, requests: &mut Requests, peers: &mut Peers, peer: Rank, index: u32) -> Result<bool, Fault> {
+        let receive = &requests[index];
+        let (staged, offset) = (receive.receives_staged(), receive.requested);
+        let len = self.segment_bytes(staged || receive.rts.place == Rts::STRIDED).min(receive.wanted() - offset);
         let transfer = Transfer::new(index, peer, Direction::In, offset, len);
-        let wire_tag = match transport.start_transfer(transfer, None, (op.span, staged), &self.regions) {
-            Ok(Some(wire_tag)) => wire_tag,
-            refused => return self.or_fail(refused.map(|_| false)),
+        let Some(wire_tag) = self.start_transfer(transfer, None, (receive.span, staged), &requests.regions)? else {
+            return Ok(false);
         };
-        op.requested += len;
-        op.staged += u8::from(staged);
-        self.rendezvous.incoming.enter(staged && !op.swap);
-        let (sender, last) = (op.rts.sender, op.requested == op.wanted());
-        let state = &mut self.peers[peer as usize].rendezvous;
-        state.grants += 1;
+        let (receive, segments) = (&mut requests[index], &mut self.rendezvous.peers[peer as usize]);
+        receive.requested += len;
+        receive.staged += u8::from(staged);
+        segments.expected += 1;
+        self.rendezvous.incoming.enter(staged && !receive.swap);
+        let (sender, last) = (receive.rts.sender, receive.requested == receive.wanted());
         if last {
-            self.op_queues.pop(&mut state.receives);
+            self.rendezvous.receives.pop(&mut segments.receives);
         }
-        self.tell(peer, Record::Cts { sender, wire_tag, offset, len, last });
-        true
+        self.tell(peers, peer, Record::Cts { sender, wire_tag, offset, len, last }).map(|()| true)
     }
 
-    pub(crate) fn on_cts(&mut self, peer: Rank, granted: Granted, last: bool) {
-        let Granted { sender, offset, len, .. } = granted;
-        let longest = [false, true].map(|staged| self.network().segment_bytes(staged));
-        let fits = |op: &&mut Request| {
-            op.key.peer == peer
-                && matches!(op.sending, Sending::RtsSent | Sending::Matched)
-                && (1..=longest[usize::from(op.place == Rts::STRIDED)]).contains(&len)
-                && offset.checked_add(len).is_some_and(|end| end <= op.span.len())
-        };
-        let Some(op) = self.live(sender).filter(fits) else { return self.garbled(peer) };
-        op.sending = if last { Sending::Cleared } else { Sending::Matched };
-        op.segments_out += 1;
-        self.rendezvous.granted.push(&mut self.peers[peer as usize].rendezvous.granted, granted);
-        self.streaming.add(peer);
-    }
-
-    /// Sends one segment that `peer` has granted, if there is room.
-    pub(crate) fn send_segment(&mut self, peer: Rank) -> bool {
-        let queue = &mut self.peers[peer as usize].rendezvous.granted;
-        let (Some(transport), Some(granted)) = (&mut self.network, self.rendezvous.granted.front(queue)) else {
-            return false;
-        };
-        let Granted { sender, wire_tag, offset, len } = granted;
-        let op = &mut self.ops[sender.index as usize];
-        let staged = op.place == Rts::STRIDED;
+    /// Sends one segment that `peer` has asked for, if there is room.
+    fn send_segment(&mut self, requests: &mut Requests, peer: Rank) -> Result<bool, Fault> {
+        let next = self.rendezvous.to_send.front(&self.rendezvous.peers[peer as usize].to_send);
+        let Some(Cts { sender, wire_tag, offset, len }) = next else { return Ok(false) };
+        let (span, staged) = (requests[sender.index].span, requests[sender.index].place == Rts::STRIDED);
         if !self.rendezvous.outgoing.has_room(staged) {
-            return false;
+            return Ok(false);
         }
+        // This rank's own CTSs go first, or they would queue behind the data.
+        self.flush(peer)?;
         let transfer = Transfer::new(sender.index, peer, Direction::Out, offset, len);
-        // This rank's own grants go first, or they would queue behind the data.
-        let started = transport
-            .flush(peer)
-            .and_then(|_| transport.start_transfer(transfer, Some(wire_tag), (op.span, staged), &self.regions));
-        if !matches!(started, Ok(Some(_))) {
-            return self.or_fail(started.map(|_| false));
+        if self.start_transfer(transfer, Some(wire_tag), (span, staged), &requests.regions)?.is_none() {
+            return Ok(false);
         }
-        op.sent = offset + len;
+        requests[sender.index].sent = offset + len;
         self.rendezvous.outgoing.enter(staged);
-        self.rendezvous.granted.pop(queue);
-        true
+        self.rendezvous.to_send.pop(&mut self.rendezvous.peers[peer as usize].to_send);
+        Ok(true)
     }
 
-    pub(crate) fn on_transferred(&mut self, id: u32) {
-        let &Transfer { op: index, peer, direction, .. } = self.network().transfer(id);
+    pub(crate) fn on_transferred(&mut self, requests: &mut Requests, id: u32) {
+        let &Transfer { request: index, peer, direction, .. } = self.transfer(id);
         if direction == Direction::Out {
-            return self.on_segment_sent(id, index);
+            return self.on_segment_sent(requests, id, index);
         }
-        let op = &self.ops[index as usize];
-        self.rendezvous.incoming.leave(op.receives_staged() && !op.swap);
-        self.peer(peer).rendezvous.grants -= 1;
-        if !self.try_deliver_segment(id) {
+        self.rendezvous.incoming.leave(requests[index].receives_staged() && !requests[index].swap);
+        self.rendezvous.peers[peer as usize].expected -= 1;
+        if !self.try_deliver_segment(requests, id) {
             self.rendezvous.held.push(id);
         }
     }
 
-    fn on_segment_sent(&mut self, id: u32, index: u32) {
-        let (Some(transport), op) = (&mut self.network, &mut self.ops[index as usize]) else { return };
-        transport.end_transfer(id);
-        self.rendezvous.outgoing.leave(op.place == Rts::STRIDED);
-        op.segments_out -= 1;
-        if op.segments_out == 0 && op.sending == Sending::Cleared {
-            self.end_sending(index);
-        } else if op.swap {
+    fn on_segment_sent(&mut self, requests: &mut Requests, id: u32, index: u32) {
+        self.end_transfer(id);
+        let send = &mut requests[index];
+        self.rendezvous.outgoing.leave(send.place == Rts::STRIDED);
+        send.segments_out -= 1;
+        let (swap, over) = (send.swap, send.segments_out == 0 && send.sending == Sending::Cleared);
+        if over {
+            requests.end_sending(index);
+        } else if swap {
             // Segments start in order, but complete in any.
             let in_flight =
-                transport.transfers().filter(|other| other.op == index && other.direction == Direction::Out);
-            op.settled = in_flight.map(|other| other.offset).min().unwrap_or(op.sent);
-            self.resume_swap(index);
+                self.transfers().filter(|other| other.request == index && other.direction == Direction::Out);
+            send.settled = in_flight.map(|other| other.offset).min().unwrap_or(send.sent);
+        }
+        if swap {
+            self.deliver_held_segments(requests);
         }
     }
 
-    fn try_deliver_segment(&mut self, id: u32) -> bool {
-        let Some(transport) = &mut self.network else { return false };
-        let &Transfer { op: index, offset, len, .. } = transport.transfer(id);
-        let op = &mut self.ops[index as usize];
-        if !op.may_overwrite(offset + len) {
+    fn try_deliver_segment(&mut self, requests: &mut Requests, id: u32) -> bool {
+        let &Transfer { request: index, offset, len, .. } = self.transfer(id);
+        let receive = &mut requests[index];
+        if !receive.may_overwrite(offset + len) {
             return false;
         }
-        if let Some(data) = transport.staged(id) {
-            op.deliver(offset, data);
-            op.staged -= 1;
+        if let Some(data) = self.staged(id) {
+            receive.deliver(offset, data);
+            receive.staged -= 1;
         }
-        transport.end_transfer(id);
-        op.received += len;
-        if op.received == op.wanted() {
-            self.end_receiving(index);
+        self.end_transfer(id);
+        receive.received += len;
+        if receive.received == receive.wanted() {
+            requests.end_receiving(index);
         }
         true
     }
 
-    pub(crate) fn deliver_held_segments(&mut self) {
+    pub(crate) fn deliver_held_segments(&mut self, requests: &mut Requests) {
         for position in (0..self.rendezvous.held.len()).rev() {
-            if self.try_deliver_segment(self.rendezvous.held[position]) {
+            if self.try_deliver_segment(requests, self.rendezvous.held[position]) {
                 self.rendezvous.held.swap_remove(position);
             }
         }

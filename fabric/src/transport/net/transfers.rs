@@ -7,14 +7,14 @@ use crate::memory::RegionTable;
 use crate::{Rank, Span};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Direction {
+pub(super) enum Direction {
     In,
     Out,
 }
 
-/// One segment of one operation's message.
-pub(crate) struct Transfer {
-    pub op: u32,
+/// One segment of one request's message.
+pub(super) struct Transfer {
+    pub request: u32,
     pub peer: Rank,
     pub direction: Direction,
     pub offset: usize,
@@ -23,8 +23,8 @@ pub(crate) struct Transfer {
 }
 
 impl Transfer {
-    pub(crate) fn new(op: u32, peer: Rank, direction: Direction, offset: usize, len: usize) -> Self {
-        Self { op, peer, direction, offset, len, memory: Memory::Region }
+    pub(super) fn new(request: u32, peer: Rank, direction: Direction, offset: usize, len: usize) -> Self {
+        Self { request, peer, direction, offset, len, memory: Memory::Region }
     }
 }
 
@@ -37,7 +37,7 @@ enum Memory {
 
 impl NetTransport {
     /// The longest segment.
-    pub(crate) fn segment_bytes(&self, staged: bool) -> usize {
+    pub(super) fn segment_bytes(&self, staged: bool) -> usize {
         if staged { self.staging.block_bytes() } else { self.limits.message_bytes.min(1 << 30) }
     }
 
@@ -70,7 +70,7 @@ impl NetTransport {
 
     /// Posts a segment of `span`: a send under `wire_tag`, or without one a receive. Returns the tag it went under,
     /// or `None` if the endpoint refused it.
-    pub(crate) fn start_transfer(
+    pub(super) fn start_transfer(
         &mut self,
         mut transfer: Transfer,
         wire_tag: Option<u64>,
@@ -82,7 +82,7 @@ impl NetTransport {
         let id = self.transfers.insert(transfer) as u32;
         // No two transfers in flight have one id, and tag 0 is the packets'.
         let (tag, token) = (wire_tag.unwrap_or(u64::from(id) + 1), Posting::Transfer(id).pack());
-        // SAFETY: an operation is not done, nor its staging or registration released, before its transfers have
+        // SAFETY: a request is not done, nor its staging or registration released, before its transfers have
         // completed or the endpoint has closed.
         let posted = unsafe {
             match direction {
@@ -97,22 +97,22 @@ impl NetTransport {
         posted.map(|_| None).map_err(|error| Fault::new(Some(peer), error))
     }
 
-    pub(crate) fn transfer(&self, id: u32) -> &Transfer {
+    pub(super) fn transfer(&self, id: u32) -> &Transfer {
         &self.transfers[id as usize]
     }
 
-    pub(crate) fn transfers(&self) -> impl Iterator<Item = &Transfer> {
+    pub(super) fn transfers(&self) -> impl Iterator<Item = &Transfer> {
         self.transfers.iter().map(|(_, transfer)| transfer)
     }
 
     /// The bytes of a staged transfer.
-    pub(crate) fn staged(&self, id: u32) -> Option<Span> {
+    pub(super) fn staged(&self, id: u32) -> Option<Span> {
         let transfer = self.transfer(id);
         if let Memory::Staged(block) = transfer.memory { Some(self.staging.span(block, transfer.len)) } else { None }
     }
 
     /// Releases a transfer that the endpoint no longer holds.
-    pub(crate) fn end_transfer(&mut self, id: u32) {
+    pub(super) fn end_transfer(&mut self, id: u32) {
         match self.transfers.remove(id as usize).memory {
             Memory::Region => {}
             Memory::Registered(registration) => self.endpoint.deregister(registration),

@@ -10,7 +10,7 @@ use crate::transport::shm::copy::load_ticks;
 /// Both ends count the large records, and one in this many carries a probe.
 const PROBE_EVERY: u32 = 16;
 /// The verdict changes when this many more probes have spoken against it than for it.
-const PATIENCE: u8 = 3;
+const MOST_DOUBTS: u8 = 3;
 
 #[derive(Default)]
 pub(super) struct Gauge {
@@ -44,7 +44,7 @@ impl Gauge {
         // Bypassing the cache also spares the writer, so it pays well before the two loads are equal.
         let agrees = (ticks > memory_ticks / 4 * 3) == self.far;
         self.doubts = if agrees { self.doubts.saturating_sub(1) } else { self.doubts + 1 };
-        let changes = self.doubts == PATIENCE;
+        let changes = self.doubts == MOST_DOUBTS;
         if changes {
             (self.far, self.doubts) = (!self.far, 0);
         }

@@ -5,15 +5,16 @@
 
 use hashbrown::HashMap;
 
-use crate::engine::request::{Receiving, Request, Sending};
-use crate::engine::{Engine, RequestId};
-use crate::queue::{Queue, Queues};
-use crate::transport::shm::{MOST_SLOTS_FOR_A_PEER, SLOT_BYTES};
+use super::ShmTransport;
+use super::pool::{MOST_SLOTS_FOR_A_PEER, SLOT_BYTES};
+use crate::engine::{Receiving, Request, Requests, Sending};
+use crate::queue::{Queue, Queues, Worklist};
+use crate::transport::{Fault, Peers};
 use crate::wire::Record;
-use crate::{INITIAL_REQUESTS, Rank, Span};
+use crate::{INITIAL_REQUESTS, Rank, RequestId, Span};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Fragment {
+pub(super) struct Fragment {
     pub sender: RequestId,
     pub slot: u32,
     pub offset: usize,
@@ -21,7 +22,7 @@ pub(crate) struct Fragment {
 }
 
 #[derive(Default)]
-pub(crate) struct PeerState {
+struct Pipeline {
     /// Sends that the peer has not yet matched, and those that it has. Either may list ones that have moved on.
     ahead: Queue,
     matched: Queue,
@@ -31,27 +32,32 @@ pub(crate) struct PeerState {
     pruned: usize,
 }
 
-impl PeerState {
-    pub(crate) fn is_idle(&self) -> bool {
-        self.ahead.is_empty() && self.matched.is_empty()
-    }
-}
-
-pub(crate) struct State {
+pub(super) struct Fragments {
+    pipelines: Vec<Pipeline>,
+    sends: Queues<RequestId>,
     held: Queues<Fragment>,
     /// The receives that await fragments, by the send that they matched.
-    receives: HashMap<(Rank, RequestId), u32>,
+    receives: HashMap<(usize, RequestId), u32>,
+    /// Peers with fragments still to be sent.
+    streaming: Worklist,
 }
 
-impl State {
-    pub(crate) fn new(peers: usize) -> Self {
-        let mut held = Queues::new();
+impl Fragments {
+    pub(super) fn new(peers: usize) -> Self {
+        let (pipelines, mut held) = ((0..peers).map(|_| Pipeline::default()).collect(), Queues::new());
         held.reserve(peers * MOST_SLOTS_FOR_A_PEER);
-        Self { held, receives: HashMap::with_capacity(2 * INITIAL_REQUESTS) }
+        let receives = HashMap::with_capacity(2 * INITIAL_REQUESTS);
+        Self { pipelines, sends: Queues::new(), held, receives, streaming: Worklist::new(peers) }
     }
 
-    pub(crate) fn reserve(&mut self, requests: usize) {
+    pub(super) fn reserve(&mut self, requests: usize) {
+        self.sends.reserve(2 * requests);
         self.receives.reserve(2 * requests);
+    }
+
+    #[inline(always)]
+    pub(super) fn is_streaming(&self) -> bool {
+        !self.streaming.is_empty()
     }
 }
 
@@ -65,123 +71,164 @@ impl Request {
     }
 }
 
-impl Engine {
-    /// Whether the send is unmatched, and has fragments left to send.
-    fn is_ahead(&mut self, id: RequestId) -> bool {
-        self.live(id).is_some_and(|op| op.sending == Sending::RtsSent && op.sent < op.span.len())
-    }
+/// Whether the send is unmatched, and has fragments left to send.
+fn is_ahead(requests: &mut Requests, id: RequestId) -> bool {
+    requests.live(id).is_some_and(|send| send.sending == Sending::RtsSent && send.sent < send.span.len())
+}
 
-    pub(crate) fn send_fragments_ahead(&mut self, peer: Rank, id: RequestId) {
+impl ShmTransport {
+    /// Follows the RTS of a message that is not in shared memory.
+    pub(crate) fn send_fragments_ahead(&mut self, requests: &mut Requests, peer: usize, id: RequestId) {
+        let Fragments { pipelines, sends, streaming, .. } = &mut self.fragments;
+        let Pipeline { ahead, pruned, .. } = &mut pipelines[peer];
         // A send that nobody matches stays at the front, and would keep all that have moved on behind it.
-        let PeerState { ahead, pruned, .. } = &self.peer(peer).fragments;
-        if ahead.len() > 2 * pruned + 16 {
+        if ahead.len() > 2 * *pruned + 16 {
             for _ in 0..ahead.len() {
-                let front = self.op_queues.pop(&mut self.peers[peer as usize].fragments.ahead);
-                if let Some(other) = front.filter(|&other| self.is_ahead(other)) {
-                    self.op_queues.push(&mut self.peers[peer as usize].fragments.ahead, other);
+                if let Some(other) = sends.pop(ahead).filter(|&other| is_ahead(requests, other)) {
+                    sends.push(ahead, other);
                 }
             }
-            self.peer(peer).fragments.pruned = self.peer(peer).fragments.ahead.len();
+            *pruned = ahead.len();
         }
-        self.op_queues.push(&mut self.peers[peer as usize].fragments.ahead, id);
-        self.streaming.add(peer);
+        sends.push(ahead, id);
+        streaming.add(peer as Rank);
     }
 
-    pub(crate) fn on_matched(&mut self, peer: Rank, id: RequestId) {
+    pub(super) fn on_matched(&mut self, requests: &mut Requests, peer: usize, id: RequestId) -> Result<(), Fault> {
         // The send may have gone whole into the pool, and ended.
-        let Some(op) = self.live(id).filter(|op| op.sending == Sending::RtsSent) else { return };
-        op.sending = Sending::Matched;
-        if op.sent == op.span.len() {
-            return self.end_sending(id.index);
+        let Some(send) = requests.live(id).filter(|send| send.sending == Sending::RtsSent) else { return Ok(()) };
+        send.sending = Sending::Matched;
+        if send.sent == send.span.len() {
+            return self.end_sending(requests, peer, id.index);
         }
-        self.op_queues.push(&mut self.peers[peer as usize].fragments.matched, id);
-        self.streaming.add(peer);
+        self.fragments.sends.push(&mut self.fragments.pipelines[peer].matched, id);
+        self.fragments.streaming.add(peer as Rank);
+        Ok(())
+    }
+
+    pub(super) fn end_sending(&mut self, requests: &mut Requests, peer: usize, index: u32) -> Result<(), Fault> {
+        if requests.end_sending(index) { self.consume_held_fragments(requests, peer) } else { Ok(()) }
+    }
+
+    /// Sends one fragment to each peer that has any to come.
+    pub(super) fn stream_fragments(&mut self, requests: &mut Requests) -> Result<bool, Fault> {
+        let mut worked = false;
+        for position in (0..self.fragments.streaming.len()).rev() {
+            let peer = self.fragments.streaming.get(position) as usize;
+            worked |= self.send_fragment(requests, peer)?;
+            if self.fragments.pipelines[peer].ahead.is_empty() && self.fragments.pipelines[peer].matched.is_empty() {
+                self.fragments.streaming.take(position);
+            }
+        }
+        Ok(worked)
+    }
+
+    /// Sends `peer` all the fragments that there is room for.
+    pub(crate) fn set_off(&mut self, requests: &mut Requests, peer: usize) -> Result<(), Fault> {
+        while self.send_fragment(requests, peer)? {}
+        Ok(())
     }
 
     /// Sends one fragment to `peer`, if there is one to send and room for it.
-    pub(crate) fn send_fragment(&mut self, peer: Rank, position: usize) -> bool {
-        let rank = self.rank;
-        for _ in 0..self.peer(peer).fragments.matched.len() {
-            let Some(id) = self.op_queues.front(&self.peers[peer as usize].fragments.matched) else { break };
-            let Some(op) = self.live(id).filter(|op| op.sending == Sending::Matched) else {
-                self.op_queues.pop(&mut self.peers[peer as usize].fragments.matched);
+    fn send_fragment(&mut self, requests: &mut Requests, peer: usize) -> Result<bool, Fault> {
+        for _ in 0..self.fragments.pipelines[peer].matched.len() {
+            let (sends, matched) = (&mut self.fragments.sends, &mut self.fragments.pipelines[peer].matched);
+            let Some(id) = sends.front(matched) else { break };
+            let Some(send) = requests.live(id).filter(|send| send.sending == Sending::Matched) else {
+                sends.pop(matched);
                 continue;
             };
-            let ready = op.next_fragment_is_ready(rank);
-            let sent = self.try_fragment(id, position, ready);
+            let ready = send.next_fragment_is_ready(self.rank);
+            let sent = self.try_fragment(requests, id, peer, ready)?;
             if sent || ready {
-                return sent;
+                return Ok(sent);
             }
             // The peer may be waiting for a swap that is further back.
-            self.op_queues.rotate(&mut self.peers[peer as usize].fragments.matched);
+            self.fragments.sends.rotate(&mut self.fragments.pipelines[peer].matched);
         }
-        while let Some(id) = self.op_queues.front(&self.peers[peer as usize].fragments.ahead) {
-            if self.is_ahead(id) {
-                return self.try_fragment(id, position, false);
+        while let Some(id) = self.fragments.sends.front(&self.fragments.pipelines[peer].ahead) {
+            if is_ahead(requests, id) {
+                return self.try_fragment(requests, id, peer, false);
             }
-            self.op_queues.pop(&mut self.peers[peer as usize].fragments.ahead);
+            self.fragments.sends.pop(&mut self.fragments.pipelines[peer].ahead);
         }
-        false
+        Ok(false)
     }
 
-    fn try_fragment(&mut self, id: RequestId, position: usize, ready: bool) -> bool {
-        let Some((slot, room)) = self.shm().take_slot(position, ready) else { return false };
-        let (far, op) = (self.shm().is_cross_cache(position), self.op(id.index));
-        let (offset, len) = (op.sent, SLOT_BYTES.min(op.span.len() - op.sent));
-        op.span.copy_for_peer(offset, room, len, far);
-        op.sent += len;
-        op.settled = op.sent;
-        let (swap, over) = (op.swap, op.sent == op.span.len() && (!op.synchronous || op.sending == Sending::Matched));
-        let sent = self.shm().try_send(position, Record::Fragment { sender: id, slot, offset, len }, Span::EMPTY);
+    fn try_fragment(
+        &mut self,
+        requests: &mut Requests,
+        id: RequestId,
+        peer: usize,
+        ready: bool,
+    ) -> Result<bool, Fault> {
+        let Some((slot, room)) = self.take_slot(peer, ready) else { return Ok(false) };
+        let send = &mut requests[id.index];
+        let (offset, len) = (send.sent, SLOT_BYTES.min(send.span.len() - send.sent));
+        send.span.copy_for_peer(offset, room, len, self.is_cross_cache(peer));
+        (send.sent, send.settled) = (offset + len, offset + len);
+        let sent = self.try_send(peer, Record::Fragment { sender: id, slot, offset, len }, Span::EMPTY);
         debug_assert!(sent, "a slot comes with room for its record");
-        if over {
-            self.end_sending(id.index);
-        } else if swap {
-            self.resume_swap(id.index);
+        if send.sent == send.span.len() && (!send.synchronous || send.sending == Sending::Matched) {
+            self.end_sending(requests, peer, id.index)?;
+        } else if send.swap {
+            self.consume_held_fragments(requests, peer)?;
         }
-        true
+        Ok(true)
     }
 
-    pub(crate) fn expect_fragments(&mut self, index: u32, position: usize) {
-        let &mut Request { key, rts, message_len, .. } = self.op(index);
-        self.tell(key.peer, Record::Matched { sender: rts.sender });
+    pub(super) fn expect_fragments(
+        &mut self,
+        requests: &mut Requests,
+        peers: &mut Peers,
+        peer: usize,
+        index: u32,
+    ) -> Result<(), Fault> {
+        let Request { rts, message_len, .. } = requests[index];
+        self.tell(peers, peer, Record::Matched { sender: rts.sender });
         if message_len == 0 {
-            return self.end_receiving(index);
+            requests.end_receiving(index);
+            return Ok(());
         }
-        self.fragments.receives.insert((key.peer, rts.sender), index);
-        self.consume_held_fragments(key.peer, position);
+        self.fragments.receives.insert((peer, rts.sender), index);
+        self.consume_held_fragments(requests, peer)
     }
 
     /// Consumes a fragment, or holds it until it can be.
-    pub(crate) fn on_fragment(&mut self, peer: Rank, position: usize, fragment: Fragment) {
-        let receive = self.fragments.receives.get(&(peer, fragment.sender)).copied();
-        let end = fragment.offset.saturating_add(fragment.data.len());
-        let op = receive.map(|index| &mut self.ops[index as usize]);
-        let (Some(index), Some(op)) = (receive, op) else {
-            return self.fragments.held.push(&mut self.peers[peer as usize].fragments.held, fragment);
-        };
-        if end > op.message_len || op.receiving != Receiving::Matched {
-            return self.garbled(peer);
-        }
-        op.requested = op.requested.max(end);
-        if !op.may_overwrite(end) {
-            return self.fragments.held.push(&mut self.peers[peer as usize].fragments.held, fragment);
-        }
-        op.deliver(fragment.offset, fragment.data);
-        op.received += fragment.data.len();
-        let over = op.received == op.message_len;
-        self.shm().release_slot(position, fragment.slot);
-        if over {
-            self.fragments.receives.remove(&(peer, fragment.sender));
-            self.end_receiving(index);
-        }
-    }
-
-    pub(crate) fn consume_held_fragments(&mut self, peer: Rank, position: usize) {
-        for _ in 0..self.peer(peer).fragments.held.len() {
-            if let Some(fragment) = self.fragments.held.pop(&mut self.peers[peer as usize].fragments.held) {
-                self.on_fragment(peer, position, fragment);
+    pub(super) fn on_fragment(
+        &mut self,
+        requests: &mut Requests,
+        peer: usize,
+        fragment: Fragment,
+    ) -> Result<(), Fault> {
+        let Fragment { sender, slot, offset, data } = fragment;
+        if let Some(&index) = self.fragments.receives.get(&(peer, sender)) {
+            let (receive, end) = (&mut requests[index], offset.saturating_add(data.len()));
+            if end > receive.message_len || receive.receiving != Receiving::Matched {
+                return Err(Fault::Garbled(self.rank_of(peer)));
+            }
+            receive.requested = receive.requested.max(end);
+            if receive.may_overwrite(end) {
+                receive.deliver(offset, data);
+                receive.received += data.len();
+                self.release_slot(peer, slot);
+                if receive.received == receive.message_len {
+                    self.fragments.receives.remove(&(peer, sender));
+                    requests.end_receiving(index);
+                }
+                return Ok(());
             }
         }
+        self.fragments.held.push(&mut self.fragments.pipelines[peer].held, fragment);
+        Ok(())
+    }
+
+    pub(crate) fn consume_held_fragments(&mut self, requests: &mut Requests, peer: usize) -> Result<(), Fault> {
+        for _ in 0..self.fragments.pipelines[peer].held.len() {
+            if let Some(fragment) = self.fragments.held.pop(&mut self.fragments.pipelines[peer].held) {
+                self.on_fragment(requests, peer, fragment)?;
+            }
+        }
+        Ok(())
     }
 }

@@ -8,7 +8,7 @@ mod damage;
 mod deaths;
 mod distance;
 pub(crate) mod doorbell;
-pub(crate) mod fragments;
+mod fragments;
 mod handshake;
 mod heap;
 mod offer;
@@ -17,24 +17,27 @@ mod ring;
 mod segment;
 mod single_copy;
 
+use std::collections::VecDeque;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
 use deaths::Deaths;
 pub(crate) use deaths::has_ended;
 use distance::Gauge;
+use fragments::{Fragment, Fragments};
 use heap::Heap;
-pub(crate) use heap::{SharedBlock, VIEW_BYTES};
-use pool::Pool;
-pub(crate) use pool::{MOST_SLOTS_FOR_A_PEER, SLOT_BYTES};
+pub(crate) use heap::SharedBlock;
+use pool::{Pool, SLOT_BYTES};
 use ring::{LINE_BYTES, Reader, Writer};
 use segment::{Channel, ControlBlock, Geometry, Segment};
 
+use crate::engine::{Requests, Sending};
 use crate::queue::Worklist;
 use crate::sync::{AtomicU32, Ordering};
-use crate::transport::shm::doorbell::Doorbell;
-use crate::wire::{Envelope, Header, Record};
-use crate::{Failure, Rank, ResourceError, Span};
+use crate::transport::{Fault, Peers};
+use crate::wire::{Envelope, Header, Record, Rts};
+use crate::{Failure, INITIAL_REQUESTS, Rank, ResourceError, Span};
+use doorbell::Doorbell;
 
 const FLAG_BYTES: usize = 8;
 const PREFIX_BYTES: usize = FLAG_BYTES + Header::BYTES;
@@ -50,7 +53,7 @@ pub struct ShmConfig {
     pub memory: OwnedFd,
 }
 
-/// How far a rank is in its life, as its neighbours see it.
+/// How far a rank is in its life, as the others on its node see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RankState {
     Running,
@@ -83,10 +86,16 @@ struct ShmPeer {
     inbound: Channel,
     reader: Reader,
     gauge: Gauge,
+    /// Its process has ended.
+    dead: bool,
 }
 
 pub(crate) struct ShmTransport {
-    links: Vec<ShmPeer>,
+    rank: Rank,
+    peers: Vec<ShmPeer>,
+    fragments: Fragments,
+    /// The receives that copy out of a peer's buffer, each with that peer.
+    single_copies: VecDeque<(usize, u32)>,
     control: ControlBlock,
     pool: Pool,
     heap: Heap,
@@ -120,18 +129,17 @@ fn is_large(record: Record, payload: Span) -> bool {
 impl ShmTransport {
     pub(crate) fn new(
         rank: Rank,
-        neighbours: ShmConfig,
+        ShmConfig { members, memory }: ShmConfig,
         key: u64,
         doorbell: Arc<Doorbell>,
     ) -> Result<Self, ResourceError> {
-        let ShmConfig { members, memory } = neighbours;
         let me = members.iter().position(|member| member.0 == rank);
         let me = me.ok_or_else(|| ResourceError(format!("rank {rank} is not among its node's ranks")))?;
         let geometry = Geometry::new(members.len());
         let heap = Heap::new(memory, geometry, me)?;
         let segment = Segment::map(heap.file().as_fd(), geometry)?;
         let others = || members.iter().enumerate().filter(|&(index, _)| index != me);
-        let links: Vec<ShmPeer> = others()
+        let peers: Vec<ShmPeer> = others()
             .map(|(index, &(rank, _))| ShmPeer {
                 rank,
                 control: segment.control(index),
@@ -140,32 +148,36 @@ impl ShmTransport {
                 inbound: segment.channel(index, me),
                 reader: Reader::new(geometry.ring_capacity, key),
                 gauge: Gauge::default(),
+                dead: false,
             })
             .collect();
         let control = segment.control(me);
         control.doorbell.store(doorbell.name(), Ordering::Release);
         Ok(Self {
+            rank,
+            fragments: Fragments::new(peers.len()),
+            single_copies: VecDeque::with_capacity(INITIAL_REQUESTS),
             control,
-            pool: Pool::new(links.len()),
+            pool: Pool::new(peers.len()),
             heap,
             deaths: Deaths::new(others().map(|(_, member)| member.1))?,
             doorbell,
-            to_notify: Worklist::new(links.len()),
+            to_notify: Worklist::new(peers.len()),
             largest_payload: ring::largest_record(geometry.ring_capacity) - LINE_BYTES,
-            memory_ticks: crate::transport::shm::copy::memory_ticks(),
-            links,
+            memory_ticks: copy::memory_ticks(),
+            peers,
             _segment: segment,
         })
     }
 
     #[inline]
     pub(crate) fn peer_count(&self) -> usize {
-        self.links.len()
+        self.peers.len()
     }
 
     #[inline]
     pub(crate) fn rank_of(&self, peer: usize) -> Rank {
-        self.links[peer].rank
+        self.peers[peer].rank
     }
 
     pub(crate) fn largest_payload(&self) -> usize {
@@ -174,14 +186,14 @@ impl ShmTransport {
 
     /// Whether a line reaches the peer sooner through memory than from this core's cache.
     #[inline]
-    pub(crate) fn is_cross_cache(&self, peer: usize) -> bool {
-        self.links[peer].outbound.far.load(Ordering::Relaxed) != 0
+    fn is_cross_cache(&self, peer: usize) -> bool {
+        self.peers[peer].outbound.far.load(Ordering::Relaxed) != 0
     }
 
     /// False if the peer's ring is full.
     #[inline(always)]
     pub(crate) fn try_send(&mut self, peer: usize, record: Record, payload: Span) -> bool {
-        let ShmPeer { outbound, writer, gauge, .. } = &mut self.links[peer];
+        let ShmPeer { outbound, writer, gauge, .. } = &mut self.peers[peer];
         let (payload_offset, record_bytes) = record_layout(payload.len());
         let Some(offset) = writer.reserve(record_bytes, &outbound.read) else { return false };
         let room = outbound.ring.part(offset + payload_offset, payload.len());
@@ -202,25 +214,79 @@ impl ShmTransport {
         for ahead in [0, LOOK_AHEAD_BYTES].into_iter().take(if record_bytes == LINE_BYTES { 2 } else { 1 }) {
             if let Some(line) = writer.free_offset(ahead).and_then(|offset| outbound.ring.part(offset, 0).contiguous())
             {
-                crate::transport::shm::copy::claim_line(line);
+                copy::claim_line(line);
             }
         }
         self.to_notify.add(peer as Rank);
         true
     }
 
+    /// Sends a record now, or after all that was said to `peer` before.
+    fn tell(&mut self, peers: &mut Peers, peer: usize, record: Record) {
+        if !(peers[self.rank_of(peer)].is_open() && self.try_send(peer, record, Span::EMPTY)) {
+            peers.queue_record(self.rank_of(peer), record);
+        }
+    }
+
+    pub(crate) fn reserve(&mut self, requests: usize) {
+        self.fragments.reserve(requests);
+        self.single_copies.reserve(requests);
+    }
+
+    /// Starts to move the message whose RTS a receive has matched.
+    pub(crate) fn start_receiving(
+        &mut self,
+        requests: &mut Requests,
+        peers: &mut Peers,
+        peer: usize,
+        index: u32,
+    ) -> Result<(), Fault> {
+        let receive = &requests[index];
+        if Rts::is_shared(receive.rts.place) && (!receive.swap || Rts::is_shared(receive.place)) {
+            self.start_single_copy(requests, peer, index)
+        } else {
+            self.expect_fragments(requests, peers, peer, index)
+        }
+    }
+
+    /// Acts on a record of a rendezvous.
+    pub(crate) fn on_record(&mut self, requests: &mut Requests, peer: usize, record: Record) -> Result<(), Fault> {
+        match record {
+            Record::Matched { sender } => self.on_matched(requests, peer, sender),
+            Record::Fin { sender } if requests.live(sender).is_some_and(|send| send.sending == Sending::RtsSent) => {
+                self.end_sending(requests, peer, sender.index)
+            }
+            Record::Fin { .. } => Ok(()),
+            Record::Fragment { sender, slot, offset, len } if (slot as usize) < pool::SLOTS && len <= SLOT_BYTES => {
+                let data = self.peers[peer].control.pool.part(slot as usize * SLOT_BYTES, len);
+                self.on_fragment(requests, peer, Fragment { sender, slot, offset, data })
+            }
+            _ => Err(Fault::Garbled(self.rank_of(peer))),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_streaming(&self) -> bool {
+        self.fragments.is_streaming() || !self.single_copies.is_empty()
+    }
+
+    /// Moves the large messages on a little.
+    pub(crate) fn stream(&mut self, requests: &mut Requests, peers: &mut Peers) -> Result<bool, Fault> {
+        Ok(self.stream_fragments(requests)? | self.advance_single_copy(requests, peers)?)
+    }
+
     /// Fetches a line some records past the next from `peer`, for a reader that is behind.
     #[inline(always)]
     pub(crate) fn read_ahead(&self, peer: usize) {
-        let ShmPeer { inbound, reader, .. } = &self.links[peer];
+        let ShmPeer { inbound, reader, .. } = &self.peers[peer];
         if let Some(line) = inbound.ring.part(reader.offset(), 0).contiguous() {
-            crate::transport::shm::copy::fetch_line(line.wrapping_add(LOOK_AHEAD_BYTES));
+            copy::fetch_line(line.wrapping_add(LOOK_AHEAD_BYTES));
         }
     }
 
     /// The whole messages that come next from `peer`.
     pub(crate) fn upcoming(&self, peer: usize) -> impl Iterator<Item = Envelope> {
-        let (inbound, mut reader) = (&self.links[peer].inbound, self.links[peer].reader.clone());
+        let (inbound, mut reader) = (&self.peers[peer].inbound, self.peers[peer].reader.clone());
         std::iter::from_fn(move || {
             let header = reader
                 .is_ready(&inbound.flag(reader.offset()))
@@ -237,20 +303,20 @@ impl ShmTransport {
     #[inline]
     pub(crate) fn may_share_cpu(&self, peer: usize) -> bool {
         let (ours, theirs) =
-            (self.control.cpu.load(Ordering::Relaxed), self.links[peer].control.cpu.load(Ordering::Relaxed));
+            (self.control.cpu.load(Ordering::Relaxed), self.peers[peer].control.cpu.load(Ordering::Relaxed));
         ours == theirs || ours == 0 || theirs == 0
     }
 
     #[inline(always)]
     pub(crate) fn has_record(&self, peer: usize) -> bool {
-        let ShmPeer { inbound, reader, .. } = &self.links[peer];
+        let ShmPeer { inbound, reader, .. } = &self.peers[peer];
         reader.is_ready(&inbound.flag(reader.offset()))
     }
 
     /// Looks for a record up to `polls` times, with a pause after each if it is to be `gentle`.
     #[inline(always)]
     pub(crate) fn await_record(&self, peer: usize, polls: u32, gentle: bool) -> bool {
-        let ShmPeer { inbound, reader, .. } = &self.links[peer];
+        let ShmPeer { inbound, reader, .. } = &self.peers[peer];
         let flag = inbound.flag(reader.offset());
         (0..polls).any(|_| reader.is_ready(&flag) || (gentle && (std::hint::spin_loop(), false).1))
     }
@@ -270,7 +336,7 @@ impl ShmTransport {
 
     #[inline(always)]
     fn header(&self, peer: usize) -> Option<(Header, Span)> {
-        let ShmPeer { inbound, reader, .. } = &self.links[peer];
+        let ShmPeer { inbound, reader, .. } = &self.peers[peer];
         let header: Header = inbound.ring.get(reader.offset() + FLAG_BYTES);
         let len = Some(header.payload_bytes as usize).filter(|&len| len <= self.largest_payload)?;
         Some((header, inbound.ring.part(reader.offset() + record_layout(len).0, len)))
@@ -278,7 +344,7 @@ impl ShmTransport {
 
     #[inline(always)]
     pub(crate) fn consume(&mut self, peer: usize, record: Record, payload: Span) {
-        let ShmPeer { inbound, reader, gauge, .. } = &mut self.links[peer];
+        let ShmPeer { inbound, reader, gauge, .. } = &mut self.peers[peer];
         if is_large(record, payload) {
             gauge.after_receiving(inbound, self.memory_ticks);
         }
@@ -288,21 +354,15 @@ impl ShmTransport {
     }
 
     /// A slot of this rank's pool, if the record that tells of it will fit too.
-    pub(crate) fn take_slot(&mut self, peer: usize, ready: bool) -> Option<(u32, Span)> {
-        let ShmPeer { outbound, writer, .. } = &mut self.links[peer];
+    fn take_slot(&mut self, peer: usize, ready: bool) -> Option<(u32, Span)> {
+        let ShmPeer { outbound, writer, .. } = &mut self.peers[peer];
         writer.reserve(LINE_BYTES, &outbound.read)?;
         let slot = self.pool.take(peer, ready, &self.control.released)?;
         Some((slot, self.control.pool.part(slot as usize * SLOT_BYTES, SLOT_BYTES)))
     }
 
-    /// A fragment in the peer's pool, if there can be such a one.
-    pub(crate) fn fragment(&self, peer: usize, slot: u32, len: usize) -> Option<Span> {
-        let valid = (slot as usize) < pool::SLOTS && len <= SLOT_BYTES;
-        valid.then(|| self.links[peer].control.pool.part(slot as usize * SLOT_BYTES, len))
-    }
-
-    pub(crate) fn release_slot(&mut self, peer: usize, slot: u32) {
-        pool::release(&self.links[peer].control.released, slot);
+    fn release_slot(&mut self, peer: usize, slot: u32) {
+        pool::release(&self.peers[peer].control.released, slot);
         self.to_notify.add(peer as Rank);
     }
 
@@ -310,14 +370,14 @@ impl ShmTransport {
     #[inline(always)]
     pub(crate) fn wake_peers(&mut self) {
         if !self.to_notify.is_empty() {
-            self.wake_to_notify();
+            self.wake_sleepers();
         }
     }
 
-    fn wake_to_notify(&mut self) {
+    fn wake_sleepers(&mut self) {
         handshake::after_publishing();
         for position in (0..self.to_notify.len()).rev() {
-            let control = &self.links[self.to_notify.take(position) as usize].control;
+            let control = &self.peers[self.to_notify.take(position) as usize].control;
             if handshake::take_sleeper(&control.sleeping) {
                 self.doorbell.ring(control.doorbell.load(Ordering::Acquire));
             }
@@ -331,12 +391,12 @@ impl ShmTransport {
 
     pub(crate) fn set_status(&mut self, status: RankState) {
         status.store(&self.control.status);
-        (0..self.links.len()).for_each(|peer| self.to_notify.add(peer as Rank));
+        (0..self.peers.len()).for_each(|peer| self.to_notify.add(peer as Rank));
         self.wake_peers();
     }
 
     pub(crate) fn status(&self, peer: usize) -> RankState {
-        RankState::load(&self.links[peer].control.status)
+        RankState::load(&self.peers[peer].control.status)
     }
 
     /// Called at most once.
@@ -347,15 +407,20 @@ impl ShmTransport {
         self.set_status(RankState::Failed);
     }
 
-    /// Why a peer whose status is [`RankState::Failed`] failed.
+    /// Why `peer` failed, if it has.
     pub(crate) fn failure(&self, peer: usize) -> Option<Failure> {
-        let control = self.links[peer].control.failure;
-        Failure::decode(&control.part(8, control.get::<usize>(0).min(Failure::MAX_BYTES)).to_vec())
+        let notice = (self.status(peer) == RankState::Failed).then_some(self.peers[peer].control.failure)?;
+        Failure::decode(&notice.part(8, notice.get::<usize>(0).min(Failure::MAX_BYTES)).to_vec())
     }
 
-    /// A peer whose process has ended, in whatever status. Each is told once.
-    pub(crate) fn next_death(&mut self) -> Option<usize> {
-        self.deaths.next()
+    /// Notes the peers whose processes have ended, and gives the first that was still in the job.
+    pub(crate) fn next_untimely_death(&mut self) -> Option<Rank> {
+        let mut first = None;
+        while let Some(peer) = self.deaths.next() {
+            self.peers[peer].dead = true;
+            first = first.or(matches!(self.status(peer), RankState::Running | RankState::Finished).then_some(peer));
+        }
+        first.map(|peer| self.rank_of(peer))
     }
 
     /// Readable when there is a death to tell.
@@ -365,35 +430,5 @@ impl ShmTransport {
 
     pub(crate) fn allocate_shared(&mut self, len: usize) -> Result<Option<SharedBlock>, ResourceError> {
         self.heap.allocate(len)
-    }
-
-    pub(crate) fn is_shared_range(&self, place: u64, len: usize) -> bool {
-        self.heap.holds(place, len)
-    }
-
-    /// Lends part of a buffer that `peer` offered. False if the offer was withdrawn, so that what was read is void.
-    pub(crate) fn read_direct(
-        &mut self,
-        (peer, place, len): (usize, u64, usize),
-        read: impl FnOnce(Span),
-    ) -> Result<bool, ResourceError> {
-        let view = self.heap.view(place, len)?;
-        Ok(offer::read(&self.links[peer].control.status, || read(view)))
-    }
-
-    /// The same for writing, which happens only if the offer stands.
-    pub(crate) fn write_direct(
-        &mut self,
-        (peer, place, len): (usize, u64, usize),
-        write: impl FnOnce(Span),
-    ) -> Result<bool, ResourceError> {
-        let view = self.heap.view(place, len)?;
-        let ShmPeer { control, outbound, .. } = &self.links[peer];
-        Ok(offer::write(&control.status, &outbound.writing, || write(view)))
-    }
-
-    /// Whether `peer` may be writing to this rank's memory. Once this rank has withdrawn its offers, false is final.
-    pub(crate) fn is_writing_here(&self, peer: usize) -> bool {
-        offer::is_being_written(&self.links[peer].inbound.writing)
     }
 }

@@ -49,8 +49,8 @@ impl Pool {
     /// A slot for a fragment to `peer`. Receivers set the bits of `released` as they finish with slots.
     pub(super) fn take(&mut self, peer: usize, ready: bool, released: &AtomicU64) -> Option<u32> {
         // The fewer slots are in play, the likelier they are in the cache.
-        let oversubscribed = self.used.count_ones() >= self.window || !self.allows(peer, ready);
-        if oversubscribed && released.load(Ordering::Relaxed) != 0 {
+        let many_in_use = self.used.count_ones() >= self.window || !self.allows(peer, ready);
+        if many_in_use && released.load(Ordering::Relaxed) != 0 {
             self.used &= !released.swap(0, Ordering::Acquire);
             self.unready &= self.used;
         }

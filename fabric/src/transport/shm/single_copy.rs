@@ -1,98 +1,89 @@
 //! Large messages on a node whose sender's buffer is shared: the receiver copies or reduces straight out of it.
 //! If both sides of a swap are shared, each trades half.
 
-use crate::engine::request::{Request, Sending};
-use crate::engine::{Engine, RequestId, Route, SHM_EAGER_BYTES};
-use crate::transport::shm::VIEW_BYTES;
+use super::heap::VIEW_BYTES;
+use super::{RankState, ShmPeer, ShmTransport, offer};
+use crate::Span;
+use crate::engine::{Request, Requests, SHM_EAGER_BYTES};
+use crate::memory::RegionTable;
+use crate::transport::{Fault, Peers, Route};
 use crate::wire::{Record, Rts};
-use crate::{Rank, Span};
 
-/// Below this, and for what is always eager, the second record that a direct copy or swap needs costs more than the copy
-/// that it saves.
+/// Below this, and for what is always eager, the FIN that a single copy needs costs more than the copy that it saves.
 const LEAST_BYTES: usize = 8193;
-/// To a far core, fragments that bypass the cache are quicker up to this.
-const LEAST_FAR_BYTES: usize = 2 << 20;
+/// To a cross-cache core, non-temporal fragments are quicker up to this.
+const LEAST_CROSS_CACHE_BYTES: usize = 2 << 20;
 
-impl Engine {
-    /// Where to offer `span` to `peer`, if it is shared and that is worth it.
-    #[inline(always)]
-    pub(crate) fn shared_place(&self, peer: Rank, span: Span, swap: bool) -> Option<u64> {
-        if span.len() < LEAST_BYTES {
-            return None;
-        }
-        let (Route::Shm(position), Some(transport)) = (self.peers[peer as usize].route, &self.shm) else { return None };
-        let eager = span.len() <= self.peers[peer as usize].eager_bytes.min(SHM_EAGER_BYTES);
-        let worth_it =
-            !eager && (swap || span.len() >= LEAST_FAR_BYTES || !transport.is_cross_cache(position as usize));
-        self.regions.shared(span).filter(|_| worth_it).map(|(_, place)| place)
+impl ShmTransport {
+    /// Where to offer `span` to a peer with this eager limit, if it is shared and that is worth it.
+    pub(crate) fn shared_place(
+        &self,
+        regions: &RegionTable,
+        (peer, eager_bytes): (usize, usize),
+        span: Span,
+        swap: bool,
+    ) -> Option<u64> {
+        let is_long = span.len() >= LEAST_BYTES && span.len() > eager_bytes.min(SHM_EAGER_BYTES);
+        let worth_it = is_long && (swap || span.len() >= LEAST_CROSS_CACHE_BYTES || !self.is_cross_cache(peer));
+        worth_it.then(|| regions.shared(span)).flatten().map(|(_, place)| place)
     }
 
-    pub(crate) fn start_direct(&mut self, index: u32) {
-        let rank = self.rank;
-        let op = self.op(index);
-        let (peer, place, len, half) = (op.key.peer, op.rts.place, op.wanted(), op.wanted() / 128 * 64);
-        (op.received, op.requested) = match op.swap {
+    pub(super) fn start_single_copy(&mut self, requests: &mut Requests, peer: usize, index: u32) -> Result<(), Fault> {
+        let receive = &mut requests[index];
+        let (len, half) = (receive.wanted(), receive.wanted() / 128 * 64);
+        (receive.received, receive.requested) = match receive.swap {
             false => (0, len),
-            true if rank < peer => (0, half),
+            true if self.rank < receive.key.peer => (0, half),
             true => (half, len),
         };
-        if !self.shm().is_shared_range(place, len) {
-            return self.garbled(peer);
+        if !self.heap.holds(receive.rts.place, len) {
+            return Err(Fault::Garbled(receive.key.peer));
         }
-        let id = self.id_of(index);
-        self.op_queues.push(&mut self.direct, id);
+        self.single_copies.push_back((peer, index));
+        Ok(())
     }
 
-    /// Moves one part of the oldest direct transfer, so that no turn is long.
-    pub(crate) fn advance_direct(&mut self) -> bool {
-        let Some(id) = self.op_queues.front(&self.direct) else { return false };
-        let (Some(transport), Some(op)) = (&mut self.shm, self.ops.get_mut(id.index as usize)) else { return false };
-        let (peer, offset, len) = (op.key.peer, op.received, VIEW_BYTES.min(op.requested - op.received));
-        let Route::Shm(position) = self.peers[peer as usize].route else { return false };
-        let part = (position as usize, op.rts.place + offset as u64, len);
-        let valid = if op.swap {
-            transport.write_direct(part, |theirs| op.span.part(offset, len).swap_with(theirs))
+    /// Moves one part of the oldest single copy, so that no turn is long.
+    pub(super) fn advance_single_copy(&mut self, requests: &mut Requests, peers: &mut Peers) -> Result<bool, Fault> {
+        let Some(&(peer, index)) = self.single_copies.front() else { return Ok(false) };
+        let (receive, ShmPeer { rank, control, outbound, .. }) = (&mut requests[index], &self.peers[peer]);
+        let (offset, len) = (receive.received, VIEW_BYTES.min(receive.requested - receive.received));
+        let theirs = self.heap.view(receive.rts.place + offset as u64, len)?;
+        let still_offered = if receive.swap {
+            offer::write(&control.status, &outbound.writing, || receive.span.part(offset, len).swap_with(theirs))
         } else {
-            transport.read_direct(part, |theirs| op.deliver(offset, theirs))
+            offer::read(&control.status, || receive.deliver(offset, theirs))
         };
-        match valid {
-            Ok(true) => op.received += len,
-            Ok(false) => return self.lose_neighbour(position as usize),
-            Err(error) => {
-                self.fail_with(error.into());
-                return true;
-            }
+        if !still_offered {
+            return Err(Fault::Absent(*rank));
         }
-        if op.received == op.requested {
-            let sender = op.rts.sender;
-            self.op_queues.pop(&mut self.direct);
-            self.tell(peer, Record::Fin { sender });
-            self.end_receiving(id.index);
+        receive.received += len;
+        if receive.received == receive.requested {
+            self.single_copies.pop_front();
+            self.tell(peers, peer, Record::Fin { sender: receive.rts.sender });
+            requests.end_receiving(index);
         }
-        true
+        Ok(true)
     }
 
-    pub(crate) fn on_fin(&mut self, id: RequestId) {
-        if self.live(id).is_some_and(|op| op.sending == Sending::RtsSent) {
-            self.end_sending(id.index);
-        }
-    }
-
-    /// The swaps that a peer may be writing to, though this rank has withdrawn its offers.
-    pub(crate) fn claimed_swaps(&self) -> Vec<u32> {
-        let is_writing = |peer: Rank| match (self.peers[peer as usize].route, &self.shm) {
-            (Route::Shm(position), Some(transport)) => {
-                !self.peers[peer as usize].liveness.dead && transport.is_writing_here(position as usize)
-            }
-            _ => false,
-        };
-        self.pending_ops(|op: &Request| op.swap && Rts::is_shared(op.place) && is_writing(op.key.peer))
-    }
-
-    /// Moves the buffers that a peer may still be writing to onto fresh pages. False if the system refused.
-    pub(crate) fn shut_out_writers(&self) -> bool {
-        self.claimed_swaps().into_iter().all(|index| {
-            self.regions.shared(self.ops[index as usize].span).is_none_or(|(block, _)| block.unshare().is_ok())
+    /// The swaps that a peer may be writing to. Once this rank has withdrawn its offers, no more join them.
+    fn written_swaps<'a>(&'a self, requests: &'a Requests, peers: &'a Peers) -> impl Iterator<Item = &'a Request> {
+        requests.iter().map(|(_, request)| request).filter(|it| it.swap && Rts::is_shared(it.place)).filter(|swap| {
+            let Route::Shm(position) = peers[swap.key.peer].route else { return false };
+            let peer = &self.peers[position as usize];
+            !peer.dead && offer::is_being_written(&peer.inbound.writing)
         })
+    }
+
+    pub(crate) fn is_being_written(&self, requests: &Requests, peers: &Peers) -> bool {
+        self.written_swaps(requests, peers).next().is_some()
+    }
+
+    /// Shows `state`, and moves the buffers that a peer may still be writing to onto fresh pages. False if the system
+    /// refused.
+    pub(crate) fn withdraw_offers(&mut self, requests: &Requests, peers: &Peers, state: RankState) -> bool {
+        self.set_status(state);
+        let mut blocks = self.written_swaps(requests, peers).filter_map(|swap| requests.regions.shared(swap.span));
+        blocks.all(|(block, _)| block.unshare().is_ok())
     }
 }

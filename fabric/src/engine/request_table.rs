@@ -1,4 +1,4 @@
-//! Where operations live. Unlike a slab, it builds each in place: copying one from the stack would wait for the
+//! Where requests live. Unlike a slab, it builds each in place: copying one from the stack would wait for the
 //! stores of the message that was just sent.
 
 use std::ops::{Index, IndexMut};
@@ -59,9 +59,9 @@ impl RequestTable {
     }
 
     #[inline(always)]
-    pub(crate) fn remove(&mut self, index: usize) {
-        self.slots[index].end = End::Vacant;
-        self.free.push(index as u32);
+    pub(crate) fn remove(&mut self, index: u32) {
+        self[index].end = End::Vacant;
+        self.free.push(index);
         // Requests end in any order. Starting afresh keeps the next ones side by side.
         if self.free.len() == self.used as usize {
             self.free.clear();
@@ -69,7 +69,7 @@ impl RequestTable {
         }
     }
 
-    /// Starts to fetch the part of an operation that a small message needs.
+    /// Starts to fetch the part of a request that a small message needs.
     #[inline(always)]
     pub(crate) fn prefetch(&self, index: u32) {
         let start = self.slots.as_ptr().wrapping_add(index as usize).cast::<u8>();
@@ -78,28 +78,23 @@ impl RequestTable {
 
     /// Any slot, vacant or not.
     #[inline]
-    pub(crate) fn get_mut(&mut self, index: usize) -> Option<&mut Request> {
-        self.slots.get_mut(index)
-    }
-
-    /// The operations that have not ended.
-    pub(crate) fn pending(&self) -> impl Iterator<Item = (u32, &Request)> {
-        (0..self.used).zip(&self.slots).filter(|(_, op)| op.end == End::Pending)
+    pub(crate) fn get_mut(&mut self, index: u32) -> Option<&mut Request> {
+        self.slots.get_mut(index as usize)
     }
 }
 
-impl Index<usize> for RequestTable {
+impl Index<u32> for RequestTable {
     type Output = Request;
 
     #[inline]
-    fn index(&self, index: usize) -> &Request {
-        &self.slots[index]
+    fn index(&self, index: u32) -> &Request {
+        &self.slots[index as usize]
     }
 }
 
-impl IndexMut<usize> for RequestTable {
+impl IndexMut<u32> for RequestTable {
     #[inline]
-    fn index_mut(&mut self, index: usize) -> &mut Request {
-        &mut self.slots[index]
+    fn index_mut(&mut self, index: u32) -> &mut Request {
+        &mut self.slots[index as usize]
     }
 }
