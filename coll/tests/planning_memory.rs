@@ -37,7 +37,7 @@ fn four_skewed_gibibytes_are_exchanged_within_16_mib_a_rank_and_in_few_rounds() 
         let mut ranks = [0, 1, 2, 3].map(|rank| {
             let member = Participant { rank, layout: layout.clone(), settings: Settings::default() };
             let (counts, mut builder) = (sixteenths[rank].map(|part| (part << 26) - 1001), Builder::default());
-            let collective = InPlace::new(member, &counts, None, 1, 17 << 26, BUDGET, &mut builder).unwrap();
+            let collective = InPlace::new(member, &counts, 1, 17 << 26, BUDGET, &mut builder).unwrap();
             let scratch = vec![0; collective.scratch_bytes()];
             (collective, scratch, builder, Schedule::default())
         });

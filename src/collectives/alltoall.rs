@@ -3,7 +3,6 @@
 use bytemuck::Pod;
 use selvedge_coll::call::Call;
 
-use super::plan::RECOUNTABLE;
 use super::styles::{Checked, Holding, borrowed, bytes_of, same_len};
 use crate::error::Cause;
 use crate::{Blocks, Comm, Failed, InPlacePlan, Memory, MemoryMut, Plan, Request, Result};
@@ -142,7 +141,7 @@ impl Comm {
         send_blocks: impl Into<Blocks<'a>>,
         recv_blocks: impl Into<Blocks<'a>>,
     ) -> Result<Plan<T>> {
-        self.planned(RECOUNTABLE, (varying::<T>(send_blocks, recv_blocks), None))
+        self.planned("alltoallv_plan", (varying::<T>(send_blocks, recv_blocks), None)).map(Plan::recountable)
     }
 
     /// An [`alltoallv`](Self::alltoallv) that hands each block to `arrived`, with its source, as soon as it is whole.

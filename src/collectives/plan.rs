@@ -14,9 +14,6 @@ use crate::memory::sealed::Held;
 use crate::request::Schedule;
 use crate::{Blocks, Comm, Failed, Memory, MemoryMut, Request, Result};
 
-/// The call whose plans take new counts.
-pub(super) const RECOUNTABLE: &str = "alltoallv_plan";
-
 /// A plan with its types erased.
 pub(crate) struct Planned {
     comm: Comm,
@@ -24,11 +21,13 @@ pub(crate) struct Planned {
     /// A request in flight has a second handle.
     prepared: Arc<Prepared>,
     starts: u64,
+    /// Whether it takes new counts.
+    recountable: bool,
 }
 
 impl Planned {
     pub(super) fn new(comm: &Comm, name: &'static str, prepared: Prepared) -> Self {
-        Self { comm: comm.clone(), name, prepared: Arc::new(prepared), starts: 0 }
+        Self { comm: comm.clone(), name, prepared: Arc::new(prepared), starts: 0, recountable: false }
     }
 
     #[inline(always)]
@@ -82,6 +81,10 @@ impl fmt::Debug for Planned {
 pub struct Plan<T>(Planned, PhantomData<fn(T) -> T>);
 
 impl<T: Pod> Plan<T> {
+    pub(super) fn recountable(self) -> Self {
+        Self(Planned { recountable: true, ..self.0 }, PhantomData)
+    }
+
     /// Starts it. An error if the last start has not been waited for, or a buffer is too short.
     #[inline(always)]
     pub fn start<S: Memory<T>, R: MemoryMut<T>>(
@@ -108,11 +111,11 @@ impl<T: Pod> Plan<T> {
         send_blocks: impl Into<Blocks<'a>>,
         recv_blocks: impl Into<Blocks<'a>>,
     ) -> Result<()> {
-        let Planned { comm, name, prepared, .. } = &mut self.0;
+        let Planned { comm, name, prepared, recountable, .. } = &mut self.0;
         let replan = || {
-            if *name != RECOUNTABLE {
+            if !*recountable {
                 return Err(Cause::invalid(format_args!(
-                    "this plan is from {name}; only {RECOUNTABLE} takes new counts"
+                    "this plan is from {name}; only alltoallv_plan takes new counts"
                 )));
             }
             Ok(comm.core().replan(Planned::idle(prepared)?, &varying::<T>(send_blocks, recv_blocks)?, None)?)

@@ -62,7 +62,7 @@ impl Comm {
             if len_bytes < capacity_bytes {
                 return Err(ExecError::TooShort { side: "receive", len_bytes, needed_bytes: capacity_bytes });
             }
-            Ok(InPlace::new(member, rows.counts, None, rows.row_bytes::<T>()?, capacity_bytes, budget_bytes, builder)?)
+            Ok(InPlace::new(member, rows.counts, rows.row_bytes::<T>()?, capacity_bytes, budget_bytes, builder)?)
         })?)
     }
 

@@ -3,34 +3,30 @@
 //! In each round a rank signals `radix - 1` others, so that it has heard, at first or second hand, from `radix`
 //! times as many as before. Cost: ceil(log_radix P) rounds of empty messages.
 
+use crate::algorithm::{Algorithm, Built, Context};
+use crate::cost::rounds;
 use crate::schedule::{Builder, Range};
-use crate::select::{Algorithm, Context, Family, PlanError, rounds};
 
-pub(crate) struct Barrier;
-
-impl Family for Barrier {
-    type Args<'a> = ();
-    const ALGORITHMS: &'static [Algorithm<Self>] = &[
-        Algorithm {
-            name: "dissemination",
-            unfit: |_, _| None,
-            cost: |cx, _| best_radix(cx, cx.ranks, cx.model.widest).1,
-            build: |cx, _, builder| {
-                disseminate(builder, cx.rank, cx.ranks, best_radix(cx, cx.ranks, cx.model.widest).0, |rank| rank);
-                Ok(())
-            },
+pub(crate) const ALGORITHMS: &[Algorithm<()>] = &[
+    Algorithm {
+        name: "dissemination",
+        unfit: |_, _| None,
+        cost: |cx, _| best_radix(cx, cx.ranks, cx.model.widest).1,
+        build: |cx, _, builder| {
+            disseminate(builder, cx.rank, cx.ranks, best_radix(cx, cx.ranks, cx.model.widest).0, |rank| rank);
+            Ok(())
         },
-        Algorithm {
-            name: "hierarchical",
-            unfit: |_, _| None,
-            cost: |cx, _| {
-                2.0 * cx.model.node(cx.model.widest - 1.0, 0.0) * cx.model.mostly_idle(cx.model.widest / 2.0)
-                    + best_radix(cx, cx.layout.node_count(), 1.0).1
-            },
-            build: hierarchical,
+    },
+    Algorithm {
+        name: "hierarchical",
+        unfit: |_, _| None,
+        cost: |cx, _| {
+            2.0 * cx.model.node(cx.model.widest - 1.0, 0.0) * cx.model.mostly_idle(cx.model.widest / 2.0)
+                + best_radix(cx, cx.layout.node_count(), 1.0).1
         },
-    ];
-}
+        build: hierarchical,
+    },
+];
 
 /// The radix for `members` ranks, `senders` of them on a node, and its cost.
 fn best_radix(cx: &Context, members: usize, senders: f64) -> (usize, f64) {
@@ -61,7 +57,7 @@ fn disseminate(builder: &mut Builder, me: usize, members: usize, radix: usize, r
 }
 
 /// Each node's first rank hears from the node's others, meets the other nodes' first ranks, and releases its own.
-fn hierarchical(cx: &Context, _: &(), builder: &mut Builder) -> Result<(), PlanError> {
+fn hierarchical(cx: &Context, _: &(), builder: &mut Builder) -> Built {
     let (node, nodes) = (cx.layout.node_of(cx.rank), cx.layout.node_count());
     let local = cx.layout.ranks_on(node);
     if cx.rank != local[0] {

@@ -3,8 +3,8 @@
 //! Each lists its messages in an order that all ranks share, so the first unfinished message of the job can
 //! always proceed, whatever the window.
 
+use crate::algorithm::Context;
 use crate::schedule::{Builder, Range};
-use crate::select::Context;
 
 /// Peers in flight where the user sets no throttle and an algorithm wants one.
 pub(crate) const DEFAULT_WINDOW: usize = 32;

@@ -4,46 +4,53 @@
 //! have children. The others are the reduce-scatter of their name and then a gather, so that no rank moves more
 //! than two vectors.
 
-use super::reduce_scatter::{Circulant, Halving, Hierarchical, Pairwise, ReduceScatterAlgorithm, Ring, Task};
+use super::reduce_scatter::{self, CIRCULANT, HALVING, HIERARCHICAL, PAIRWISE, RING};
 use super::rooted::Relay;
 use super::vector::{Binomial, CostInput, Operand, Partition, RankOrder, ReduceBuilder, Side, Values, distances};
-use crate::call::ReductionTraits;
-use crate::schedule::Form;
-use crate::select::{Algorithm, AlgorithmId, Context, Family, PlanError, Selector};
+use crate::algorithm::{Algorithm, Built, Context, Planned, Selector};
+use crate::call::{PlanError, ReductionTraits};
+use crate::schedule::{Builder, Form};
 
 pub(crate) struct Args {
-    partition: Partition,
-    sizes: CostInput,
+    /// Its `spare` is the output, which the root alone has. The share has no place yet.
+    scatter: reduce_scatter::Args,
     root: usize,
-    input: Values,
-    /// The root alone has it.
-    output: Option<Values>,
 }
 
-pub(crate) struct Reduce;
-
-impl Family for Reduce {
-    type Args<'a> = Args;
-    const ALGORITHMS: &'static [Algorithm<Self>] = &[
-        BINOMIAL,
-        scatter_then_gather::<Pairwise>(),
-        scatter_then_gather::<Ring>(),
-        scatter_then_gather::<Circulant>(),
-        scatter_then_gather::<Halving>(),
-        scatter_then_gather::<Hierarchical>(),
-    ];
+macro_rules! scatter_then_gather {
+    ($scatter:expr) => {
+        Algorithm {
+            name: $scatter.name,
+            unfit: |cx, args| ($scatter.unfit)(cx, &args.scatter),
+            cost: |cx, Args { scatter: scatter @ reduce_scatter::Args { sizes, .. }, .. }| {
+                ($scatter.cost)(cx, scatter) + sizes.scratch(sizes.share) + Relay::cheapest(sizes).cost(sizes)
+            },
+            build: |cx, args, builder| scatter_then_gather(&$scatter, cx, args, builder),
+        }
+    };
 }
 
-const BINOMIAL: Algorithm<Reduce> = Algorithm {
+pub(crate) const ALGORITHMS: &[Algorithm<Args>] = &[
+    BINOMIAL,
+    scatter_then_gather!(PAIRWISE),
+    scatter_then_gather!(RING),
+    scatter_then_gather!(CIRCULANT),
+    scatter_then_gather!(HALVING),
+    scatter_then_gather!(HIERARCHICAL),
+];
+
+const BINOMIAL: Algorithm<Args> = Algorithm {
     name: "binomial",
     unfit: |_, _| None,
-    cost: |_, Args { sizes, .. }| tree_cost(sizes, sizes.traits.ordered) * sizes.tree_share(),
+    cost: |_, Args { scatter, .. }| {
+        tree_cost(&scatter.sizes, scatter.sizes.traits.ordered) * scatter.sizes.tree_share()
+    },
     build: |cx, args, builder| {
-        let out = &mut ReduceBuilder::new(cx, builder, args.sizes.traits);
+        let out = &mut ReduceBuilder::new(cx, builder);
         let tree = Binomial::new(&RankOrder::all(cx, out.traits.ordered), args.root);
         let form = if tree.parent.is_some() { Form::Partial } else { Form::Element };
-        let held = up_tree(out, &tree, args.input, form, args.output)?;
-        builder.copy(held.range, args.output.unwrap_or(held).range);
+        let held = up_tree(out, &tree, args.scatter.input, form, args.scatter.spare)?;
+        builder.copy(held.range, args.scatter.spare.unwrap_or(held).range);
         Ok(())
     },
 };
@@ -79,18 +86,17 @@ pub(super) fn up_tree(
     Ok(held)
 }
 
-const fn scatter_then_gather<S: ReduceScatterAlgorithm>() -> Algorithm<Reduce> {
-    Algorithm {
-        name: S::NAME,
-        unfit: |_, args| S::unfit(args.sizes.traits),
-        cost: |_, Args { sizes, .. }| S::cost(sizes) + sizes.scratch(sizes.share) + Relay::cheapest(sizes).cost(sizes),
-        build: |cx, Args { partition, sizes, root, input, output }, builder| {
-            let out = &mut ReduceBuilder::new(cx, builder, sizes.traits);
-            let share = out.place(partition.share(cx.rank), Form::Element, *output)?;
-            S::build(out, &Task { partition, input: *input, output: share, spare: *output })?;
-            Relay::cheapest(sizes).gather(out, partition, *root, output.map(|output| output.range), share.range)
-        },
-    }
+fn scatter_then_gather(
+    first: &Algorithm<reduce_scatter::Args>,
+    cx: &Context,
+    args: &Args,
+    builder: &mut Builder,
+) -> Built {
+    let reduce_scatter::Args { partition, sizes, spare, .. } = &args.scatter;
+    let output = ReduceBuilder::new(cx, builder).place(partition.share(cx.rank), Form::Element, *spare)?;
+    reduce_scatter::build(first, cx, &reduce_scatter::Args { output, ..args.scatter.clone() }, builder)?;
+    let whole = spare.map(|whole| whole.range);
+    Relay::cheapest(sizes).gather(&mut ReduceBuilder::new(cx, builder), partition, args.root, whole, output.range)
 }
 
 pub(crate) fn plan(
@@ -100,8 +106,10 @@ pub(crate) fn plan(
     traits: ReductionTraits,
     in_place: bool,
     selector: &mut Selector,
-) -> Result<AlgorithmId, PlanError> {
+) -> Planned {
     let [input, output] = Values::input_and_output(count, in_place && cx.rank == root, traits)?;
-    let (partition, output) = (Partition::even(count, cx.ranks), (cx.rank == root).then_some(output));
-    selector.run::<Reduce>(cx, &Args { sizes: CostInput::new(cx, &partition, traits), partition, root, input, output })
+    let (partition, spare) = (Partition::even(count, cx.ranks), (cx.rank == root).then_some(output));
+    let scatter =
+        reduce_scatter::Args { sizes: CostInput::new(cx, &partition, traits), partition, input, output, spare };
+    selector.run(ALGORITHMS, cx, &Args { scatter, root })
 }

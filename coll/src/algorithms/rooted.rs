@@ -5,10 +5,10 @@
 //! Where only the root knows the counts, no other rank could size what it relays, so those forms are always direct.
 
 use super::exchange::ahead;
-use super::vector::{BYTES, Binomial, Built, CostInput, Interval, Partition, RankOrder, ReduceBuilder, Values};
-use crate::call::BlockLayout;
+use super::vector::{BYTES, Binomial, CostInput, Interval, Partition, RankOrder, ReduceBuilder, Values};
+use crate::algorithm::{Algorithm, Built, Context, Planned, Selector};
+use crate::call::{BlockLayout, PlanError, product};
 use crate::schedule::{Buffer, Builder, Form, Range, RangeTable};
-use crate::select::{Algorithm, AlgorithmId, Context, Family, PlanError, Selector, product};
 
 /// How shares travel.
 #[derive(Clone, Copy)]
@@ -128,60 +128,45 @@ pub(crate) struct Args {
     sizes: CostInput,
 }
 
-pub(crate) struct Equal;
-
-impl Family for Equal {
-    type Args<'a> = Args;
-    const ALGORITHMS: &'static [Algorithm<Self>] = &[
-        Algorithm {
-            name: "direct",
-            unfit: |_, _| None,
-            cost: |_, args| Relay::Direct.cost(&args.sizes),
-            build: |cx, args, builder| build_equal(cx, args, builder, Relay::Direct),
-        },
-        Algorithm {
-            name: "binomial",
-            unfit: |_, _| None,
-            cost: |_, args| Relay::Binomial.cost(&args.sizes),
-            build: |cx, args, builder| build_equal(cx, args, builder, Relay::Binomial),
-        },
-    ];
-}
+pub(crate) const EQUAL: &[Algorithm<Args>] = &[
+    Algorithm {
+        name: "direct",
+        unfit: |_, _| None,
+        cost: |_, args| Relay::Direct.cost(&args.sizes),
+        build: |cx, args, builder| build_equal(cx, args, builder, Relay::Direct),
+    },
+    Algorithm {
+        name: "binomial",
+        unfit: |_, _| None,
+        cost: |_, args| Relay::Binomial.cost(&args.sizes),
+        build: |cx, args, builder| build_equal(cx, args, builder, Relay::Binomial),
+    },
+];
 
 fn build_equal(cx: &Context, Args { transfer, partition, .. }: &Args, builder: &mut Builder, route: Relay) -> Built {
     let &RootedCall { direction, bytes, root, in_place } = transfer;
     let (whole_buffer, own_buffer) = direction.buffers();
     let whole = (cx.rank == root).then_some(Range::new(whole_buffer, 0, partition.total()));
     let own = whole.filter(|_| in_place).map_or(Range::new(own_buffer, 0, bytes), |whole| whole.block(root, bytes));
-    let out = &mut ReduceBuilder::new(cx, builder, BYTES);
+    let out = &mut ReduceBuilder::new(cx, builder);
     match direction {
         Rooted::Gather => route.gather(out, partition, root, whole, own),
         Rooted::Scatter => route.scatter(out, partition, root, whole, own),
     }
 }
 
-pub(crate) fn plan_equal(
-    cx: &Context,
-    transfer: RootedCall,
-    selector: &mut Selector,
-) -> Result<AlgorithmId, PlanError> {
+pub(crate) fn plan_equal(cx: &Context, transfer: RootedCall, selector: &mut Selector) -> Planned {
     let partition = Partition::even(product(transfer.bytes, cx.ranks)?, cx.ranks);
-    selector.run::<Equal>(cx, &Args { transfer, sizes: CostInput::new(cx, &partition, BYTES), partition })
+    selector.run(EQUAL, cx, &Args { transfer, sizes: CostInput::new(cx, &partition, BYTES), partition })
 }
 
-pub(crate) struct Varying;
-
-impl Family for Varying {
-    /// The root alone has a table of blocks.
-    type Args<'a> = (RootedCall, Option<RangeTable>);
-    const ALGORITHMS: &'static [Algorithm<Self>] = &[Algorithm {
-        name: "direct",
-        unfit: |_, _| None,
-        // No length is known to all ranks.
-        cost: |cx, _| Relay::Direct.cost(&CostInput::new(cx, &Partition::even(0, cx.ranks), BYTES)),
-        build: build_varying,
-    }];
-}
+pub(crate) const VARYING: &[Algorithm<(RootedCall, Option<RangeTable>)>] = &[Algorithm {
+    name: "direct",
+    unfit: |_, _| None,
+    // No length is known to all ranks.
+    cost: |cx, _| Relay::Direct.cost(&CostInput::new(cx, &Partition::even(0, cx.ranks), BYTES)),
+    build: build_varying,
+}];
 
 /// Empty blocks are sent too: only so can a rank and the root find that they disagree on a length.
 fn build_varying(cx: &Context, &(transfer, blocks): &(RootedCall, Option<RangeTable>), builder: &mut Builder) -> Built {
@@ -212,11 +197,11 @@ pub(crate) fn plan_varying(
     transfer: RootedCall,
     blocks: Option<&BlockLayout>,
     selector: &mut Selector,
-) -> Result<AlgorithmId, PlanError> {
+) -> Planned {
     let table = match blocks {
         _ if cx.rank != transfer.root => None,
         Some(blocks) => Some(selector.builder.blocks(transfer.direction.buffers().0, blocks, cx.ranks)?),
         None => return Err(PlanError::Invalid("the root has no counts; give it one for each rank")),
     };
-    selector.run::<Varying>(cx, &(transfer, table))
+    selector.run(VARYING, cx, &(transfer, table))
 }

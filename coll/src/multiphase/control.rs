@@ -5,9 +5,11 @@ use std::sync::Arc;
 use selvedge_topo::Layout;
 
 use super::Next;
-use crate::algorithms::alltoall::{Alltoall, Args};
+use crate::algorithm::{Context, Selector};
+use crate::algorithms::alltoall::{ALGORITHMS, Args};
+use crate::call::{Collective, PlanError, product, sum};
 use crate::schedule::{Buffer, Builder, Range, Schedule};
-use crate::select::{Collective, Context, PlanError, Selector, Settings, product, sum};
+use crate::select::Settings;
 
 const WORD_BYTES: usize = 8;
 /// Words in the records that follow the first exchange.
@@ -35,7 +37,6 @@ pub(super) enum ErrorVote {
     NoRoom { needed_bytes: usize, capacity_bytes: usize },
     Budget { needed_bytes: usize, budget_bytes: usize },
     Width { peer: usize, theirs: usize },
-    Count { peer: usize, sent: usize },
 }
 
 /// The control area: a record for each rank, then a record from each.
@@ -72,8 +73,8 @@ impl Control {
         2 * self.half_bytes
     }
 
-    pub fn context(&self, collective: Collective) -> Result<Context<'_>, PlanError> {
-        Context::new(collective, self.member.rank, &self.member.layout, &self.member.settings)
+    pub fn context(&self, collective: Collective) -> Context<'_> {
+        self.member.settings.context(collective, self.member.rank, &self.member.layout)
     }
 
     /// Starts a schedule.
@@ -108,7 +109,7 @@ impl Control {
         let block_bytes = words * WORD_BYTES;
         let half = |offset| Range::new(Buffer::Scratch, offset, block_bytes * self.ranks());
         let args = Args { block_bytes, input: half(0), output: half(self.half_bytes) };
-        Selector { builder, candidates: None }.run::<Alltoall>(&self.context(Collective::Alltoall)?, &args).map(drop)
+        Selector { builder, candidates: None }.run(ALGORITHMS, &self.context(Collective::Alltoall), &args).map(drop)
     }
 
     /// A word of the record that `peer` sent in the latest exchange.
@@ -130,7 +131,6 @@ impl Control {
             Some(ErrorVote::NoRoom { needed_bytes, capacity_bytes }) => [1, needed_bytes, capacity_bytes, 0],
             Some(ErrorVote::Budget { needed_bytes, budget_bytes }) => [2, needed_bytes, budget_bytes, 0],
             Some(ErrorVote::Width { peer, theirs }) => [3, peer, theirs, 0],
-            Some(ErrorVote::Count { peer, sent }) => [4, peer, sent, 0],
         };
         self.exchange(area, builder, SHORT_WORDS, |_, index| record[index])
     }
@@ -141,8 +141,7 @@ impl Control {
             [0, ..] => Ok(()),
             [1, needed_bytes, capacity_bytes] => Err(PlanError::NoRoom { rank, needed_bytes, capacity_bytes }),
             [2, needed_bytes, budget_bytes] => Err(PlanError::Budget { rank, needed_bytes, budget_bytes }),
-            [3, peer, theirs] => Err(PlanError::Width { rank, peer, theirs }),
-            [_, peer, sent] => Err(PlanError::Count { rank, peer, sent }),
+            [_, peer, theirs] => Err(PlanError::Width { rank, peer, theirs }),
         })
     }
 }

@@ -4,10 +4,10 @@
 
 use super::control::{Control, ErrorVote, Participant, total_bytes};
 use super::{Multiphase, MultiphaseKind, Next};
+use crate::algorithm::{Context, Selector};
 use crate::algorithms::alltoallv;
-use crate::call::BlockLayout;
+use crate::call::{BlockLayout, Collective, PlanError, one_each};
 use crate::schedule::{Builder, Schedule};
-use crate::select::{Collective, Context, PlanError, Selector, one_each};
 
 #[derive(Clone, Copy, Debug)]
 enum CountedPhase {
@@ -75,7 +75,7 @@ impl Counted {
         });
         let blocks = |counts| BlockLayout { element_bytes: self.row_bytes, counts, displacements: None, shapes: None };
         // The algorithms that pad need scratch, whose size was fixed before the counts were known.
-        let cx = self.control.context(Collective::Alltoallv)?;
+        let cx = self.control.context(Collective::Alltoallv);
         let cx = Context { forced: cx.forced.filter(|&number| number < alltoallv::WITHOUT_SCRATCH), ..cx };
         alltoallv::plan(&cx, &blocks(&send), &blocks(&recv), None, &mut Selector { builder, candidates: None })
             .map(drop)

@@ -14,8 +14,8 @@ use super::control::{Control, ErrorVote, Participant, SHORT_WORDS, total_bytes};
 use super::pages::Paging;
 use super::rounds::{Rounds, share};
 use super::{Multiphase, MultiphaseKind, Next};
+use crate::call::{PlanError, one_each};
 use crate::schedule::{Builder, Schedule};
-use crate::select::{PlanError, one_each};
 
 /// What the budget sets aside for each step of a schedule: its copies in the builder, the schedule and the executor.
 const BYTES_PER_STEP: usize = 640;
@@ -49,7 +49,6 @@ pub struct InPlace {
     paging: Result<Paging, ErrorVote>,
     quota: usize,
     send_counts: Vec<usize>,
-    /// The caller's, until the true ones have arrived.
     recv_counts: Vec<usize>,
     /// The most pieces that each source sends this rank in a round.
     allowances: Vec<usize>,
@@ -57,11 +56,9 @@ pub struct InPlace {
 
 impl InPlace {
     /// Exchanges blocks within a buffer of `capacity_bytes`, using at most `budget_bytes` more, bookkeeping included.
-    /// `recv_counts` need not be known; if given, they are checked against what the peers send.
     pub fn new(
         member: Participant,
         send_counts: &[usize],
-        recv_counts: Option<&[usize]>,
         element_bytes: usize,
         capacity_bytes: usize,
         budget_bytes: usize,
@@ -69,7 +66,6 @@ impl InPlace {
     ) -> Result<Self, PlanError> {
         let ranks = member.layout.size();
         one_each("send", "counts", send_counts.len(), ranks)?;
-        one_each("receive", "counts", recv_counts.map_or(ranks, <[_]>::len), ranks)?;
         let control = Control::new(member, SHORT_WORDS, builder)?;
         let overhead = |quota| {
             control.scratch_bytes + PADDING_BYTES + ranks * BYTES_PER_PEER + step_limit(quota, ranks) * BYTES_PER_STEP
@@ -92,7 +88,7 @@ impl InPlace {
             paging,
             quota,
             send_counts: send_counts.to_vec(),
-            recv_counts: recv_counts.unwrap_or_default().to_vec(),
+            recv_counts: Vec::new(),
             allowances: Vec::new(),
         })
     }
@@ -112,14 +108,12 @@ impl InPlace {
     fn learn_counts(&mut self, area: &[u8]) -> Option<ErrorVote> {
         let column = |index| (0..self.control.ranks()).map(|peer| self.control.received(area, peer, index)).collect();
         self.allowances = column(2);
-        let expected = std::mem::replace(&mut self.recv_counts, column(1));
-        let surprise = expected.iter().zip(&self.recv_counts).position(|(expected, sent)| expected != sent);
+        self.recv_counts = column(1);
         let [input, result] =
             [&self.send_counts, &self.recv_counts].map(|counts| total_bytes(counts, self.element_bytes));
         let (needed_bytes, capacity_bytes) = (input.max(result), self.capacity_bytes);
         self.control
             .compare_widths(area, self.element_bytes)
-            .or(surprise.map(|peer| ErrorVote::Count { peer, sent: self.recv_counts[peer] }))
             .or((needed_bytes > capacity_bytes).then_some(ErrorVote::NoRoom { needed_bytes, capacity_bytes }))
             .or(self.paging.err())
     }

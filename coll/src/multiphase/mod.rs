@@ -11,8 +11,8 @@ pub use control::Participant;
 pub use counted::Counted;
 pub use in_place::InPlace;
 
+use crate::call::PlanError;
 use crate::schedule::{Builder, Schedule};
-use crate::select::PlanError;
 
 /// What to do after [`Multiphase::next`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

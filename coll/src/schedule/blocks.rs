@@ -7,8 +7,7 @@ use selvedge_fabric::Shape;
 
 use super::overlap::{Hull, for_each_cluster};
 use super::{Buffer, Builder, Range};
-use crate::call::BlockLayout;
-use crate::select::{PlanError, one_each, product, sum};
+use crate::call::{BlockLayout, PlanError, one_each, product, sum};
 
 /// Names a list of ranges that a [`Builder`] keeps until it is reset.
 #[derive(Clone, Copy, Debug)]

@@ -5,8 +5,7 @@ use selvedge_fabric::Shape;
 use super::edges::Hazards;
 use super::overlap::{Hull, for_each_cluster};
 use super::{Buffer, Form, Forms, Range, Schedule, Step};
-use crate::call::ReductionTraits;
-use crate::select::{PlanError, product, sum};
+use crate::call::{PlanError, ReductionTraits, product, sum};
 
 /// Scratch ranges start on cache lines of their own.
 const SCRATCH_ALIGN: usize = 64;
@@ -32,6 +31,8 @@ pub struct Builder {
     staging: Option<Range>,
     reduction: Option<ReductionTraits>,
     reserved: usize,
+    /// The tags that [`Self::next_tag`] has given for messages to and from each rank.
+    tags: Vec<[u32; 2]>,
 }
 
 impl Builder {
@@ -42,6 +43,7 @@ impl Builder {
         self.tables.clear();
         self.edges.clear();
         self.fences.clear();
+        self.tags.clear();
         (self.scratch_end, self.staging, self.reduction, self.reserved) = (0, None, reduction, 0);
     }
 
@@ -66,6 +68,18 @@ impl Builder {
     /// The scratch taken so far.
     pub fn scratch_bytes(&self) -> usize {
         self.scratch_end
+    }
+
+    /// The call's reduction.
+    pub fn reduction(&self) -> Option<ReductionTraits> {
+        self.reduction
+    }
+
+    /// The tag that makes the next message to or from `peer` match in the order listed.
+    pub fn next_tag(&mut self, peer: usize, incoming: bool) -> u32 {
+        self.tags.resize(self.tags.len().max(peer + 1), [0; 2]);
+        let count = &mut self.tags[peer][usize::from(incoming)];
+        std::mem::replace(count, *count + 1)
     }
 
     /// Adds `base` to the tag of every message so far.

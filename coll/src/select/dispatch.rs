@@ -1,7 +1,7 @@
-//! Leads from each collective to its family of algorithms.
+//! Leads from each collective to its algorithms.
 
-use super::method::names;
-use super::{AlgorithmId, Collective, Context, PlanError, Selector};
+use super::Collective;
+use crate::algorithm::{Algorithm, Context, Planned, Selector};
 use crate::algorithms::rooted::Rooted::{Gather, Scatter};
 use crate::algorithms::rooted::RootedCall;
 use crate::algorithms::{
@@ -10,29 +10,33 @@ use crate::algorithms::{
 };
 use crate::call::Call;
 
+fn names<A>(all: &[Algorithm<A>]) -> Vec<&'static str> {
+    all.iter().map(|one| one.name).collect()
+}
+
 impl Collective {
     /// The names of its algorithms, in the order of their numbers.
     pub fn algorithms(self) -> Vec<&'static str> {
         match self {
-            Self::Barrier => names::<barrier::Barrier>(),
-            Self::Alltoall => names::<alltoall::Alltoall>(),
-            Self::Alltoallv => names::<alltoallv::Alltoallv>(),
-            Self::AlltoallvInPlace => names::<alltoallv_inplace::AlltoallvInPlace>(),
-            Self::ReduceScatter => names::<reduce_scatter::ReduceScatter>(),
-            Self::Allreduce => names::<allreduce::Allreduce>(),
-            Self::Reduce => names::<reduce::Reduce>(),
-            Self::Scan => names::<scan::Scan>(),
-            Self::Broadcast => names::<broadcast::Broadcast>(),
-            Self::Gather | Self::Scatter => names::<rooted::Equal>(),
-            Self::Gatherv | Self::Scatterv => names::<rooted::Varying>(),
-            Self::Allgather | Self::Allgatherv => names::<allgather::Allgather>(),
+            Self::Barrier => names(barrier::ALGORITHMS),
+            Self::Alltoall => names(alltoall::ALGORITHMS),
+            Self::Alltoallv => names(alltoallv::ALGORITHMS),
+            Self::AlltoallvInPlace => names(alltoallv_inplace::ALGORITHMS),
+            Self::ReduceScatter => names(reduce_scatter::ALGORITHMS),
+            Self::Allreduce => names(allreduce::ALGORITHMS),
+            Self::Reduce => names(reduce::ALGORITHMS),
+            Self::Scan => names(scan::ALGORITHMS),
+            Self::Broadcast => names(broadcast::ALGORITHMS),
+            Self::Gather | Self::Scatter => names(rooted::EQUAL),
+            Self::Gatherv | Self::Scatterv => names(rooted::VARYING),
+            Self::Allgather | Self::Allgatherv => names(allgather::ALGORITHMS),
         }
     }
 }
 
-pub(super) fn dispatch(call: &Call, cx: &Context, selector: &mut Selector) -> Result<AlgorithmId, PlanError> {
+pub(super) fn dispatch(call: &Call, cx: &Context, selector: &mut Selector) -> Planned {
     match *call {
-        Call::Barrier => selector.run::<barrier::Barrier>(cx, &()),
+        Call::Barrier => selector.run(barrier::ALGORITHMS, cx, &()),
         Call::Alltoall { block_bytes, in_place } => alltoall::plan(cx, block_bytes, in_place, selector),
         Call::Alltoallv { ref send, ref recv, largest_block_bytes } => {
             alltoallv::plan(cx, send, recv, largest_block_bytes, selector)

@@ -4,17 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::{Collective, Extent, Rules};
-
-/// The kind of network between nodes, which sets the cost model's figures.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum NetworkKind {
-    /// Through the kernel's sockets.
-    #[default]
-    Tcp,
-    /// InfiniBand, RoCE or Omni-Path.
-    Rdma,
-}
+use super::{Collective, Extent, NetworkKind, Rules};
 
 /// An algorithm that the user asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -160,6 +150,16 @@ pub(super) fn same_name(a: &str, b: &str) -> bool {
         text.chars().filter(|&c| !c.is_whitespace() && c != '-' && c != '_').map(|c| c.to_ascii_lowercase())
     }
     letters(a).eq(letters(b))
+}
+
+impl FromStr for Collective {
+    type Err = SettingsError;
+
+    fn from_str(text: &str) -> Result<Self, SettingsError> {
+        let wanted = if same_name(text, "bcast") { "broadcast" } else { text };
+        let found = Self::ALL.iter().find(|(_, name)| same_name(wanted, name));
+        found.map(|&(collective, _)| collective).ok_or_else(|| SettingsError::Collective(text.trim().into()))
+    }
 }
 
 impl FromStr for Settings {

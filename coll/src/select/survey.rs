@@ -53,7 +53,7 @@ pub fn survey<'a>(
     let mut candidates = Vec::new();
     let selector = &mut Selector { builder: &mut builder, candidates: Some(&mut candidates) };
     let algorithm = list_steps(&call_of(0), 0, layout, settings, selector)?;
-    let reason = match Context::of_call(&call_of(0), 0, layout, settings)? {
+    let reason = match settings.tuned_context(&call_of(0), 0, layout) {
         Context { forced: Some(_), .. } => Reason::Forced,
         Context { tuned, .. } if tuned == Some(algorithm.number.into()) => Reason::Tuned,
         _ => Reason::Model,

@@ -131,8 +131,7 @@ fn in_place(
     let payload = Payload::new(counts, width);
     Job::new(layout, |member, builder| {
         let rank = member.rank;
-        let collective =
-            InPlace::new(member, &counts[rank], None, width, capacity(rank), budget(rank), builder).unwrap();
+        let collective = InPlace::new(member, &counts[rank], width, capacity(rank), budget(rank), builder).unwrap();
         (collective, Vec::new(), padded(payload.input(rank), capacity(rank)))
     })
 }
@@ -167,7 +166,7 @@ fn in_place_exchanges_end_right_under_the_least_budget_that_a_refusal_names_and_
                 let budget = if member.rank == rank { 0 } else { usize::MAX };
                 let capacity = if member.rank == rank { capacities[rank] } else { 0 };
                 (
-                    InPlace::new(member, &vec![0; ranks], None, width, capacity, budget, builder).unwrap(),
+                    InPlace::new(member, &vec![0; ranks], width, capacity, budget, builder).unwrap(),
                     Vec::new(),
                     Vec::new(),
                 )
@@ -213,21 +212,20 @@ fn a_block_that_stays_and_shifts_a_little_is_copied_only_once() {
 #[test]
 fn an_in_place_exchange_that_cannot_be_done_is_refused_everywhere_with_the_data_untouched() {
     let counts = [vec![1, 1, 5], vec![1, 1, 5], vec![1, 1, 1]];
-    let refusal = |capacity: usize, width_on_1: usize, expected_on_2: [usize; 3]| {
+    let refusal = |capacity: usize, width_on_1: usize| {
         let mut job = Job::new(&one_node(3), |member, builder| {
             let rank = member.rank;
-            let (width, expected) = (if rank == 1 { width_on_1 } else { 2 }, (rank == 2).then_some(&expected_on_2[..]));
-            let collective = InPlace::new(member, &counts[rank], expected, width, capacity, 1 << 20, builder).unwrap();
+            let width = if rank == 1 { width_on_1 } else { 2 };
+            let collective = InPlace::new(member, &counts[rank], width, capacity, 1 << 20, builder).unwrap();
             (collective, Vec::new(), (0..capacity as u8).collect())
         });
         let error = job.run().unwrap_err();
         assert!(job.memories.iter().all(|memory| memory.recv.iter().copied().eq(0..capacity as u8)));
         error
     };
-    assert_eq!(refusal(21, 2, [5, 5, 1]), PlanError::NoRoom { rank: 2, needed_bytes: 22, capacity_bytes: 21 });
-    assert_eq!(refusal(13, 2, [5, 5, 1]), PlanError::NoRoom { rank: 0, needed_bytes: 14, capacity_bytes: 13 });
-    assert_eq!(refusal(22, 1, [5, 5, 1]), PlanError::Width { rank: 0, peer: 1, theirs: 1 });
-    assert_eq!(refusal(22, 2, [5, 4, 1]), PlanError::Count { rank: 2, peer: 1, sent: 5 });
+    assert_eq!(refusal(21, 2), PlanError::NoRoom { rank: 2, needed_bytes: 22, capacity_bytes: 21 });
+    assert_eq!(refusal(13, 2), PlanError::NoRoom { rank: 0, needed_bytes: 14, capacity_bytes: 13 });
+    assert_eq!(refusal(22, 1), PlanError::Width { rank: 0, peer: 1, theirs: 1 });
 }
 
 #[test]

@@ -2,24 +2,22 @@
 //!
 //! Cost: one round of P - 1 messages a rank. No scratch.
 
-use super::{AllgatherAlgorithm, Spread};
+use super::Args;
+use crate::algorithm::{Algorithm, Built};
 use crate::algorithms::exchange::{ahead, behind};
-use crate::algorithms::vector::{CostInput, ReduceBuilder};
+use crate::algorithms::vector::ReduceBuilder;
 
-pub(crate) struct Direct;
+pub(crate) const DIRECT: Algorithm<Args> = Algorithm {
+    name: "direct",
+    unfit: |_, _| None,
+    cost: |_, Args { sizes, .. }| sizes.model.all_pairs(sizes.share),
+    build: |cx, args, builder| build(&mut ReduceBuilder::new(cx, builder), args),
+};
 
-impl AllgatherAlgorithm for Direct {
-    const NAME: &str = "direct";
-    const JOINS_SHARES: bool = false;
-
-    fn cost(sizes: &CostInput) -> f64 {
-        sizes.model.all_pairs(sizes.share)
-    }
-
-    fn build(out: &mut ReduceBuilder, spread: &Spread) {
-        let (rank, ranks) = (out.cx.rank, out.cx.ranks);
-        ahead(rank, ranks).for_each(|peer| spread.send(out, peer, spread.own));
-        behind(rank, ranks).for_each(|peer| spread.recv(out, peer, spread.share(out, peer)));
-        spread.place_own(out);
-    }
+fn build(out: &mut ReduceBuilder, args: &Args) -> Built {
+    let (rank, ranks) = (out.cx.rank, out.cx.ranks);
+    ahead(rank, ranks).for_each(|peer| args.send(out, peer, args.own(out)));
+    behind(rank, ranks).for_each(|peer| args.recv(out, peer, args.share(out, peer)));
+    args.place_own(out);
+    Ok(())
 }

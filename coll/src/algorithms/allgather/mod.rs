@@ -5,54 +5,71 @@ mod direct;
 mod hierarchical;
 mod ring;
 
-pub(super) use bruck::Bruck;
-pub(super) use direct::Direct;
-pub(super) use hierarchical::Hierarchical;
-pub(super) use ring::Ring;
+pub(super) use bruck::BRUCK;
+pub(super) use direct::DIRECT;
+pub(super) use hierarchical::HIERARCHICAL;
+pub(super) use ring::RING;
 
+use super::exchange::ahead;
 use super::vector::{BYTES, CostInput, Interval, Partition, ReduceBuilder, Values};
-use crate::call::BlockLayout;
+use crate::algorithm::{Algorithm, Built, Context, Planned, Selector};
+use crate::call::{BlockLayout, product};
 use crate::schedule::{Buffer, Form, Range, RangeTable};
-use crate::select::{Algorithm, AlgorithmId, Context, Family, PlanError, Selector, product};
+
+pub(crate) const ALGORITHMS: &[Algorithm<Args>] = &[DIRECT, RING, BRUCK, HIERARCHICAL];
 
 /// One rank's part in an allgather.
-pub(super) struct Spread<'a> {
-    partition: &'a Partition,
-    shares: ShareLayout,
-    /// This rank's share, which need not be in its place yet.
-    own: Range,
+#[derive(Clone)]
+pub(crate) struct Args {
+    pub partition: Partition,
+    pub sizes: CostInput,
+    pub shares: ShareLayout,
+    /// Whether this rank's share is in its place already, and not in the send buffer.
+    pub in_place: bool,
     /// A rank that has the whole vector already, and no share of its own.
-    holder: Option<usize>,
+    pub holder: Option<usize>,
 }
 
 /// Where the shares go.
 #[derive(Clone, Copy)]
-enum ShareLayout {
+pub(crate) enum ShareLayout {
     Packed(Values),
     Anywhere(RangeTable),
+    /// Packed in scratch, on their way to anywhere.
+    Relayed(Values, RangeTable),
 }
 
-impl<'a> Spread<'a> {
+impl Args {
     /// Each rank has its share in its place in `whole`.
-    pub fn in_place(cx: &Context, partition: &'a Partition, whole: Values, holder: Option<usize>) -> Self {
-        Self { partition, shares: ShareLayout::Packed(whole), own: whole.at(partition.share(cx.rank)).range, holder }
+    pub fn in_place(partition: Partition, sizes: CostInput, whole: Values) -> Self {
+        Self { partition, sizes, shares: ShareLayout::Packed(whole), in_place: true, holder: None }
     }
 
     fn share(&self, out: &ReduceBuilder, rank: usize) -> Range {
         match self.shares {
-            ShareLayout::Packed(whole) => whole.at(self.partition.share(rank)).range,
             ShareLayout::Anywhere(table) => out.builder.block(table, rank),
+            _ => self.run(self.partition.share(rank)),
         }
     }
 
-    /// A run of the vector, for an algorithm that [joins shares](AllgatherAlgorithm::JOINS_SHARES).
+    fn own(&self, out: &ReduceBuilder) -> Range {
+        match self.shares {
+            _ if !self.in_place => Range::new(Buffer::Send, 0, self.partition.share(out.cx.rank).len()),
+            ShareLayout::Relayed(_, table) => out.builder.block(table, out.cx.rank),
+            _ => self.share(out, out.cx.rank),
+        }
+    }
+
+    /// A run of the vector, within [`Self::joined`].
     fn run(&self, positions: Interval) -> Range {
-        let ShareLayout::Packed(whole) = self.shares else { unreachable!("shares are packed before they are joined") };
+        let (ShareLayout::Packed(whole) | ShareLayout::Relayed(whole, _)) = self.shares else {
+            unreachable!("shares are packed before they are joined")
+        };
         whole.at(positions).range
     }
 
     fn place_own(&self, out: &mut ReduceBuilder) {
-        out.builder.copy(self.own, self.share(out, out.cx.rank));
+        out.builder.copy(self.own(out), self.share(out, out.cx.rank));
     }
 
     fn send(&self, out: &mut ReduceBuilder, peer: usize, from: Range) {
@@ -66,84 +83,41 @@ impl<'a> Spread<'a> {
             out.recv(peer, into);
         }
     }
-}
 
-/// A way to give every rank every share.
-pub(super) trait AllgatherAlgorithm {
-    const NAME: &str;
-    /// Whether it sends several shares as one message, so that they must follow each other in memory.
-    const JOINS_SHARES: bool;
-
-    fn cost(sizes: &CostInput) -> f64;
-
-    fn build(out: &mut ReduceBuilder, spread: &Spread);
-}
-
-pub(crate) struct Args {
-    partition: Partition,
-    sizes: CostInput,
-    shares: ShareLayout,
-    in_place: bool,
-}
-
-pub(crate) struct Allgather;
-
-impl Family for Allgather {
-    type Args<'a> = Args;
-    const ALGORITHMS: &'static [Algorithm<Self>] =
-        &[method::<Direct>(), method::<Ring>(), method::<Bruck>(), method::<Hierarchical>()];
-}
-
-const fn method<G: AllgatherAlgorithm>() -> Algorithm<Allgather> {
-    Algorithm {
-        name: G::NAME,
-        unfit: |_, _| None,
-        cost: |_, args| G::cost(&args.sizes),
-        build: |cx, &Args { ref partition, shares, in_place, .. }, builder| {
-            let out = &mut ReduceBuilder::new(cx, builder, BYTES);
-            let own = Range::new(Buffer::Send, 0, partition.share(cx.rank).len());
-            let mut spread = Spread { partition, shares, own, holder: None };
-            if in_place {
-                spread.own = spread.share(out, cx.rank);
-            }
-            if !G::JOINS_SHARES || matches!(shares, ShareLayout::Packed(_)) {
-                G::build(out, &spread);
-                return Ok(());
-            }
-            let packed = out.place(0..partition.total(), Form::Element, None)?;
-            G::build(out, &Spread { shares: ShareLayout::Packed(packed), ..spread });
-            for rank in (0..cx.ranks).filter(|&rank| rank != cx.rank) {
-                out.builder.copy(packed.at(partition.share(rank)).range, spread.share(out, rank));
-            }
-            spread.place_own(out);
-            Ok(())
-        },
+    /// Runs `build`, which sends several shares as one message, so that they must follow each other in memory.
+    fn joined(&self, out: &mut ReduceBuilder, build: fn(&mut ReduceBuilder, &Self) -> Built) -> Built {
+        let ShareLayout::Anywhere(table) = self.shares else { return build(out, self) };
+        let packed = out.place(0..self.partition.total(), Form::Element, None)?;
+        build(out, &Self { shares: ShareLayout::Relayed(packed, table), ..self.clone() })?;
+        for rank in ahead(out.cx.rank, out.cx.ranks) {
+            out.builder.copy(packed.at(self.partition.share(rank)).range, self.share(out, rank));
+        }
+        self.place_own(out);
+        Ok(())
     }
 }
 
-pub(crate) fn plan_equal(
-    cx: &Context,
-    block_bytes: usize,
-    in_place: bool,
-    selector: &mut Selector,
-) -> Result<AlgorithmId, PlanError> {
+pub(crate) fn plan_equal(cx: &Context, block_bytes: usize, in_place: bool, selector: &mut Selector) -> Planned {
     let partition = Partition::even(product(block_bytes, cx.ranks)?, cx.ranks);
     let shares = ShareLayout::Packed(Values::callers(Buffer::Recv, 0..partition.total(), BYTES)?);
-    selector.run::<Allgather>(cx, &Args { sizes: CostInput::new(cx, &partition, BYTES), partition, shares, in_place })
+    selector.run(
+        ALGORITHMS,
+        cx,
+        &Args { sizes: CostInput::new(cx, &partition, BYTES), partition, shares, in_place, holder: None },
+    )
 }
 
 /// Shares are counted in bytes, since ranks may differ in their elements and displacements but not in those.
-pub(crate) fn plan_varying(
-    cx: &Context,
-    blocks: &BlockLayout,
-    in_place: bool,
-    selector: &mut Selector,
-) -> Result<AlgorithmId, PlanError> {
+pub(crate) fn plan_varying(cx: &Context, blocks: &BlockLayout, in_place: bool, selector: &mut Selector) -> Planned {
     let table = selector.builder.blocks(Buffer::Recv, blocks, cx.ranks)?;
     let block = |rank| selector.builder.block(table, rank);
     let partition = Partition::listed((0..cx.ranks).map(|rank| block(rank).len))?;
     let whole = Values::callers(Buffer::Recv, 0..partition.total(), BYTES)?;
     let packed = (0..cx.ranks).all(|rank| block(rank).len == 0 || block(rank) == whole.at(partition.share(rank)).range);
     let shares = if packed { ShareLayout::Packed(whole) } else { ShareLayout::Anywhere(table) };
-    selector.run::<Allgather>(cx, &Args { sizes: CostInput::new(cx, &partition, BYTES), partition, shares, in_place })
+    selector.run(
+        ALGORITHMS,
+        cx,
+        &Args { sizes: CostInput::new(cx, &partition, BYTES), partition, shares, in_place, holder: None },
+    )
 }

@@ -6,22 +6,23 @@
 //! Cost: ceil(log2 P) rounds of a whole vector, and a few more if the last run is under a quarter full.
 //! Scratch: two vectors; at two ranks none, or one in place.
 
-use super::{Allreduce, Args};
-use crate::algorithms::vector::{Built, CostInput, Operand, RankOrder, ReduceBuilder, Side, Values, distances};
+use super::Args;
+use crate::algorithm::{Algorithm, Built};
+use crate::algorithms::vector::{CostInput, Operand, RankOrder, ReduceBuilder, Side, Values, distances};
+use crate::cost::rounds;
 use crate::schedule::Form;
-use crate::select::{Algorithm, rounds};
 
 /// How many ranks one rank serves in a round.
 const FAN_OUT: usize = 4;
 
-pub(super) const DOUBLING: Algorithm<Allreduce> = Algorithm {
+pub(super) const DOUBLING: Algorithm<Args> = Algorithm {
     name: "doubling",
     unfit: |_, _| None,
     cost: |_, Args { sizes, .. }| {
         cost(sizes, sizes.ranks, |distance, bytes| sizes.trade(distance, bytes)) + sizes.announcing()
     },
     build: |cx, args, builder| {
-        let out = &mut ReduceBuilder::new(cx, builder, args.sizes.traits);
+        let out = &mut ReduceBuilder::new(cx, builder);
         build(out, &RankOrder::all(cx, out.traits.ordered), args.input, args.output)
     },
 };

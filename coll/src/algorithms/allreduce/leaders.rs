@@ -5,14 +5,15 @@
 //! Cost: 2 ceil(log2 K) rounds within a node of K ranks and about log2 N between nodes, each of a whole vector.
 //! Scratch: up to three vectors. It cannot keep rank order.
 
-use super::{Allreduce, Args, doubling};
+use super::{Args, doubling};
+use crate::algorithm::Algorithm;
 use crate::algorithms::broadcast::down_tree;
 use crate::algorithms::reduce::up_tree;
 use crate::algorithms::vector::{Binomial, Operand, RankOrder, ReduceBuilder, unless_ordered};
+use crate::cost::rounds;
 use crate::schedule::Form;
-use crate::select::{Algorithm, rounds};
 
-pub(super) const LEADERS: Algorithm<Allreduce> = Algorithm {
+pub(super) const LEADERS: Algorithm<Args> = Algorithm {
     name: "leaders",
     unfit: |_, args| unless_ordered(args.sizes.traits),
     cost: |cx, Args { sizes, .. }| {
@@ -21,8 +22,8 @@ pub(super) const LEADERS: Algorithm<Allreduce> = Algorithm {
         rounds(model.widest as usize, 2) * level
             + doubling::cost(sizes, cx.layout.node_count(), |_, _| sizes.alone(1.0, partials))
     },
-    build: |cx, &Args { ref sizes, input, output, .. }, builder| {
-        let out = &mut ReduceBuilder::new(cx, builder, sizes.traits);
+    build: |cx, &Args { input, output, .. }, builder| {
+        let out = &mut ReduceBuilder::new(cx, builder);
         let node = RankOrder::node(cx);
         let tree = Binomial::new(&node, node.ranks[0]);
         let mut held = up_tree(out, &tree, input, Form::Partial, tree.parent.map(|_| output))?;

@@ -6,50 +6,42 @@ mod doubling;
 mod halving;
 mod leaders;
 
-use super::allgather::{self, AllgatherAlgorithm, Spread};
-use super::reduce_scatter::{Circulant, Hierarchical, Pairwise, ReduceScatterAlgorithm, Ring, Task};
-use super::vector::{CostInput, Partition, ReduceBuilder, Values};
+use super::vector::{CostInput, Partition, Values};
+use super::{allgather, reduce_scatter};
+use crate::algorithm::{Algorithm, Context, Planned, Selector};
 use crate::call::ReductionTraits;
-use crate::select::{Algorithm, AlgorithmId, Context, Family, PlanError, Selector};
 
 pub(crate) struct Args {
-    partition: Partition,
     sizes: CostInput,
     input: Values,
     output: Values,
+    scatter: reduce_scatter::Args,
+    gather: allgather::Args,
 }
 
-pub(crate) struct Allreduce;
-
-impl Family for Allreduce {
-    type Args<'a> = Args;
-    const ALGORITHMS: &'static [Algorithm<Self>] = &[
-        doubling::DOUBLING,
-        leaders::LEADERS,
-        scatter_then_gather::<Pairwise, allgather::Direct>(),
-        scatter_then_gather::<Ring, allgather::Ring>(),
-        scatter_then_gather::<Circulant, allgather::Bruck>(),
-        halving::HALVING,
-        scatter_then_gather::<Hierarchical, allgather::Hierarchical>(),
-    ];
+macro_rules! scatter_then_gather {
+    ($scatter:expr, $gather:expr) => {
+        Algorithm {
+            name: $scatter.name,
+            unfit: |cx, args| ($scatter.unfit)(cx, &args.scatter),
+            cost: |cx, args| ($scatter.cost)(cx, &args.scatter) + ($gather.cost)(cx, &args.gather),
+            build: |cx, args, builder| {
+                reduce_scatter::build(&$scatter, cx, &args.scatter, builder)?;
+                ($gather.build)(cx, &args.gather, builder)
+            },
+        }
+    };
 }
 
-const fn scatter_then_gather<S: ReduceScatterAlgorithm, G: AllgatherAlgorithm>() -> Algorithm<Allreduce> {
-    Algorithm {
-        name: S::NAME,
-        unfit: |_, args| S::unfit(args.sizes.traits),
-        cost: |_, Args { sizes, .. }| S::cost(sizes) + G::cost(sizes),
-        build: |cx, &Args { ref partition, ref sizes, input, output }, builder| {
-            let out = &mut ReduceBuilder::new(cx, builder, sizes.traits);
-            S::build(
-                out,
-                &Task { partition, input, output: output.at(partition.share(cx.rank)), spare: Some(output) },
-            )?;
-            G::build(out, &Spread::in_place(cx, partition, output, None));
-            Ok(())
-        },
-    }
-}
+pub(crate) const ALGORITHMS: &[Algorithm<Args>] = &[
+    doubling::DOUBLING,
+    leaders::LEADERS,
+    scatter_then_gather!(reduce_scatter::PAIRWISE, allgather::DIRECT),
+    scatter_then_gather!(reduce_scatter::RING, allgather::RING),
+    scatter_then_gather!(reduce_scatter::CIRCULANT, allgather::BRUCK),
+    halving::HALVING,
+    scatter_then_gather!(reduce_scatter::HIERARCHICAL, allgather::HIERARCHICAL),
+];
 
 pub(crate) fn plan(
     cx: &Context,
@@ -57,8 +49,11 @@ pub(crate) fn plan(
     traits: ReductionTraits,
     in_place: bool,
     selector: &mut Selector,
-) -> Result<AlgorithmId, PlanError> {
-    let ([input, output], partition) =
-        (Values::input_and_output(count, in_place, traits)?, Partition::even(count, cx.ranks));
-    selector.run::<Allreduce>(cx, &Args { sizes: CostInput::new(cx, &partition, traits), partition, input, output })
+) -> Planned {
+    let [input, output] = Values::input_and_output(count, in_place, traits)?;
+    let partition = Partition::even(count, cx.ranks);
+    let (sizes, share) = (CostInput::new(cx, &partition, traits), output.at(partition.share(cx.rank)));
+    let gather = allgather::Args::in_place(partition.clone(), sizes, output);
+    let scatter = reduce_scatter::Args { partition, sizes, input, output: share, spare: Some(output) };
+    selector.run(ALGORITHMS, cx, &Args { sizes, input, output, scatter, gather })
 }

@@ -6,9 +6,11 @@
 //! Cost: ceil(log_r P) rounds of r - 1 messages, each round moving (r - 1) / r of the buffer; scratch of 3 P blocks.
 
 use super::slots::{Slots, pack, unpack};
+use crate::algorithm::{Built, Context};
 use crate::algorithms::exchange::{BlockOf, ahead, behind};
+use crate::call::{PlanError, product};
+use crate::cost::rounds;
 use crate::schedule::{Builder, Range};
-use crate::select::{Context, PlanError, product, rounds};
 
 /// The user's radix or else the cheapest, and its cost.
 pub(crate) fn choose(cx: &Context, slot_bytes: usize) -> (usize, f64) {
@@ -35,7 +37,7 @@ pub(crate) fn build(
     slot_bytes: usize,
     from: impl BlockOf,
     into: impl BlockOf,
-) -> Result<(), PlanError> {
+) -> Built {
     if slot_bytes == 0 {
         return Ok(());
     }

@@ -8,9 +8,10 @@
 //! most once. Scratch is P blocks, and on an agent 2 K^2 more for each node it serves.
 
 use super::slots::{Slots, pack, unpack};
+use crate::algorithm::{Built, Context};
 use crate::algorithms::exchange::{BlockOf, ahead, recv_all, send_all};
+use crate::call::product;
 use crate::schedule::{Builder, Range};
-use crate::select::{Context, PlanError, product};
 
 const GATHER: u32 = 0;
 const TRADE: u32 = 1;
@@ -55,7 +56,7 @@ pub(crate) fn build(
     slot_bytes: usize,
     from: impl BlockOf,
     into: impl BlockOf,
-) -> Result<(), PlanError> {
+) -> Built {
     if slot_bytes == 0 {
         return Ok(());
     }
@@ -87,7 +88,7 @@ pub(crate) fn build(
 }
 
 /// An agent's work. `own` has a slot for each remote rank that it serves.
-fn serve(cx: &Context, builder: &mut Builder, own: Slots) -> Result<(), PlanError> {
+fn serve(cx: &Context, builder: &mut Builder, own: Slots) -> Built {
     let (node, me) = (cx.layout.node_of(cx.rank), cx.layout.local_rank(cx.rank));
     let local = cx.layout.ranks_on(node);
     let (remote, all_bytes) = (own.range.len / own.slot_bytes, product(own.range.len, local.len())?);

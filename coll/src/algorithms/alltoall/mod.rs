@@ -5,8 +5,9 @@ pub(super) mod hierarchical;
 mod slots;
 mod straight;
 
+use crate::algorithm::{Algorithm, Context, Planned, Selector};
+use crate::call::product;
 use crate::schedule::{Buffer, Range};
-use crate::select::{Algorithm, AlgorithmId, Context, Family, PlanError, Selector, product};
 
 pub(crate) struct Args {
     pub block_bytes: usize,
@@ -29,47 +30,31 @@ impl Args {
     }
 }
 
-pub(crate) struct Alltoall;
-
-impl Family for Alltoall {
-    type Args<'a> = Args;
-    const ALGORITHMS: &'static [Algorithm<Self>] = &[
-        straight::DIRECT,
-        straight::LINEAR,
-        straight::PERMUTED,
-        straight::PAIRWISE,
-        Algorithm {
-            name: "bruck",
-            unfit: |_, _| None,
-            cost: |cx, args| bruck::choose(cx, args.block_bytes).1,
-            build: |cx, args, builder| {
-                bruck::build(cx, builder, args.block_bytes, |_, peer| args.sent(peer), |_, peer| args.received(peer))
-            },
+pub(crate) const ALGORITHMS: &[Algorithm<Args>] = &[
+    straight::DIRECT,
+    straight::LINEAR,
+    straight::PERMUTED,
+    straight::PAIRWISE,
+    Algorithm {
+        name: "bruck",
+        unfit: |_, _| None,
+        cost: |cx, args| bruck::choose(cx, args.block_bytes).1,
+        build: |cx, args, builder| {
+            bruck::build(cx, builder, args.block_bytes, |_, peer| args.sent(peer), |_, peer| args.received(peer))
         },
-        Algorithm {
-            name: "hierarchical",
-            unfit: |_, _| None,
-            cost: |cx, args| hierarchical::cost(cx, args.block_bytes),
-            build: |cx, args, builder| {
-                hierarchical::build(
-                    cx,
-                    builder,
-                    args.block_bytes,
-                    |_, peer| args.sent(peer),
-                    |_, peer| args.received(peer),
-                )
-            },
+    },
+    Algorithm {
+        name: "hierarchical",
+        unfit: |_, _| None,
+        cost: |cx, args| hierarchical::cost(cx, args.block_bytes),
+        build: |cx, args, builder| {
+            hierarchical::build(cx, builder, args.block_bytes, |_, peer| args.sent(peer), |_, peer| args.received(peer))
         },
-    ];
-}
+    },
+];
 
-pub(crate) fn plan(
-    cx: &Context,
-    block_bytes: usize,
-    in_place: bool,
-    selector: &mut Selector,
-) -> Result<AlgorithmId, PlanError> {
+pub(crate) fn plan(cx: &Context, block_bytes: usize, in_place: bool, selector: &mut Selector) -> Planned {
     let output = Range::new(Buffer::Recv, 0, product(block_bytes, cx.ranks)?);
     let input = if in_place { output } else { Range { buffer: Buffer::Send, ..output } };
-    selector.run::<Alltoall>(cx, &Args { block_bytes, input, output })
+    selector.run(ALGORITHMS, cx, &Args { block_bytes, input, output })
 }

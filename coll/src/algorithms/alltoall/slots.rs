@@ -3,8 +3,8 @@
 use selvedge_fabric::{Axis, Shape};
 
 use crate::algorithms::exchange::BlockOf;
+use crate::call::PlanError;
 use crate::schedule::{Builder, Range};
-use crate::select::PlanError;
 
 /// Each slot holds one block at its front.
 #[derive(Clone, Copy)]

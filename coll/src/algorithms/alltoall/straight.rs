@@ -2,13 +2,13 @@
 //!
 //! Cost: P - 1 messages a rank, each byte sent once, no scratch. In place, each pair of ranks swaps instead.
 
-use super::{Alltoall, Args};
+use super::Args;
+use crate::algorithm::{Algorithm, Built, Context};
 use crate::algorithms::exchange::{self, DEFAULT_WINDOW, ahead, behind, recv_all, send_all};
 use crate::schedule::Builder;
-use crate::select::{Algorithm, Context, PlanError};
 
 /// All at once, in the order that is fastest on a node.
-pub(super) const DIRECT: Algorithm<Alltoall> = Algorithm {
+pub(super) const DIRECT: Algorithm<Args> = Algorithm {
     name: "direct",
     unfit: |_, _| None,
     cost: |cx, args| cost(cx, args, 0),
@@ -23,7 +23,7 @@ pub(super) const DIRECT: Algorithm<Alltoall> = Algorithm {
 };
 
 /// All at once, every receive before any send.
-pub(super) const LINEAR: Algorithm<Alltoall> = Algorithm {
+pub(super) const LINEAR: Algorithm<Args> = Algorithm {
     name: "linear",
     unfit: |_, args| args.in_place().then_some("cannot work in place"),
     cost: |cx, args| cost(cx, args, 0),
@@ -34,7 +34,7 @@ pub(super) const LINEAR: Algorithm<Alltoall> = Algorithm {
 };
 
 /// In batches of a throttle's width, each rank starting with its own neighbours.
-pub(super) const PERMUTED: Algorithm<Alltoall> = Algorithm {
+pub(super) const PERMUTED: Algorithm<Args> = Algorithm {
     name: "permuted",
     unfit: |_, _| None,
     cost: |cx, args| cost(cx, args, cx.throttle.unwrap_or(DEFAULT_WINDOW)),
@@ -42,7 +42,7 @@ pub(super) const PERMUTED: Algorithm<Alltoall> = Algorithm {
 };
 
 /// One send and one receive at a time.
-pub(super) const PAIRWISE: Algorithm<Alltoall> = Algorithm {
+pub(super) const PAIRWISE: Algorithm<Args> = Algorithm {
     name: "pairwise",
     unfit: |_, _| None,
     cost: |cx, args| cost(cx, args, 1),
@@ -54,7 +54,7 @@ fn cost(cx: &Context, args: &Args, window: usize) -> f64 {
     exchange::cost(cx, args.block_bytes, window) + own
 }
 
-fn batches(cx: &Context, args: &Args, builder: &mut Builder, throttle: usize) -> Result<(), PlanError> {
+fn batches(cx: &Context, args: &Args, builder: &mut Builder, throttle: usize) -> Built {
     if args.in_place() {
         exchange::swaps(cx, builder, throttle, |_, peer| args.received(peer));
         return Ok(());

@@ -5,9 +5,9 @@ mod straight;
 
 pub(crate) use padded::{Length, padded_slot_bytes};
 
-use crate::call::BlockLayout;
+use crate::algorithm::{Algorithm, Context, Planned, Selector};
+use crate::call::{BlockLayout, PlanError};
 use crate::schedule::{Buffer, RangeTable};
-use crate::select::{Algorithm, AlgorithmId, Context, Family, PlanError, Selector};
 
 pub(crate) struct Args {
     send: RangeTable,
@@ -18,13 +18,8 @@ pub(crate) struct Args {
 /// The algorithms with numbers below this need no scratch.
 pub(crate) const WITHOUT_SCRATCH: usize = 2;
 
-pub(crate) struct Alltoallv;
-
-impl Family for Alltoallv {
-    type Args<'a> = Args;
-    const ALGORITHMS: &'static [Algorithm<Self>] =
-        &[straight::LINEAR, straight::WINDOWED, padded::HIERARCHICAL, padded::BRUCK];
-}
+pub(crate) const ALGORITHMS: &[Algorithm<Args>] =
+    &[straight::LINEAR, straight::WINDOWED, padded::HIERARCHICAL, padded::BRUCK];
 
 pub(crate) fn plan(
     cx: &Context,
@@ -32,7 +27,7 @@ pub(crate) fn plan(
     recv: &BlockLayout,
     largest_block_bytes: Option<usize>,
     selector: &mut Selector,
-) -> Result<AlgorithmId, PlanError> {
+) -> Planned {
     let builder = &mut *selector.builder;
     let send = builder.blocks(Buffer::Send, send, cx.ranks)?;
     let recv = builder.blocks(Buffer::Recv, recv, cx.ranks)?;
@@ -49,5 +44,5 @@ pub(crate) fn plan(
         }
     }
     builder.reserve(2 * cx.ranks);
-    selector.run::<Alltoallv>(cx, &Args { send, recv, largest_block_bytes })
+    selector.run(ALGORITHMS, cx, &Args { send, recv, largest_block_bytes })
 }

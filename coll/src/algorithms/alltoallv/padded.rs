@@ -6,15 +6,16 @@
 //!
 //! Cost: that of an alltoall of slots, two more copies of each block, and scratch for 2 P more slots.
 
-use super::{Alltoallv, Args, WITHOUT_SCRATCH};
+use super::{Args, WITHOUT_SCRATCH};
+use crate::algorithm::{Algorithm, AlgorithmId, Built, Context};
 use crate::algorithms::alltoall::{bruck, hierarchical};
+use crate::call::product;
 use crate::schedule::{Builder, Range};
-use crate::select::{Algorithm, AlgorithmId, Context, PlanError, product};
 
 /// The bytes of a block, little-endian at the front of its slot.
 pub(crate) type Length = u32;
 
-pub(super) const HIERARCHICAL: Algorithm<Alltoallv> = Algorithm {
+pub(super) const HIERARCHICAL: Algorithm<Args> = Algorithm {
     name: "hierarchical",
     unfit,
     cost: |cx, args| hierarchical::cost(cx, slot_bytes(args.largest_block_bytes)) + copies(cx, args),
@@ -31,7 +32,7 @@ pub(super) const HIERARCHICAL: Algorithm<Alltoallv> = Algorithm {
     },
 };
 
-pub(super) const BRUCK: Algorithm<Alltoallv> = Algorithm {
+pub(super) const BRUCK: Algorithm<Args> = Algorithm {
     name: "bruck",
     unfit,
     cost: |cx, args| bruck::choose(cx, slot_bytes(args.largest_block_bytes)).1 + copies(cx, args),
@@ -67,8 +68,8 @@ fn build(
     cx: &Context,
     args: &Args,
     builder: &mut Builder,
-    exchange: impl FnOnce(&mut Builder, usize, Range, Range) -> Result<(), PlanError>,
-) -> Result<(), PlanError> {
+    exchange: impl FnOnce(&mut Builder, usize, Range, Range) -> Built,
+) -> Built {
     // Empty blocks need no copies, so other counts may need more steps and edges.
     builder.reserve(32 * cx.ranks + 64);
     let slot_bytes = slot_bytes(args.largest_block_bytes);

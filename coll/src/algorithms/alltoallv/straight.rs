@@ -2,12 +2,12 @@
 //!
 //! Cost: at most P - 1 messages a rank, each byte sent once, no scratch.
 
-use super::{Alltoallv, Args};
+use super::Args;
+use crate::algorithm::{Algorithm, Context};
 use crate::algorithms::alltoallv_inplace::ASSUMED_BLOCK_BYTES;
 use crate::algorithms::exchange::{self, DEFAULT_WINDOW};
-use crate::select::{Algorithm, Context};
 
-pub(super) const LINEAR: Algorithm<Alltoallv> = Algorithm {
+pub(super) const LINEAR: Algorithm<Args> = Algorithm {
     name: "linear",
     unfit: |_, _| None,
     cost: |cx, args| cost(cx, args, 0),
@@ -17,7 +17,7 @@ pub(super) const LINEAR: Algorithm<Alltoallv> = Algorithm {
     },
 };
 
-pub(super) const WINDOWED: Algorithm<Alltoallv> = Algorithm {
+pub(super) const WINDOWED: Algorithm<Args> = Algorithm {
     name: "windowed",
     unfit: |_, _| None,
     cost: |cx, args| cost(cx, args, cx.throttle.unwrap_or(DEFAULT_WINDOW)),

@@ -7,43 +7,40 @@
 //! Cost: log2 P + 1 rounds and one more for each further team, whose members send one message for each piece that
 //! they hand on. A vector and a share sent. Scratch: half a vector, unless the caller's buffer serves.
 
-use super::{ReduceScatterAlgorithm, Task};
-use crate::algorithms::vector::{
-    Built, CostInput, Interval, Operand, RankOrder, ReduceBuilder, Side, Values, distances,
-};
+use super::Args;
+use crate::algorithm::{Algorithm, Built};
+use crate::algorithms::vector::{CostInput, Interval, Operand, RankOrder, ReduceBuilder, Side, Values, distances};
+use crate::call::PlanError;
 use crate::schedule::Form;
-use crate::select::PlanError;
 
-pub(crate) struct Halving;
-
-impl ReduceScatterAlgorithm for Halving {
-    const NAME: &str = "halving";
-    const KEEPS_ORDER: bool = true;
-
-    fn cost(sizes: &CostInput) -> f64 {
+pub(crate) const HALVING: Algorithm<Args> = Algorithm {
+    name: "halving",
+    unfit: |_, _| None,
+    cost: |_, Args { sizes, .. }| {
         let piece = sizes.vector / (1_usize << sizes.ranks.ilog2()) as f64;
         let deal = sizes.model.flat(if sizes.ranks.is_power_of_two() { 1.0 } else { 2.0 }, piece.max(sizes.share));
         reduce_cost(sizes) + deal + sizes.scratch(sizes.vector / 2.0 * sizes.widening)
-    }
+    },
+    build: |cx, args, builder| build(&mut ReduceBuilder::new(cx, builder), args),
+};
 
-    fn build_for_several(out: &mut ReduceBuilder, task: &Task) -> Built {
-        let (rank, share) = (out.cx.rank, task.output.positions());
-        let team = Team::new(out, task.partition.total());
-        let common = |a: &Interval, b: &Interval| a.start.max(b.start)..a.end.min(b.end);
-        let piece = team.piece(team.group.own, team.size);
-        let direct = (common(&piece, &share) == piece).then_some(task.output);
-        if let Some(result) = team.reduce(out, task.input, direct, task.spare)? {
-            for peer in (0..out.cx.ranks).filter(|&peer| peer != rank) {
-                out.send(peer, result.at(common(&piece, &task.partition.share(peer))).range);
-            }
-            out.builder.copy(result.at(common(&piece, &share)).range, task.output.at(common(&piece, &share)).range);
+fn build(out: &mut ReduceBuilder, args: &Args) -> Built {
+    let (rank, share) = (out.cx.rank, args.output.positions());
+    let team = Team::new(out, args.partition.total());
+    let common = |a: &Interval, b: &Interval| a.start.max(b.start)..a.end.min(b.end);
+    let piece = team.piece(team.group.own, team.size);
+    let direct = (common(&piece, &share) == piece).then_some(args.output);
+    if let Some(result) = team.reduce(out, args.input, direct, args.spare)? {
+        for peer in (0..out.cx.ranks).filter(|&peer| peer != rank) {
+            out.send(peer, result.at(common(&piece, &args.partition.share(peer))).range);
         }
-        let largest = 1 << out.cx.ranks.ilog2();
-        for (position, &peer) in team.group.ranks[..largest].iter().enumerate().filter(|&(_, &peer)| peer != rank) {
-            out.recv(peer, task.output.at(common(&team.piece(position, largest), &share)).range);
-        }
-        Ok(())
+        out.builder.copy(result.at(common(&piece, &share)).range, args.output.at(common(&piece, &share)).range);
     }
+    let largest = 1 << out.cx.ranks.ilog2();
+    for (position, &peer) in team.group.ranks[..largest].iter().enumerate().filter(|&(_, &peer)| peer != rank) {
+        out.recv(peer, args.output.at(common(&team.piece(position, largest), &share)).range);
+    }
+    Ok(())
 }
 
 /// The time of the messages of [`Team::reduce`], or of their mirror image, if they hold values `widening` times as

@@ -3,38 +3,37 @@
 //! Cost: P - 1 messages a rank, each element sent once and never widened. No scratch, or one share of wide partial
 //! results; an ordered reduction keeps up to log2 P shares.
 
-use super::{ReduceScatterAlgorithm, Task};
+use super::Args;
+use crate::algorithm::{Algorithm, Built};
 use crate::algorithms::exchange::{ahead, behind};
-use crate::algorithms::vector::{Built, CostInput, Interval, Operand, ReduceBuilder, Side, Values};
+use crate::algorithms::vector::{Interval, Operand, ReduceBuilder, Side, Values};
+use crate::call::PlanError;
 use crate::schedule::Form;
-use crate::select::PlanError;
 
-pub(crate) struct Pairwise;
-
-impl ReduceScatterAlgorithm for Pairwise {
-    const NAME: &str = "pairwise";
-    const KEEPS_ORDER: bool = true;
-
-    fn cost(sizes: &CostInput) -> f64 {
+pub(crate) const PAIRWISE: Algorithm<Args> = Algorithm {
+    name: "pairwise",
+    unfit: |_, _| None,
+    cost: |_, Args { sizes, .. }| {
         let peers = sizes.model.ranks - 1.0;
         sizes.model.all_pairs(sizes.share)
             + sizes.in_turn(peers, sizes.share)
             + peers * sizes.reduce(sizes.share * sizes.widening)
-    }
+    },
+    build: |cx, args, builder| build(&mut ReduceBuilder::new(cx, builder), args),
+};
 
-    fn build_for_several(out: &mut ReduceBuilder, task: &Task) -> Built {
-        let (rank, ranks) = (out.cx.rank, out.cx.ranks);
-        let share = |peer| task.input.at(task.partition.share(peer));
-        if out.traits.ordered {
-            let peers = (1..ranks.next_power_of_two()).map(|step| rank ^ step).filter(|&peer| peer < ranks);
-            peers.for_each(|peer| out.send(peer, share(peer).range));
-            let mut tree = Tree { input: share(rank), output: task.output, stack: Vec::new() };
-            return tree.reduce(out, 0..ranks, 0).map(drop);
-        }
-        ahead(rank, ranks).for_each(|peer| out.send(peer, share(peer).range));
-        let incoming = behind(rank, ranks).map(|peer| (Operand::From(peer, Form::Element), Side::Right));
-        out.fold(Operand::Here(share(rank)), incoming, task.output)
+fn build(out: &mut ReduceBuilder, args: &Args) -> Built {
+    let (rank, ranks) = (out.cx.rank, out.cx.ranks);
+    let share = |peer| args.input.at(args.partition.share(peer));
+    if out.traits.ordered {
+        let peers = (1..ranks.next_power_of_two()).map(|step| rank ^ step).filter(|&peer| peer < ranks);
+        peers.for_each(|peer| out.send(peer, share(peer).range));
+        let mut tree = Tree { input: share(rank), output: args.output, stack: Vec::new() };
+        return tree.reduce(out, 0..ranks, 0).map(drop);
     }
+    ahead(rank, ranks).for_each(|peer| out.send(peer, share(peer).range));
+    let incoming = behind(rank, ranks).map(|peer| (Operand::From(peer, Form::Element), Side::Right));
+    out.fold(Operand::Here(share(rank)), incoming, args.output)
 }
 
 /// Reduces one share by the ordered tree.

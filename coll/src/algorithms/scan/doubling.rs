@@ -5,12 +5,12 @@
 //!
 //! Cost: ceil(log2 P) rounds of a whole vector. Scratch: up to four vectors, and none at two ranks.
 
-use super::{Args, Scan};
-use crate::algorithms::vector::{Built, Operand, ReduceBuilder, Side, distances};
+use super::Args;
+use crate::algorithm::{Algorithm, Built, Context};
+use crate::algorithms::vector::{Operand, ReduceBuilder, Side, distances};
 use crate::schedule::{Builder, Form};
-use crate::select::{Algorithm, Context};
 
-pub(super) const DOUBLING: Algorithm<Scan> = Algorithm {
+pub(super) const DOUBLING: Algorithm<Args> = Algorithm {
     name: "doubling",
     unfit: |_, _| None,
     cost: |_, Args { sizes, .. }| {
@@ -25,8 +25,8 @@ const TOTALS: [usize; 2] = [0, 1];
 const LEFT_TOTAL: usize = 2;
 const RESULT: usize = 3;
 
-fn build(cx: &Context, &Args { ref sizes, inclusive, input, output, .. }: &Args, builder: &mut Builder) -> Built {
-    let out = &mut ReduceBuilder::new(cx, builder, sizes.traits);
+fn build(cx: &Context, &Args { inclusive, input, output, .. }: &Args, builder: &mut Builder) -> Built {
+    let out = &mut ReduceBuilder::new(cx, builder);
     let mut rooms = [None; 4];
     let mut room = |out: &mut ReduceBuilder, purpose: usize, form| {
         out.reuse(&mut rooms[purpose], input.positions().len(), input.positions(), form)

@@ -4,8 +4,8 @@ mod doubling;
 mod pairwise;
 
 use super::vector::{CostInput, Partition, Values};
-use crate::call::ReductionTraits;
-use crate::select::{Algorithm, AlgorithmId, Context, Family, PlanError, Selector};
+use crate::algorithm::{Algorithm, Context, Planned, Selector};
+use crate::call::{PlanError, ReductionTraits};
 
 pub(crate) struct Args {
     partition: Partition,
@@ -15,12 +15,7 @@ pub(crate) struct Args {
     output: Values,
 }
 
-pub(crate) struct Scan;
-
-impl Family for Scan {
-    type Args<'a> = Args;
-    const ALGORITHMS: &'static [Algorithm<Self>] = &[doubling::DOUBLING, pairwise::PAIRWISE];
-}
+pub(crate) const ALGORITHMS: &[Algorithm<Args>] = &[doubling::DOUBLING, pairwise::PAIRWISE];
 
 pub(crate) fn plan(
     cx: &Context,
@@ -29,12 +24,12 @@ pub(crate) fn plan(
     inclusive: bool,
     in_place: bool,
     selector: &mut Selector,
-) -> Result<AlgorithmId, PlanError> {
+) -> Planned {
     if traits.average {
         return Err(PlanError::Invalid("a scan cannot average; scan the sum and divide it"));
     }
     let ([input, output], partition) =
         (Values::input_and_output(count, in_place, traits)?, Partition::even(count, cx.ranks));
     let sizes = CostInput::new(cx, &partition, traits);
-    selector.run::<Scan>(cx, &Args { partition, sizes, inclusive, input, output })
+    selector.run(ALGORITHMS, cx, &Args { partition, sizes, inclusive, input, output })
 }

@@ -3,13 +3,14 @@
 //! Cost: two rounds of P - 1 messages a rank, and two vectors sent. A vector's worth of reducing, or (log2 P) / 2
 //! times that to follow the ordered tree. Scratch: a vector, and another of wide partial results.
 
-use super::{Args, Scan};
+use super::Args;
+use crate::algorithm::{Algorithm, Built, Context};
 use crate::algorithms::exchange::{ahead, behind};
-use crate::algorithms::vector::{Built, Operand, ReduceBuilder, Side, distances};
+use crate::algorithms::vector::{Operand, ReduceBuilder, Side, distances};
+use crate::cost::rounds;
 use crate::schedule::{Builder, Form};
-use crate::select::{Algorithm, Context, rounds};
 
-pub(super) const PAIRWISE: Algorithm<Scan> = Algorithm {
+pub(super) const PAIRWISE: Algorithm<Args> = Algorithm {
     name: "pairwise",
     unfit: |_, _| None,
     cost: |_, Args { sizes, .. }| {
@@ -26,7 +27,7 @@ fn build(
     &Args { ref partition, ref sizes, inclusive, input, output }: &Args,
     builder: &mut Builder,
 ) -> Built {
-    let out = &mut ReduceBuilder::new(cx, builder, sizes.traits);
+    let out = &mut ReduceBuilder::new(cx, builder);
     let (rank, ranks, share) = (cx.rank, cx.ranks, partition.share(cx.rank));
     // The scan up to rank `i` is the result of rank `i + shift`.
     let shift = usize::from(!inclusive);

@@ -1,8 +1,9 @@
 //! A call's sizes as the cost model sees them, and the rounds that several algorithms have in common.
 
 use super::{Partition, distances};
+use crate::algorithm::Context;
 use crate::call::ReductionTraits;
-use crate::select::{Context, Model};
+use crate::cost::Model;
 
 /// Messages of this size are taken to wait for their receive, and so to pay a latency each if taken in turn.
 /// Smaller ones pay in proportion, so that choices do not flip back and forth around a limit that varies by lane.

@@ -13,13 +13,9 @@ pub(crate) use reduce_builder::{Operand, ReduceBuilder, Side};
 pub(crate) use values::Values;
 
 use crate::call::ReductionTraits;
-use crate::select::PlanError;
 
 /// Positions in a vector, or in a group.
 pub(crate) type Interval = std::ops::Range<usize>;
-
-/// The outcome of listing steps.
-pub(crate) type Built = Result<(), PlanError>;
 
 /// The traits of a vector of bytes that is only moved.
 pub(crate) const BYTES: ReductionTraits =

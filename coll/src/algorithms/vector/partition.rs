@@ -1,15 +1,18 @@
 //! How a vector is cut into one share for each rank.
 
+use std::rc::Rc;
+
 use super::Interval;
-use crate::select::{PlanError, sum};
+use crate::call::{PlanError, sum};
 
 /// Shares that follow each other in rank order, in elements.
+#[derive(Clone)]
 pub(crate) struct Partition {
     ranks: usize,
     total: usize,
     largest: usize,
     /// Where each share starts, and the last ends. Without them, shares differ by at most 1, the longer first.
-    starts: Option<Vec<usize>>,
+    starts: Option<Rc<Vec<usize>>>,
 }
 
 impl Partition {
@@ -28,7 +31,7 @@ impl Partition {
             (total, largest) = (sum(total, count)?, count.max(largest));
         }
         starts.push(total);
-        Ok(Self { ranks, total, largest, starts: Some(starts) })
+        Ok(Self { ranks, total, largest, starts: Some(Rc::new(starts)) })
     }
 
     pub fn total(&self) -> usize {

@@ -3,7 +3,7 @@
 pub(crate) use selvedge_fabric::doubling_distances as distances;
 
 use super::Interval;
-use crate::select::Context;
+use crate::algorithm::Context;
 
 /// Some ranks in an order, this one among them.
 pub(crate) struct RankOrder {

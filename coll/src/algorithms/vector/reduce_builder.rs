@@ -1,9 +1,9 @@
 //! Lists the steps that move and reduce values, and sees to tags, forms and averages.
 
-use super::{Built, Interval, Values};
-use crate::call::ReductionTraits;
+use super::{BYTES, Interval, Values};
+use crate::algorithm::{Built, Context};
+use crate::call::{PlanError, ReductionTraits, product};
 use crate::schedule::{Builder, Form, Forms, Range};
-use crate::select::{Context, PlanError, product};
 
 /// An input of a reduction.
 #[derive(Clone, Copy)]
@@ -35,33 +35,25 @@ pub(crate) struct ReduceBuilder<'a> {
     pub cx: &'a Context<'a>,
     pub builder: &'a mut Builder,
     pub traits: ReductionTraits,
-    /// The messages listed so far to and from each rank.
-    messages: Vec<[u32; 2]>,
     /// Where an operand waits that cannot be received where its result goes.
     landing: Range,
 }
 
 impl<'a> ReduceBuilder<'a> {
-    pub fn new(cx: &'a Context<'a>, builder: &'a mut Builder, traits: ReductionTraits) -> Self {
-        Self { cx, builder, traits, messages: vec![[0; 2]; cx.ranks], landing: Range::EMPTY }
-    }
-
-    fn next_tag(&mut self, peer: usize, incoming: bool) -> u32 {
-        let count = &mut self.messages[peer][usize::from(incoming)];
-        *count += 1;
-        *count - 1
+    pub fn new(cx: &'a Context<'a>, builder: &'a mut Builder) -> Self {
+        Self { cx, traits: builder.reduction().unwrap_or(BYTES), builder, landing: Range::EMPTY }
     }
 
     pub fn send(&mut self, peer: usize, from: Range) {
         if from.len > 0 {
-            let tag = self.next_tag(peer, false);
+            let tag = self.builder.next_tag(peer, false);
             self.builder.send(peer, tag, from);
         }
     }
 
     pub fn recv(&mut self, peer: usize, into: Range) {
         if into.len > 0 {
-            let tag = self.next_tag(peer, true);
+            let tag = self.builder.next_tag(peer, true);
             self.builder.recv(peer, tag, into);
         }
     }
@@ -162,7 +154,7 @@ impl<'a> ReduceBuilder<'a> {
         let forms = Forms { left, right, into: self.named(into.form) };
         match other {
             Operand::From(peer, _) => {
-                let tag = self.next_tag(peer, true);
+                let tag = self.builder.next_tag(peer, true);
                 self.builder.recv_reduce(peer, tag, with.range, into.range, forms, other_left)?;
             }
             Operand::Here(other) => {

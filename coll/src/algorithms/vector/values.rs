@@ -1,9 +1,8 @@
 //! A run of a vector's values, and where it is held.
 
 use super::Interval;
-use crate::call::ReductionTraits;
+use crate::call::{PlanError, ReductionTraits, product};
 use crate::schedule::{Buffer, Form, Range};
-use crate::select::{PlanError, product};
 
 /// The values at some positions of the vector. Runs are always named by those positions, wherever they lie.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -35,10 +35,6 @@ pub enum PlanError {
     Budget { rank: usize, needed_bytes: usize, budget_bytes: usize },
     #[error("rank {peer} sends elements or rows of {theirs} bytes, unlike rank {rank}; give all ranks the same width")]
     Width { rank: usize, peer: usize, theirs: usize },
-    #[error(
-        "rank {peer} sends {sent} elements to rank {rank}, which expects another number; make the two counts agree"
-    )]
-    Count { rank: usize, peer: usize, sent: usize },
     /// Any other misuse, as a whole sentence with its remedy.
     #[error("{0}")]
     Invalid(&'static str),

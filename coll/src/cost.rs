@@ -4,7 +4,15 @@
 
 use selvedge_topo::Layout;
 
-use super::{NetworkKind, Settings};
+/// The kind of network between nodes, which sets the cost model's figures.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum NetworkKind {
+    /// Through the kernel's sockets.
+    #[default]
+    Tcp,
+    /// InfiniBand, RoCE or Omni-Path.
+    Rdma,
+}
 
 /// One level of the layout.
 #[derive(Clone, Copy, Debug)]
@@ -56,7 +64,7 @@ pub(crate) struct Model {
 
 impl Model {
     #[inline]
-    pub fn new(layout: &Layout, settings: &Settings) -> Self {
+    pub fn new(layout: &Layout, network: NetworkKind, shm: bool, ranks_per_cpu: usize) -> Self {
         let widths = (0..layout.node_count()).map(|node| layout.ranks_on(node).len());
         let (narrowest, widest) = widths.fold((usize::MAX, 1), |(low, high), width| (low.min(width), high.max(width)));
         // The first node stands for all, which keeps this cheap.
@@ -64,7 +72,7 @@ impl Model {
             .iter()
             .filter_map(|&rank| layout.location(rank).nic)
             .fold(0_u64, |used, nic| used | 1 << (nic % 64));
-        let (remote, nic) = match settings.network {
+        let (remote, nic) = match network {
             NetworkKind::Tcp => &TCP,
             NetworkKind::Rdma => &RDMA,
         };
@@ -74,8 +82,8 @@ impl Model {
             widest: widest as f64,
             narrowest: narrowest as f64,
             nics: f64::from(nics.count_ones().max(1)),
-            crowding: if layout.node_count() == 1 && settings.shm { settings.ranks_per_cpu.max(1) as f64 } else { 1.0 },
-            local: if settings.shm { &SHARED_MEMORY } else { remote },
+            crowding: if layout.node_count() == 1 && shm { ranks_per_cpu.max(1) as f64 } else { 1.0 },
+            local: if shm { &SHARED_MEMORY } else { remote },
             remote,
             nic,
         }

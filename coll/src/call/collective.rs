@@ -1,11 +1,8 @@
 //! The collectives by name.
 
 use std::fmt;
-use std::str::FromStr;
 
-use super::SettingsError;
-use super::settings::same_name;
-use crate::call::{Call, ReductionTraits};
+use super::{Call, ReductionTraits};
 
 /// A kind of [`Call`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -57,16 +54,6 @@ impl Collective {
 impl fmt::Display for Collective {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.name())
-    }
-}
-
-impl FromStr for Collective {
-    type Err = SettingsError;
-
-    fn from_str(text: &str) -> Result<Self, SettingsError> {
-        let wanted = if same_name(text, "bcast") { "broadcast" } else { text };
-        let found = Self::ALL.iter().find(|(_, name)| same_name(wanted, name));
-        found.map(|&(collective, _)| collective).ok_or_else(|| SettingsError::Collective(text.trim().into()))
     }
 }
 

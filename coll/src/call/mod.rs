@@ -1,6 +1,13 @@
 //! A collective call as one rank makes it: everything that its schedule depends on, and no addresses.
 
+mod collective;
+mod error;
+
 use selvedge_fabric::Shape;
+
+pub use collective::Collective;
+pub use error::PlanError;
+pub(crate) use error::{one_each, product, sum};
 
 /// One block of a buffer for each rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
