@@ -2,10 +2,10 @@
 
 use parking_lot::Mutex;
 
-use crate::border::Address;
 use crate::communicator::Communicator;
 use crate::constants::{BUFFER_AUTOMATIC, ERR_BUFFER};
 use crate::error::{Result, ensure};
+use crate::ffi::Address;
 
 pub type Attached = Mutex<Option<(Address, i64)>>;
 

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::border::Address;
 use crate::callbacks;
 use crate::constants::*;
 use crate::error::{Result, ensure, error};
+use crate::ffi::Address;
 use crate::handles::Handle;
 
 /// The keys that have not been freed. Attributes keep their own copy, since they outlive that.

@@ -2,7 +2,7 @@
 
 use std::mem::transmute;
 
-use crate::border::Address;
+use crate::ffi::Address;
 use crate::handles::Handle;
 
 pub fn handle_error(function: Address, mut comm: Handle, mut code: i32) {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::border::Address;
 use crate::communicator::Communicator;
 use crate::constants::*;
 use crate::error::{Error, Result, error};
+use crate::ffi::Address;
 use crate::handles::Handle;
 use crate::{callbacks, runtime};
 

@@ -1,7 +1,7 @@
 //! The MPI 5.0 standard C ABI, as a shell over selvedge's type-erased core.
 //!
 //! `abi/functions.txt` lists the functions. Each export catches panics, calls its namesake in `calls`, and gives any
-//! error to the communicator's handler. What C passes arrives as the types of `border`, whose methods are safe
+//! error to the communicator's handler. What C passes arrives as the types of `ffi`, whose methods are safe
 //! because the C caller vouches for its pointers.
 #![allow(clippy::too_many_arguments, reason = "the standard fixes them")]
 
@@ -10,13 +10,13 @@ compile_error!("MPI_Aint is taken to have 64 bits");
 
 mod attached;
 mod attributes;
-mod border;
 mod callbacks;
 mod calls;
 mod collective;
 mod communicator;
 mod datatype;
 mod error;
+mod ffi;
 mod handler;
 mod handles;
 mod hints;
@@ -28,7 +28,7 @@ mod status;
 
 #[expect(dead_code, reason = "many serve only C")]
 mod constants {
-    use crate::border::Address;
+    use crate::ffi::Address;
     use crate::handles::Handle;
 
     include!(concat!(env!("OUT_DIR"), "/constants.rs"));
@@ -37,10 +37,10 @@ mod constants {
 #[expect(non_snake_case, unused_variables, reason = "generated")]
 #[allow(clippy::useless_conversion, clippy::redundant_closure, reason = "generated")]
 mod exports {
-    use crate::border::{Address, Ptr, Text};
     use crate::calls;
     use crate::collective::Style;
     use crate::constants::COMM_NULL;
+    use crate::ffi::{Address, Ptr, Text};
     use crate::handler::{guard, refuse};
     use crate::handles::Handle;
     use crate::status::Status;

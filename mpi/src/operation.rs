@@ -2,11 +2,11 @@
 
 use selvedge::raw::{Form, Forms, Operation, Reduction};
 
-use crate::border::Address;
 use crate::callbacks;
 use crate::constants::*;
 use crate::datatype::{Arithmetic, Data, Datatype, Memory};
 use crate::error::{Result, error};
+use crate::ffi::Address;
 use crate::handles::{Handle, Kind, Ref, Table};
 
 pub static OPERATIONS: Table<OwnOperation> = Table::new(Kind::Op);

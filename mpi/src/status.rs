@@ -2,9 +2,9 @@
 
 use selvedge::raw;
 
-use crate::border::Ptr;
 use crate::communicator::Communicator;
 use crate::constants::*;
+use crate::ffi::Ptr;
 
 /// How the engine ended an operation. There is no status if it was never asked: the peer was `MPI_PROC_NULL`, or a
 /// send was done at once.

@@ -8,11 +8,11 @@ pub use self::{
 };
 use super::errors::LAST_CLASS;
 use crate::attributes::{Attributes, Bearer, Key};
-use crate::border::{Address, Ptr};
 use crate::communicator::Communicator;
 use crate::constants::*;
 use crate::datatype::Datatype;
 use crate::error::Result;
+use crate::ffi::{Address, Ptr};
 use crate::handles::Handle;
 use crate::runtime;
 

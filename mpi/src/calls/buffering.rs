@@ -4,10 +4,10 @@
 //! always free to be flushed or detached.
 
 use crate::attached::{Attached, OF_PROCESS};
-use crate::border::{Address, Numbers, Ptr};
 use crate::communicator::Communicator;
 use crate::constants::*;
 use crate::error::{Result, ensure, error};
+use crate::ffi::{Address, Numbers, Ptr};
 use crate::handles::Handle;
 use crate::{request, runtime};
 

@@ -1,10 +1,10 @@
 //! Questions about a communicator, its name, and freeing it.
 
 use super::info;
-use crate::border::{Ptr, Text};
 use crate::communicator::{COMMUNICATORS, Communicator};
 use crate::constants::*;
 use crate::error::{Result, error};
+use crate::ffi::{Ptr, Text};
 use crate::handles::{Handle, Ref};
 
 pub fn comm_rank(comm: Handle, rank: Ptr<i32>) -> Result {

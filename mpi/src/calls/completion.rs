@@ -2,9 +2,9 @@
 
 use selvedge::raw::{Engine, Locked};
 
-use crate::border::{Ptr, natural};
 use crate::constants::*;
 use crate::error::{Error, Result};
+use crate::ffi::{Ptr, natural};
 use crate::handler;
 use crate::handles::{Handle, Kind};
 use crate::request::{self, Conclusion, Progress, lock, poll};
@@ -54,7 +54,7 @@ fn is_over(engine: &mut Engine, handle: Handle) -> Result<bool> {
     Ok(matches!(poll(engine, handle)?, Progress::Done | Progress::Inactive))
 }
 
-/// Whether `holds`, after one turn of the engine if it did not.
+/// Whether `holds`, after one step of progress if it did not.
 #[inline(always)]
 fn holds_soon(engine: &mut Locked, mut holds: impl FnMut(&mut Engine) -> Result<bool>) -> Result<bool> {
     Ok(holds(engine)? || {
@@ -65,7 +65,7 @@ fn holds_soon(engine: &mut Locked, mut holds: impl FnMut(&mut Engine) -> Result<
 
 /// Hands a conclusion to the program.
 #[inline(always)]
-fn hand_over(conclusion: Conclusion, request: Option<Ptr<Handle>>, status: Ptr<Status>) -> Result {
+fn report(conclusion: Conclusion, request: Option<Ptr<Handle>>, status: Ptr<Status>) -> Result {
     conclusion.status.report(status);
     request.map_or(Ok(()), |request| request.set(conclusion.handle))?;
     conclusion.result
@@ -75,21 +75,21 @@ fn hand_over(conclusion: Conclusion, request: Option<Ptr<Handle>>, status: Ptr<S
 pub fn wait(request: Ptr<Handle>, status: Ptr<Status>) -> Result {
     let handle = request.get()?;
     if let Some(conclusion) = Conclusion::of_constant(handle) {
-        return hand_over(conclusion, Some(request), status);
+        return report(conclusion, Some(request), status);
     }
     let mut engine = lock()?;
     if let Some(_comm) = request::conclude_plainly(&mut engine, handle, true, status) {
         drop(engine);
         return request.set(REQUEST_NULL);
     }
-    hand_over(await_conclusion(engine, handle)?, Some(request), status)
+    report(await_conclusion(engine, handle)?, Some(request), status)
 }
 
 #[inline(always)]
 fn test_one(handle: Handle, request: Option<Ptr<Handle>>, flag: Ptr<i32>, status: Ptr<Status>) -> Result {
     flag.set(true)?;
     if let Some(conclusion) = Conclusion::of_constant(handle) {
-        return hand_over(conclusion, request, status);
+        return report(conclusion, request, status);
     }
     let mut engine = lock()?;
     if let Some(request) = request
@@ -101,7 +101,7 @@ fn test_one(handle: Handle, request: Option<Ptr<Handle>>, flag: Ptr<i32>, status
     if !holds_soon(&mut engine, |engine| is_over(engine, handle))? {
         return flag.set(false);
     }
-    hand_over(request::conclude(engine, handle, request.is_some())?, request, status)
+    report(request::conclude(engine, handle, request.is_some())?, request, status)
 }
 
 #[inline]
@@ -117,7 +117,7 @@ pub fn request_get_status(request: Handle, flag: Ptr<i32>, status: Ptr<Status>) 
 #[inline(always)]
 fn conclude(request: Ptr<Handle>, status: Ptr<Status>, effort: Effort) -> Result {
     match effort {
-        Effort::Peek => hand_over(request::conclude(lock()?, request.get()?, false)?, None, status),
+        Effort::Peek => report(request::conclude(lock()?, request.get()?, false)?, None, status),
         _ => wait(request, status),
     }
 }
@@ -167,12 +167,12 @@ fn all(count: i32, requests: Ptr<Handle>, flag: Ptr<i32>, statuses: Ptr<Status>,
 fn find(count: i32, requests: Ptr<Handle>, most: usize, positions: Ptr<i32>, effort: Effort) -> Result<Option<usize>> {
     let count = natural(count)?;
     let scan = |engine: &mut Engine| {
-        let (mut found, mut running, mut stranded) = (0, false, None);
+        let (mut found, mut running, mut unmatchable) = (0, false, None);
         for position in 0..count {
             match poll(engine, requests.at(position).get()?)? {
                 Progress::Inactive => {}
                 Progress::Running(_) => running = true,
-                Progress::Stranded => stranded = Some(position),
+                Progress::Unmatchable => unmatchable = Some(position),
                 Progress::Done => {
                     positions.at(found).set(position as i32)?;
                     found += 1;
@@ -182,12 +182,12 @@ fn find(count: i32, requests: Ptr<Handle>, most: usize, positions: Ptr<i32>, eff
                 }
             }
         }
-        match stranded {
+        match unmatchable {
             // Nothing else could end the wait, so now it is an error.
             Some(position) if found == 0 && !running && effort == Effort::Wait => {
                 positions.set(position as i32).map(|()| Some(1))
             }
-            _ => Ok((found > 0 || running || stranded.is_some()).then_some(found)),
+            _ => Ok((found > 0 || running || unmatchable.is_some()).then_some(found)),
         }
     };
     let mut engine = lock()?;

@@ -2,10 +2,10 @@
 
 use std::sync::atomic::Ordering;
 
-use crate::border::{Number, Numbers, Ptr, natural};
 use crate::constants::*;
 use crate::datatype::{DATATYPES, Datatype, Part, Recipe};
 use crate::error::{Result, ensure, error};
+use crate::ffi::{Number, Numbers, Ptr, natural};
 use crate::handles::{Handle, Ref};
 
 /// A type in the making, with the arguments read so far. They must be read in the order that the call takes them.

@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering;
 pub use self::{
     type_get_extent as type_get_extent_x, type_get_true_extent as type_get_true_extent_x, type_size as type_size_x,
 };
-use crate::border::{Address, Numbers, Ptr, Text, natural};
 use crate::communicator::Communicator;
 use crate::constants::*;
 use crate::datatype::{DATATYPES, Data, Datatype, Part};
 use crate::error::{Result, ensure, error};
+use crate::ffi::{Address, Numbers, Ptr, Text, natural};
 use crate::handles::{Handle, Ref};
 
 pub fn type_commit(datatype: Ptr<Handle>) -> Result {

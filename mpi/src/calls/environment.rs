@@ -4,9 +4,9 @@ use nix::time::{ClockId, clock_getres, clock_gettime};
 use selvedge::raw;
 
 use super::info;
-use crate::border::{Address, Ptr, Text};
 use crate::constants::*;
 use crate::error::{Result, ensure, error};
+use crate::ffi::{Address, Ptr, Text};
 use crate::handles::Handle;
 use crate::runtime;
 

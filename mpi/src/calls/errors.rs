@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicI32, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::border::{Address, Ptr, Text};
 use crate::communicator::Communicator;
 use crate::constants::*;
 use crate::error::{Result, ensure, error};
+use crate::ffi::{Address, Ptr, Text};
 use crate::handler::{self, Handler, OwnHandler};
 use crate::handles::{Handle, Kind, Table};
 

@@ -2,11 +2,11 @@
 
 use selvedge::raw::Call;
 
-use crate::border::{Address, Numbers, Ptr};
 use crate::collective::{Collective, Spread, Style, Transfer, collective};
 use crate::constants::*;
-use crate::datatype::{Data, Memory, Plain};
+use crate::datatype::{Contiguous, Data, Memory};
 use crate::error::{Result, ensure};
+use crate::ffi::{Address, Numbers, Ptr};
 use crate::handles::Handle;
 
 /// `blocks` in a row of this rank's own data, each of which the other side of the call makes `expected` bytes.
@@ -38,7 +38,7 @@ pub fn barrier(comm: Handle, style: Style) -> Result {
         #[inline(always)]
         |call| {
             if call.is_plain() {
-                return call.run_plainly(&Call::Barrier, None, Plain::NONE, Plain::NONE);
+                return call.run_plainly(&Call::Barrier, None, Contiguous::NONE, Contiguous::NONE);
             }
             call.run(&Call::Barrier, None, Transfer::new(Memory::NONE, Memory::NONE))
         },
@@ -59,8 +59,8 @@ pub fn alltoall(
     collective(comm, style, |call| {
         let ranks = call.comm.peers.len();
         if call.is_plain()
-            && let Some(sent) = Plain::new(send, send_count, send_type).filter(|_| send != recv)
-            && let Some(block) = Plain::new(recv, recv_count, recv_type).filter(|block| block.len == sent.len)
+            && let Some(sent) = Contiguous::new(send, send_count, send_type).filter(|_| send != recv)
+            && let Some(block) = Contiguous::new(recv, recv_count, recv_type).filter(|block| block.len == sent.len)
         {
             let described = Call::Alltoall { block_bytes: block.len, in_place: false };
             return call.run_plainly(&described, None, sent.times(ranks), block.times(ranks));

@@ -2,9 +2,9 @@
 
 use selvedge::raw::Rank;
 
-use crate::border::Ptr;
 use crate::constants::*;
 use crate::error::{Result, ensure};
+use crate::ffi::Ptr;
 use crate::handles::Handle;
 use crate::members::{GROUPS, Members};
 use crate::runtime;

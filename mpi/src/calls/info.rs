@@ -2,9 +2,9 @@
 
 use parking_lot::Mutex;
 
-use crate::border::{Ptr, Text};
 use crate::constants::*;
 use crate::error::{Result, ensure, error};
+use crate::ffi::{Ptr, Text};
 use crate::handles::Handle;
 use crate::hints::{Entries, INFOS};
 use crate::runtime;

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 use selvedge::raw::Region;
 
-use crate::border::{Address, Ptr};
 use crate::constants::*;
 use crate::error::{Result, ensure, error};
+use crate::ffi::{Address, Ptr};
 use crate::handles::Handle;
 use crate::runtime;
 

@@ -4,11 +4,11 @@ use selvedge::raw::{Engine, Locked, MatchKey, RequestId};
 
 // A ready send is a standard one whose receive is known to be posted.
 pub use self::{isend as irsend, send as rsend, send_init as rsend_init};
-use crate::border::{Address, Ptr};
 use crate::communicator::Communicator;
 use crate::constants::*;
-use crate::datatype::{Data, Memory, Plain};
+use crate::datatype::{Contiguous, Data, Memory};
 use crate::error::Result;
+use crate::ffi::{Address, Ptr};
 use crate::handles::{Handle, Ref};
 use crate::request::{self, Message, Mode, Work};
 use crate::status::Status;
@@ -18,9 +18,9 @@ type Arguments = (Address, i64, Handle, i32, i32);
 
 /// A plain buffer, a named rank and a named tag.
 #[inline(always)]
-fn plainly(comm: &Communicator, (buffer, count, datatype, rank, tag): Arguments) -> Option<(MatchKey, Plain)> {
+fn plainly(comm: &Communicator, (buffer, count, datatype, rank, tag): Arguments) -> Option<(MatchKey, Contiguous)> {
     let (peer, tag) = (*comm.peers.ranks.get(rank as usize)?, u64::try_from(tag).ok()?);
-    Some((MatchKey { context: comm.all.context(), tag, peer }, Plain::new(buffer, count, datatype)?))
+    Some((MatchKey { context: comm.all.context(), tag, peer }, Contiguous::new(buffer, count, datatype)?))
 }
 
 #[inline(always)]

@@ -2,6 +2,7 @@
 
 pub mod attributes;
 pub mod buffering;
+pub mod cart;
 pub mod communicators;
 pub mod completion;
 pub mod constructors;
@@ -9,10 +10,9 @@ pub mod datatypes;
 pub mod environment;
 pub mod errors;
 pub mod exchanges;
-pub mod grids;
 pub mod groups;
+pub mod handle_conversion;
 pub mod info;
-pub mod integers;
 pub mod memory;
 pub mod messages;
 pub mod probes;

@@ -3,11 +3,11 @@
 use parking_lot::Mutex;
 use selvedge::raw::{self, Claimed, Engine, MatchKey, RequestId};
 
-use crate::border::{Address, Ptr};
 use crate::communicator::Communicator;
 use crate::constants::*;
 use crate::datatype::{Data, Memory};
 use crate::error::{Error, Result};
+use crate::ffi::{Address, Ptr};
 use crate::handles::{Handle, Kind, Ref, Table};
 use crate::request::{self, Message, Work};
 use crate::status::Status;

@@ -2,11 +2,11 @@
 
 use selvedge::raw::{Call, Reduction, Shares};
 
-use crate::border::{Address, Numbers, Ptr, natural};
 use crate::collective::{Collective, Fold, Style, Transfer, collective};
 use crate::constants::*;
-use crate::datatype::{Memory, Plain};
+use crate::datatype::{Contiguous, Memory};
 use crate::error::{Result, ensure};
+use crate::ffi::{Address, Numbers, Ptr, natural};
 use crate::handles::Handle;
 use crate::operation::{self, OPERATIONS, OwnOperation, Reducer};
 
@@ -44,9 +44,10 @@ pub fn allreduce(
     collective(comm, style, |call| {
         if call.is_plain()
             && send != recv
-            && let Some(recv) = Plain::new(recv, count, datatype)
-            && let Some(sent) = if send == IN_PLACE { Some(recv.times(0)) } else { Plain::new(send, count, datatype) }
-            && let Some((element, operation)) = Plain::reduction(op, datatype)
+            && let Some(recv) = Contiguous::new(recv, count, datatype)
+            && let Some(sent) =
+                if send == IN_PLACE { Some(recv.times(0)) } else { Contiguous::new(send, count, datatype) }
+            && let Some((element, operation)) = Contiguous::reduction(op, datatype)
             && let Ok(reduction) = &Reduction::built_in(element, operation)
         {
             let (count, in_place) = (count as usize, send == IN_PLACE);
@@ -139,9 +140,9 @@ pub fn reduce_scatter(
                 && send != recv
                 && shares.len() == comm.local.len()
                 && counts.scale_into(shares, 1).is_some()
-                && let Some(send) = Plain::new(send, shares.iter().sum::<usize>() as i64, datatype)
-                && let Some(recv) = Plain::new(recv, shares[comm.rank] as i64, datatype)
-                && let Some((element, operation)) = Plain::reduction(op, datatype)
+                && let Some(send) = Contiguous::new(send, shares.iter().sum::<usize>() as i64, datatype)
+                && let Some(recv) = Contiguous::new(recv, shares[comm.rank] as i64, datatype)
+                && let Some((element, operation)) = Contiguous::reduction(op, datatype)
                 && let Ok(reduction) = &Reduction::built_in(element, operation)
             {
                 let described = Call::ReduceScatter {

@@ -3,23 +3,23 @@
 use selvedge::raw::Call;
 
 use super::exchanges::own_blocks;
-use crate::border::{Address, Numbers};
 use crate::collective::{Collective, Spread, Style, Transfer, collective};
 use crate::constants::*;
 use crate::datatype::{Data, Memory};
 use crate::error::Result;
+use crate::ffi::{Address, Numbers};
 use crate::handles::Handle;
 
 /// The buffer, count and datatype of a rank's single block.
 type Single = (Address, i64, Handle);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Flow {
+enum Direction {
     ToRoot,
     FromRoot,
 }
 
-impl Flow {
+impl Direction {
     /// The root's side and the single block's, as (send, receive).
     fn order<T>(self, of_root: T, single: T) -> (T, T) {
         if self == Self::FromRoot { (of_root, single) } else { (single, of_root) }
@@ -28,15 +28,15 @@ impl Flow {
 
 fn between_groups(
     call: &mut Collective,
-    flow: Flow,
+    direction: Direction,
     root: i32,
     (start, count, datatype): Single,
     many: impl FnOnce() -> Result<Spread>,
 ) -> Result {
     let (send, recv) = match root {
         PROC_NULL => (Spread::Nothing, Spread::Nothing),
-        ROOT => flow.order(many()?, Spread::Nothing),
-        _ => flow.order(Spread::Nothing, Spread::Only(call.root(root)?.0, Data::new(start, count, datatype)?)),
+        ROOT => direction.order(many()?, Spread::Nothing),
+        _ => direction.order(Spread::Nothing, Spread::Only(call.root(root)?.0, Data::new(start, count, datatype)?)),
     };
     call.exchange(&send, &recv)
 }
@@ -44,14 +44,14 @@ fn between_groups(
 /// A gather or a scatter, whose blocks on the root are a [`Spread::Row`] if `equal`.
 fn rooted(
     call: &mut Collective,
-    flow: Flow,
+    direction: Direction,
     equal: bool,
     root: i32,
     single: Single,
     many: impl FnOnce() -> Result<Spread>,
 ) -> Result {
     if call.comm.is_inter() {
-        return between_groups(call, flow, root, single, many);
+        return between_groups(call, direction, root, single, many);
     }
     let (root, is_root) = call.root(root)?;
     let (lists, _) = &mut *call.comm.lists.lock();
@@ -62,15 +62,15 @@ fn rooted(
     };
     let own = own_blocks(single, 1, bytes)?;
     let (in_place, blocks) = (is_root && own.is_none(), is_root.then(|| lists.blocks()));
-    let described = match (flow, equal) {
-        (Flow::ToRoot, true) => Call::Gather { block_bytes: bytes, root, in_place },
-        (Flow::ToRoot, false) => Call::Gatherv { bytes, recv: blocks, root, in_place },
-        (Flow::FromRoot, true) => Call::Scatter { block_bytes: bytes, root, in_place },
-        (Flow::FromRoot, false) => Call::Scatterv { bytes, send: blocks, root, in_place },
+    let described = match (direction, equal) {
+        (Direction::ToRoot, true) => Call::Gather { block_bytes: bytes, root, in_place },
+        (Direction::ToRoot, false) => Call::Gatherv { bytes, recv: blocks, root, in_place },
+        (Direction::FromRoot, true) => Call::Scatter { block_bytes: bytes, root, in_place },
+        (Direction::FromRoot, false) => Call::Scatterv { bytes, send: blocks, root, in_place },
     };
-    let transfer = match flow {
-        Flow::ToRoot => Transfer::maybe_in_place(own, all),
-        Flow::FromRoot => Transfer::new(all, own.unwrap_or(Memory::NONE)),
+    let transfer = match direction {
+        Direction::ToRoot => Transfer::maybe_in_place(own, all),
+        Direction::FromRoot => Transfer::new(all, own.unwrap_or(Memory::NONE)),
     };
     call.run(&described, None, transfer)
 }
@@ -79,7 +79,9 @@ pub fn bcast(buffer: Address, count: i64, datatype: Handle, root: i32, comm: Han
     collective(comm, style, |call| {
         let data = || Data::new(buffer, count, datatype);
         if call.comm.is_inter() {
-            return between_groups(call, Flow::FromRoot, root, (buffer, count, datatype), || data().map(Spread::Same));
+            return between_groups(call, Direction::FromRoot, root, (buffer, count, datatype), || {
+                data().map(Spread::Same)
+            });
         }
         let ((root, is_root), memory) = (call.root(root)?, Memory::of(data()?)?);
         let described = Call::Broadcast { bytes: memory.len, root };
@@ -103,7 +105,7 @@ pub fn gather(
     style: Style,
 ) -> Result {
     let many = || Data::new(recv, recv_count, recv_type).map(Spread::Row);
-    collective(comm, style, |call| rooted(call, Flow::ToRoot, true, root, (send, send_count, send_type), many))
+    collective(comm, style, |call| rooted(call, Direction::ToRoot, true, root, (send, send_count, send_type), many))
 }
 
 pub fn gatherv(
@@ -119,7 +121,7 @@ pub fn gatherv(
     style: Style,
 ) -> Result {
     let many = || Spread::varying(recv, recv_counts, recv_starts, recv_type);
-    collective(comm, style, |call| rooted(call, Flow::ToRoot, false, root, (send, send_count, send_type), many))
+    collective(comm, style, |call| rooted(call, Direction::ToRoot, false, root, (send, send_count, send_type), many))
 }
 
 pub fn scatter(
@@ -134,7 +136,7 @@ pub fn scatter(
     style: Style,
 ) -> Result {
     let many = || Data::new(send, send_count, send_type).map(Spread::Row);
-    collective(comm, style, |call| rooted(call, Flow::FromRoot, true, root, (recv, recv_count, recv_type), many))
+    collective(comm, style, |call| rooted(call, Direction::FromRoot, true, root, (recv, recv_count, recv_type), many))
 }
 
 pub fn scatterv(
@@ -150,5 +152,5 @@ pub fn scatterv(
     style: Style,
 ) -> Result {
     let many = || Spread::varying(send, send_counts, send_starts, send_type);
-    collective(comm, style, |call| rooted(call, Flow::FromRoot, false, root, (recv, recv_count, recv_type), many))
+    collective(comm, style, |call| rooted(call, Direction::FromRoot, false, root, (recv, recv_count, recv_type), many))
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use selvedge::bytemuck::{cast_slice, cast_slice_mut};
 use selvedge::raw::{Buffers, Call, MatchKey, Rank, Span};
 
-use crate::border::Ptr;
 use crate::communicator::{COMMUNICATORS, Communicator};
 use crate::constants::*;
 use crate::error::{Result, ensure};
+use crate::ffi::Ptr;
 use crate::handles::Handle;
 use crate::members::Members;
 use crate::{request, runtime};

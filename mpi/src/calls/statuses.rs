@@ -1,10 +1,10 @@
 //! Reads and writes the fields of a status.
 
 pub use self::{get_elements as get_elements_x, status_set_elements as status_set_elements_x};
-use crate::border::{Numbers, Ptr, natural};
 use crate::constants::UNDEFINED;
 use crate::datatype::Datatype;
 use crate::error::Result;
+use crate::ffi::{Numbers, Ptr, natural};
 use crate::handles::Handle;
 use crate::status::Status;
 

@@ -3,9 +3,9 @@
 use selvedge::raw::{Blocks, Call, Shape};
 
 use super::{Collective, Transfer};
-use crate::border::{Address, Numbers, Ptr, natural};
-use crate::datatype::{Data, Datatype, Memory, Plain};
+use crate::datatype::{Contiguous, Data, Datatype, Memory};
 use crate::error::Result;
+use crate::ffi::{Address, Numbers, Ptr, natural};
 use crate::handles::{Handle, Ref};
 
 /// How one side of a collective is spread over a program's buffer.
@@ -100,15 +100,18 @@ impl Lists {
         &mut self,
         collective: &Collective,
         (start, counts, starts, datatype): (Address, Numbers, Numbers, Handle),
-    ) -> Option<Plain> {
-        let size = Plain::new(start, 1, datatype)?.len;
+    ) -> Option<Contiguous> {
+        let size = Contiguous::new(start, 1, datatype)?.len;
         if self.counts.len() != collective.comm.peers.len() || collective.comm.is_inter() {
             return None;
         }
         self.shapes.clear();
         counts.scale_into(&mut self.counts, size)?;
         starts.scale_into(&mut self.starts, size)?;
-        Some(Plain { start, len: self.counts.iter().zip(&self.starts).fold(0, |end, (len, at)| end.max(at + len)) })
+        Some(Contiguous {
+            start,
+            len: self.counts.iter().zip(&self.starts).fold(0, |end, (len, at)| end.max(at + len)),
+        })
     }
 
     #[inline(never)]

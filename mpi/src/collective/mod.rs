@@ -7,11 +7,11 @@ pub use between_groups::Fold;
 pub use blocks::{Lists, Spread};
 use selvedge::raw::{Buffers, Call, Reduction};
 
-use crate::border::Ptr;
 use crate::communicator::Communicator;
 use crate::constants::*;
-use crate::datatype::{Memory, Plain};
+use crate::datatype::{Contiguous, Memory};
 use crate::error::{Result, ensure};
+use crate::ffi::Ptr;
 use crate::handles::{Handle, Ref};
 use crate::request::{self, Work};
 
@@ -116,7 +116,13 @@ impl Collective<'_> {
 
     /// Runs a blocking call on buffers that are apart.
     #[inline(always)]
-    pub fn run_plainly(&mut self, call: &Call, reduction: Option<&Reduction>, send: Plain, recv: Plain) -> Result {
+    pub fn run_plainly(
+        &mut self,
+        call: &Call,
+        reduction: Option<&Reduction>,
+        send: Contiguous,
+        recv: Contiguous,
+    ) -> Result {
         self.numbered = true;
         // SAFETY: the C caller vouched for both.
         Ok(unsafe { self.comm.all.run(call, reduction, Buffers { send: send.bytes(), recv: recv.bytes() }) }?)

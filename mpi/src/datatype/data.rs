@@ -6,9 +6,9 @@ use std::ptr;
 use selvedge::raw::Shape;
 
 use super::{Datatype, repeated};
-use crate::border::{Address, natural};
 use crate::constants::*;
 use crate::error::{Error, Result, ensure, error};
+use crate::ffi::{Address, natural};
 use crate::handles::{Handle, Ref};
 
 /// No data lies below this address, but null, `MPI_IN_PLACE` and their fields do.

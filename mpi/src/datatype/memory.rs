@@ -3,9 +3,9 @@
 use selvedge::raw::Span;
 
 use super::Data;
-use crate::border::Address;
 use crate::constants::ERR_NO_MEM;
 use crate::error::{Result, error};
+use crate::ffi::Address;
 
 pub struct Memory {
     pub start: Address,

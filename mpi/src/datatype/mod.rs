@@ -1,18 +1,18 @@
 //! Datatypes: trees of repeated blocks, which take room by their description and never by the data that they cover.
 
+mod contiguous;
 mod data;
 mod memory;
-mod plain;
 mod predefined;
 
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub use contiguous::Contiguous;
 pub use data::{Data, FIRST_PAGE};
 pub use memory::Memory;
 use parking_lot::Mutex;
-pub use plain::Plain;
 pub use predefined::Arithmetic;
 use selvedge::raw::{Axis, Shape};
 

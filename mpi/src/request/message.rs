@@ -3,10 +3,10 @@
 use selvedge::raw::{Engine, Locked, MatchKey, RequestId};
 
 use crate::attached;
-use crate::border::Address;
 use crate::communicator::Communicator;
 use crate::datatype::{Data, Memory};
 use crate::error::Result;
+use crate::ffi::Address;
 use crate::handles::Handle;
 use crate::status::{Outcome, Status};
 

@@ -10,12 +10,12 @@ use selvedge::raw::{self, Engine, Locked, MatchKey, Prepared, RequestId};
 pub use table::current;
 use table::with_requests;
 
-use crate::border::Ptr;
 use crate::collective::Transfer;
 use crate::communicator::Communicator;
 use crate::constants::*;
 use crate::datatype::Memory;
 use crate::error::{Error, Result, ensure};
+use crate::ffi::Ptr;
 use crate::handles::{Handle, Kind, Ref};
 use crate::runtime;
 use crate::status::{Outcome, Status};
@@ -76,7 +76,7 @@ pub enum Progress {
     Inactive,
     Running(RequestId),
     /// Its peer has finished without taking its part. That is no error until it is waited for: it may be cancelled.
-    Stranded,
+    Unmatchable,
     Done,
 }
 
@@ -122,7 +122,7 @@ impl Request {
             State::Done(Err(raw::Error::PeerFinished(peer))) => {
                 // A program that tests it for ever must hear of that, and time out.
                 engine.note_probing(MatchKey { context: 0, tag: MatchKey::ANY_TAG, peer });
-                Progress::Stranded
+                Progress::Unmatchable
             }
             State::Done(_) => Progress::Done,
             _ => Progress::Inactive,

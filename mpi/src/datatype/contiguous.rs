@@ -6,18 +6,18 @@
 use selvedge::raw::{ElementType, Operation, Span};
 
 use super::{Arithmetic, FIRST_PAGE, predefined};
-use crate::border::Address;
+use crate::ffi::Address;
 use crate::handles::Handle;
 use crate::operation;
 
 /// Bytes that the C caller vouched for.
 #[derive(Clone, Copy)]
-pub struct Plain {
+pub struct Contiguous {
     pub start: Address,
     pub len: usize,
 }
 
-impl Plain {
+impl Contiguous {
     pub const NONE: Self = Self { start: Address(FIRST_PAGE), len: 0 };
 
     /// Less than 2 GiB, so that a row of them for any number of ranks still has a length.

@@ -1,9 +1,9 @@
 //! Cartesian grids. Ranks keep their order, and the last dimension varies fastest.
 
-use crate::border::Ptr;
 use crate::communicator::{Communicator, Dimension};
 use crate::constants::*;
 use crate::error::{Result, ensure, error};
+use crate::ffi::Ptr;
 use crate::handles::Handle;
 use crate::members::Members;
 

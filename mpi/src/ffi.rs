@@ -126,14 +126,14 @@ impl From<i64> for Number {
 /// A pointer to numbers that are `int`s in one form of a call, and wider in the other.
 #[derive(Clone, Copy)]
 pub enum Numbers {
-    Plain(Ptr<i32>),
+    Int(Ptr<i32>),
     Large(Ptr<i64>),
 }
 
 impl From<Ptr<i32>> for Numbers {
     #[inline]
     fn from(pointer: Ptr<i32>) -> Self {
-        Self::Plain(pointer)
+        Self::Int(pointer)
     }
 }
 
@@ -148,7 +148,7 @@ impl Numbers {
     #[inline]
     pub fn get(self, index: usize) -> Result<i64> {
         match self {
-            Self::Plain(pointer) => pointer.at(index).get().map(i64::from),
+            Self::Int(pointer) => pointer.at(index).get().map(i64::from),
             Self::Large(pointer) => pointer.at(index).get(),
         }
     }
@@ -156,7 +156,7 @@ impl Numbers {
     /// Fills `list` with these `int`s times `size`, unless they are wider, missing or negative.
     #[inline(always)]
     pub fn scale_into(self, list: &mut [usize], size: usize) -> Option<()> {
-        let Self::Plain(pointer) = self else { return None };
+        let Self::Int(pointer) = self else { return None };
         pointer.with_slice(list.len(), |numbers| {
             list.iter_mut().zip(numbers).try_for_each(|(entry, &number)| {
                 *entry = usize::try_from(number).ok()? * size;
@@ -172,7 +172,7 @@ impl Numbers {
     /// Sets the first. What an `int` cannot hold becomes `MPI_UNDEFINED`.
     pub fn set(self, value: i64) -> Result {
         match self {
-            Self::Plain(pointer) => pointer.set(i32::try_from(value).unwrap_or(UNDEFINED)),
+            Self::Int(pointer) => pointer.set(i32::try_from(value).unwrap_or(UNDEFINED)),
             Self::Large(pointer) => pointer.set(value),
         }
     }
