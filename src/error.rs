@@ -39,12 +39,13 @@ pub(crate) struct Cause {
     kind: ErrorKind,
     culprit: Option<usize>,
     fatal: bool,
+    abort_code: Option<i32>,
     message: String,
 }
 
 impl Cause {
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, culprit: None, fatal: false, message: message.to_string() }
+        Self { kind, culprit: None, fatal: false, abort_code: None, message: message.to_string() }
     }
 
     #[cold]
@@ -93,7 +94,8 @@ impl From<selvedge_fabric::Error> for Cause {
             }
         };
         let (culprit, fatal) = (culprit.map(|rank| rank as usize), matches!(error, Failed(_)));
-        Self { kind, culprit, fatal, message: error.to_string() }
+        let abort_code = if let Failed(failure) = &error { failure.abort_code } else { None };
+        Self { kind, culprit, fatal, abort_code, message: error.to_string() }
     }
 }
 
@@ -140,6 +142,15 @@ impl Error {
     /// Whether the whole job has failed, so that every later call fails too.
     pub fn is_fatal(&self) -> bool {
         self.0.cause.fatal
+    }
+
+    /// The code that a rank gave to [`Job::abort`](crate::Job::abort), if that is what ended the job.
+    pub fn abort_code(&self) -> Option<i32> {
+        self.0.cause.abort_code
+    }
+
+    pub(crate) fn message(&self) -> &str {
+        &self.0.cause.message
     }
 }
 

@@ -164,7 +164,7 @@ impl Job {
     /// Fails the job on every rank, and exits with `code`, as the launcher then does.
     pub fn abort(&self, code: i32) -> ! {
         let message = format!("rank {} aborted the job with code {code}; see its output", self.world().rank());
-        self.member.abort(message.clone());
+        self.member.abort(Some(code), message.clone());
         self.launcher.link.lock().abort(code, &message)
     }
 }

@@ -15,7 +15,7 @@ pub fn core(comm: &Comm) -> &CommCore {
     comm.core()
 }
 
-/// The code that a rank gave to [`Job::abort`](crate::Job::abort), if that is what an error's text tells of.
-pub fn abort_code(message: &str) -> Option<i32> {
-    message.split_once("aborted the job with code ")?.1.split(';').next()?.parse().ok()
+/// An error's text without its call and its rank.
+pub fn cause(error: &crate::Error) -> &str {
+    error.message()
 }

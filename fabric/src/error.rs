@@ -71,30 +71,35 @@ pub struct Failure {
     pub culprit: Rank,
     /// The cause and the remedy, naming the ranks involved.
     pub message: String,
+    /// The status that the culprit asked the job to end with, if it did.
+    pub abort_code: Option<i32>,
 }
 
 impl Failure {
     pub(crate) fn new(kind: FailureKind, culprit: Rank, message: String) -> Self {
-        Self { kind, culprit, message }
+        Self { kind, culprit, message, abort_code: None }
     }
 
     /// The most bytes that [`encode`](Self::encode) makes. They fit the smallest packet.
     pub(crate) const MAX_BYTES: usize = 896;
 
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let mut bytes = vec![self.kind as u8];
+        let mut bytes = vec![self.kind as u8, self.abort_code.is_some().into()];
         bytes.extend(self.culprit.to_le_bytes());
+        bytes.extend(self.abort_code.unwrap_or(0).to_le_bytes());
         bytes.extend(self.message.bytes().take(Self::MAX_BYTES - bytes.len()));
         bytes
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
-        let (&kind, rest) = bytes.split_first()?;
-        let (culprit, message) = rest.split_first_chunk()?;
+        let (&[kind, has_code], rest) = bytes.split_first_chunk()?;
+        let (culprit, rest) = rest.split_first_chunk()?;
+        let (code, message) = rest.split_first_chunk()?;
         Some(Self {
             kind: *FailureKind::ALL.get(usize::from(kind))?,
             culprit: Rank::from_le_bytes(*culprit),
             message: String::from_utf8_lossy(message).into_owned(),
+            abort_code: (has_code != 0).then_some(i32::from_le_bytes(*code)),
         })
     }
 }

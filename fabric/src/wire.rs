@@ -6,7 +6,7 @@ use crate::engine::RequestId;
 use crate::{Rank, Span};
 
 /// Raised whenever the layout or meaning of anything that ranks exchange changes. Joining compares it.
-pub const WIRE_VERSION: u32 = 1;
+pub const WIRE_VERSION: u32 = 2;
 
 /// The start of a network packet. Records follow, each padded to 8 bytes.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]

@@ -14,6 +14,8 @@ pub struct Error(pub Box<Report>);
 pub struct Report {
     pub class: i32,
     pub cause: String,
+    /// The code with which another rank has aborted the job, if that is the cause.
+    pub abort_code: Option<i32>,
     /// Whose handler gets it, if the call's arguments do not say.
     pub comm: Option<Ref<Communicator>>,
 }
@@ -22,7 +24,12 @@ impl Error {
     #[cold]
     #[inline(never)]
     pub fn new(class: i32, cause: impl std::fmt::Display) -> Self {
-        Self(Box::new(Report { class, cause: cause.to_string(), comm: None }))
+        Self(Box::new(Report { class, cause: cause.to_string(), abort_code: None, comm: None }))
+    }
+
+    fn after_abort(mut self, code: Option<i32>) -> Self {
+        self.0.abort_code = code;
+        self
     }
 
     #[cold]
@@ -53,16 +60,15 @@ pub(crate) use {ensure, error};
 impl From<raw::Error> for Error {
     #[cold]
     fn from(error: raw::Error) -> Self {
-        let class = match &error {
-            raw::Error::Truncated { .. } => ERR_TRUNCATE,
-            raw::Error::Failed(failure) => match failure.kind {
-                FailureKind::Died | FailureKind::Aborted => ERR_PROC_ABORTED,
-                FailureKind::Disagreement => ERR_NOT_SAME,
-                _ => ERR_OTHER,
-            },
+        let raw::Error::Failed(failure) = &error else {
+            return Self::new(if let raw::Error::Truncated { .. } = error { ERR_TRUNCATE } else { ERR_OTHER }, error);
+        };
+        let class = match failure.kind {
+            FailureKind::Died | FailureKind::Aborted => ERR_PROC_ABORTED,
+            FailureKind::Disagreement => ERR_NOT_SAME,
             _ => ERR_OTHER,
         };
-        Self::new(class, error)
+        Self::new(class, failure).after_abort(failure.abort_code)
     }
 }
 
@@ -80,8 +86,6 @@ impl From<ExecError> for Error {
 impl From<selvedge::Error> for Error {
     fn from(error: selvedge::Error) -> Self {
         let ended = matches!(error.kind(), ErrorKind::PeerDied | ErrorKind::Aborted);
-        // Its text starts with the Rust call and the rank.
-        let text = error.to_string();
-        Self::new(if ended { ERR_PROC_ABORTED } else { ERR_OTHER }, text.split_once(": ").map_or(&*text, |t| t.1))
+        Self::new(if ended { ERR_PROC_ABORTED } else { ERR_OTHER }, raw::cause(&error)).after_abort(error.abort_code())
     }
 }

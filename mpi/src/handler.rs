@@ -17,8 +17,16 @@ use crate::{callbacks, runtime};
 const CLASS_BITS: u32 = 6;
 const REMEMBERED: usize = (ERR_LASTCODE >> CLASS_BITS) as usize;
 
-/// How many errors there have been, and the class and text of the latest.
-static RECENT: Mutex<(usize, Vec<(i32, String)>)> = Mutex::new((0, Vec::new()));
+/// How many errors there have been, and the latest.
+static RECENT: Mutex<(usize, Vec<Raised>)> = Mutex::new((0, Vec::new()));
+
+/// An error as a handler gets it.
+#[derive(Clone, Default)]
+pub struct Raised {
+    class: i32,
+    pub text: String,
+    pub abort_code: Option<i32>,
+}
 
 #[derive(Clone)]
 pub enum Handler {
@@ -55,30 +63,31 @@ pub fn refuse(call: &'static str, comm: Handle) -> i32 {
 #[inline(never)]
 fn raise(call: &'static str, comm: Handle, mut error: Error) -> i32 {
     let comm = error.0.comm.take().or_else(|| Communicator::of(comm).ok());
-    let text = text_of(call, &error);
+    let raised = describe(call, &error);
     // Programs compare this one with what is returned, rather than ask for its class.
-    let code = if error.0.class == ERR_IN_STATUS { ERR_IN_STATUS } else { remember(error.0.class, text.clone()) };
-    handle(comm.as_deref().or_else(|| runtime::get().ok().map(runtime::Runtime::fallback)), code, &text);
+    let code = if error.0.class == ERR_IN_STATUS { ERR_IN_STATUS } else { remember(raised.clone()) };
+    let comm = comm.as_deref().or_else(|| runtime::get().ok().map(runtime::Runtime::fallback));
+    handle(comm, code, &raised.text, raised.abort_code);
     code
 }
 
-fn text_of(call: &str, Error(report): &Error) -> String {
+fn describe(call: &str, Error(report): &Error) -> Raised {
     let rank = runtime::rank().map(|rank| format!(" on rank {rank}")).unwrap_or_default();
-    format!("{call}{rank}: {}", report.cause)
+    Raised { class: report.class, text: format!("{call}{rank}: {}", report.cause), abort_code: report.abort_code }
 }
 
 /// The code of an error that goes into a status.
 pub fn code_of(error: &Error) -> i32 {
-    remember(error.0.class, text_of("a request", error))
+    remember(describe("a request", error))
 }
 
 /// Calls the handler of `comm`. Without one, before or after MPI's time, errors are fatal.
-pub fn handle(comm: Option<&Communicator>, code: i32, text: &str) {
+pub fn handle(comm: Option<&Communicator>, code: i32, text: &str, abort_code: Option<i32>) {
     let handler = comm.and_then(|comm| Some((comm.handler.lock().clone()?, comm.handle())));
     match handler {
         Some((Handler::Predefined(ERRORS_RETURN), _)) => {}
         Some((Handler::Own(own), comm)) => callbacks::handle_error(own.function, comm, code),
-        _ => match selvedge::raw::abort_code(text) {
+        _ => match abort_code {
             Some(code) => runtime::follow_abort(code),
             None => {
                 let _ = std::io::stderr().write_all(format!("selvedge: {text}\n").as_bytes());
@@ -88,13 +97,13 @@ pub fn handle(comm: Option<&Communicator>, code: i32, text: &str) {
     }
 }
 
-fn remember(class: i32, text: String) -> i32 {
-    let (count, texts) = &mut *RECENT.lock();
+fn remember(raised: Raised) -> i32 {
+    let (count, latest) = &mut *RECENT.lock();
     let place = *count % REMEMBERED;
     *count += 1;
-    texts.resize(REMEMBERED, (SUCCESS, String::new()));
-    texts[place] = (class, text);
-    class | (place as i32 + 1) << CLASS_BITS
+    latest.resize_with(REMEMBERED, Raised::default);
+    latest[place] = raised;
+    latest[place].class | (place as i32 + 1) << CLASS_BITS
 }
 
 /// The class of one of the library's own codes.
@@ -102,8 +111,8 @@ pub fn class_of(code: i32) -> i32 {
     code % (1 << CLASS_BITS)
 }
 
-/// The whole text of one of the library's own codes, unless it is a bare class or long past.
-pub fn recall(code: i32) -> Option<String> {
+/// The error behind one of the library's own codes, unless it is a bare class or long past.
+pub fn recall(code: i32) -> Option<Raised> {
     let place = ((code >> CLASS_BITS) as usize).checked_sub(1)?;
-    RECENT.lock().1.get(place).filter(|(class, _)| *class == class_of(code)).map(|(_, text)| text.clone())
+    RECENT.lock().1.get(place).filter(|raised| raised.class == class_of(code)).cloned()
 }

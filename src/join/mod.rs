@@ -107,7 +107,7 @@ fn join(mut bootstrap: Bootstrap<'_>, options: Result<Options, OptionError>) -> 
         }
     };
     let world = started.introduce(rank, size).inspect_err(|cause| {
-        started.member.abort(selvedge_job::Error::Withdrawn { rank, cause: cause.to_string() }.to_string());
+        started.member.abort(None, selvedge_job::Error::Withdrawn { rank, cause: cause.to_string() }.to_string());
     })?;
     let Started { options, member, settled, provider, .. } = started;
     Ok(Job::new(member, bootstrap.joined(), world, settled.placement, provider, options.summary))

@@ -150,7 +150,7 @@ impl Engine {
 
     /// Only records the failure, so that it may be called from anywhere. The next turn starts to wind down.
     #[cold]
-    pub(super) fn fail_with(&mut self, fault: Fault) {
+    pub(crate) fn fail_with(&mut self, fault: Fault) {
         let failure = match fault {
             // Peers close as soon as they may, so at the end a broken connection is no news.
             Fault::Lost(peer, _)

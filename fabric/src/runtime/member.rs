@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use super::{os, progress_thread};
 use crate::runtime::worker::Backoff;
+use crate::transport::Fault;
 use crate::transport::shm::doorbell::Doorbell;
-use crate::{Config, Engine, Error, FailureKind, MatchKey, Rank, ResourceError, Worker};
+use crate::{Config, Engine, Error, Failure, FailureKind, MatchKey, Rank, ResourceError, Worker};
 
 /// How long a rank that leaves waits for the requests that it has dropped. What it has completed is never given up.
 const LEAVING_DRAIN: Duration = Duration::from_secs(2);
@@ -84,9 +85,10 @@ impl Member {
     }
 
     /// Fails the whole job, and returns once the peers have been told why.
-    pub fn abort(&self, message: String) {
+    pub fn abort(&self, abort_code: Option<i32>, message: String) {
         if self.worker.can_lock() {
-            self.worker.lock().fail(FailureKind::Aborted, self.rank, message);
+            let failure = Failure { kind: FailureKind::Aborted, culprit: self.rank, message, abort_code };
+            self.worker.lock().fail_with(Fault::Failed(failure));
             let (began, may_close) = (os::now(), !self.worker.is_called_out());
             let told = |engine: &mut Engine| engine.is_closed() || (!may_close && os::now() - began > TELLING);
             self.worker.lock().drive(Backoff { spins: 0, yields: 256 }, None, told);
@@ -108,7 +110,8 @@ impl Drop for Member {
             return std::mem::forget(self.progress_thread.take());
         }
         if self.worker.is_called_out() {
-            return self.abort(format!("rank {} left the job from inside a reduction; see its output", self.rank));
+            return self
+                .abort(None, format!("rank {} left the job from inside a reduction; see its output", self.rank));
         }
         if std::thread::panicking() {
             self.worker.lock().fail_for_panic();

@@ -62,7 +62,7 @@ fn explain(code: i32) -> Result<(i32, Vec<u8>)> {
     let class = handler::class_of(code);
     if (0..=ERR_LASTCODE).contains(&code) {
         let class = if code == ERR_LASTCODE { code } else { class };
-        return Ok((class, handler::recall(code).unwrap_or_else(|| meaning(class)).into()));
+        return Ok((class, handler::recall(code).map_or_else(|| meaning(class), |raised| raised.text).into()));
     }
     ADDED.lock().get(added_index(code)).cloned().ok_or_else(|| error!(ERR_ARG, "{code} is no error code"))
 }
@@ -150,6 +150,7 @@ pub fn errhandler_free(handler: Ptr<Handle>) -> Result {
 
 pub fn comm_call_errhandler(comm: Handle, code: i32) -> Result {
     let text = explain(code).map(|(_, text)| String::from_utf8_lossy(&text).into_owned()).unwrap_or_default();
-    handler::handle(Some(&*Communicator::of(comm)?), code, &format!("the program raised error {code}: {text}"));
+    let (text, raised) = (format!("the program raised error {code}: {text}"), handler::recall(code));
+    handler::handle(Some(&*Communicator::of(comm)?), code, &text, raised.and_then(|raised| raised.abort_code));
     Ok(())
 }
