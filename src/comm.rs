@@ -9,9 +9,10 @@ use selvedge_fabric::{Rank, Worker};
 
 use crate::Error;
 use crate::error::Cause;
+use crate::raw::RawComm;
 
 struct Shared {
-    core: CommCore,
+    raw: RawComm,
     /// This communicator's rank for each of the job's, unless they are the same.
     ranks: Option<HashMap<Rank, usize>>,
 }
@@ -38,7 +39,7 @@ impl Comm {
     pub(crate) fn new(core: CommCore) -> Self {
         let ranks = || core.members().iter().enumerate().map(|(rank, &member)| (member, rank));
         let ranks = ranks().any(|(member, rank)| member as usize != rank).then(|| ranks().collect());
-        Self(Arc::new(Shared { core, ranks }))
+        Self(Arc::new(Shared { raw: RawComm(core), ranks }))
     }
 
     /// This process's number here, from 0.
@@ -62,7 +63,12 @@ impl Comm {
 
     #[inline]
     pub(crate) fn core(&self) -> &CommCore {
-        &self.0.core
+        &self.raw().0
+    }
+
+    #[inline]
+    pub(crate) fn raw(&self) -> &RawComm {
+        &self.0.raw
     }
 
     #[inline]

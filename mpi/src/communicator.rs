@@ -4,13 +4,13 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use selvedge::MAX_TAG;
-use selvedge::raw::{self, CommCore, MatchKey, Rank};
+use selvedge::raw::{self, MatchKey, Rank, RawComm};
 
 use crate::attached::Attached;
 use crate::attributes::Attributes;
 use crate::collective::Lists;
 use crate::constants::*;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, error};
 use crate::handler::Handler;
 use crate::handles::{Handle, Kind, Ref, Table};
 use crate::members::Members;
@@ -27,7 +27,7 @@ pub struct Dimension {
 
 pub struct Communicator {
     /// Every rank, local or remote.
-    pub all: CommCore,
+    pub all: RawComm,
     pub local: Arc<Members>,
     /// Whom ranks in calls refer to: the remote group if there is one, or else the local one.
     pub peers: Arc<Members>,
@@ -53,7 +53,7 @@ pub struct Communicator {
 
 impl Communicator {
     /// `None` if this process is not in `local`.
-    fn within(world: &CommCore, context: u64, local: Arc<Members>, remote: Option<Arc<Members>>) -> Option<Self> {
+    fn within(world: &RawComm, context: u64, local: Arc<Members>, remote: Option<Arc<Members>>) -> Option<Self> {
         let rank = local.position(world.rank() as Rank)?;
         let (groups, first_peer) = match &remote {
             None => (vec![&local], 0),
@@ -81,7 +81,7 @@ impl Communicator {
     }
 
     /// `MPI_COMM_WORLD` and `MPI_COMM_SELF`.
-    pub fn predefined(world: &CommCore) -> (Self, Self) {
+    pub fn predefined(world: &RawComm) -> (Self, Self) {
         let named = |handle, name: &str, context, members| {
             let comm = Self::within(world, context, members, None).expect("a process is in both");
             Self { handle: OnceLock::from(handle), name: Mutex::new(name.into()), ..comm }
@@ -144,24 +144,21 @@ impl Communicator {
         Ok(())
     }
 
-    /// Where a message goes. `None` for `MPI_PROC_NULL`.
+    /// Where a message goes, or with `receiving`, what a receive accepts. `None` for `MPI_PROC_NULL`.
     #[inline(always)]
-    pub fn destination(&self, rank: i32, tag: i32) -> Result<Option<MatchKey>> {
-        ensure!(tag >= 0, ERR_TAG, "the tag {tag} is negative; tags go from 0 to {MAX_TAG}");
-        if rank == PROC_NULL {
-            return Ok(None);
-        }
-        Ok(Some(MatchKey { context: self.all.context(), tag: tag as u64, peer: self.peers.member(rank)? }))
+    pub fn key(&self, rank: i32, tag: i32, receiving: bool) -> Result<Option<MatchKey>> {
+        let tag = if receiving && tag == ANY_TAG { MatchKey::ANY_TAG } else { checked_tag(tag)? };
+        let peer = match self.peers.ranks.get(rank as usize) {
+            Some(&peer) => peer,
+            None if receiving && rank == ANY_SOURCE => MatchKey::ANY_PEER,
+            None if rank == PROC_NULL => return Ok(None),
+            None => self.peers.member(rank)?,
+        };
+        Ok(Some(MatchKey { context: self.all.context(), tag, peer }))
     }
+}
 
-    /// What a receive accepts. `None` for `MPI_PROC_NULL`.
-    #[inline(always)]
-    pub fn source(&self, rank: i32, tag: i32) -> Result<Option<MatchKey>> {
-        let key = self.destination(if rank == ANY_SOURCE { 0 } else { rank }, if tag == ANY_TAG { 0 } else { tag })?;
-        Ok(key.map(|key| MatchKey {
-            peer: if rank == ANY_SOURCE { MatchKey::ANY_PEER } else { key.peer },
-            tag: if tag == ANY_TAG { MatchKey::ANY_TAG } else { key.tag },
-            ..key
-        }))
-    }
+#[inline(always)]
+pub fn checked_tag(tag: i32) -> Result<u64> {
+    u64::try_from(tag).map_err(move |_| error!(ERR_TAG, "the tag {tag} is negative; tags go from 0 to {MAX_TAG}"))
 }

@@ -93,11 +93,21 @@ impl Reducer {
     /// `count` items at `start`, as the reduction needs them.
     #[inline(always)]
     pub fn memory(&self, start: Address, count: usize) -> Result<Memory> {
-        let data = Data::typed(start, count, self.datatype.clone())?;
-        match &self.datatype {
-            Ref::Predefined(datatype) => Ok(Memory::direct(start, count * datatype.extent as usize)),
-            Ref::Made(_) => Memory::of(data),
+        if let Ref::Predefined(datatype) = self.datatype
+            && let Some(memory) = Memory::if_usual(start, count, datatype.extent as usize)
+        {
+            return Ok(memory);
         }
+        memory_of(start, count, self.datatype.clone()).map(Memory::rebuilt)
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn memory_of(start: Address, count: usize, datatype: Ref<Datatype>) -> Result<Memory> {
+    match Data::typed(start, count, datatype)? {
+        Data { datatype: Ref::Predefined(datatype), .. } => Ok(Memory::direct(start, count * datatype.extent as usize)),
+        data => Memory::of(data),
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-use selvedge::raw::{self, Worker};
+use selvedge::raw;
 use selvedge::{Comm, Job};
 
 use crate::communicator::Communicator;
@@ -12,7 +12,6 @@ use crate::constants::*;
 use crate::error::{Error, Result, ensure, error};
 
 pub struct Runtime {
-    pub worker: Worker,
     /// The Rust library's view of all ranks, from which communicators are cut.
     pub everyone: Comm,
     pub world: Communicator,
@@ -57,13 +56,13 @@ pub fn start(thread_level: i32) -> Result {
     let job = selvedge::init()?;
     let everyone = job.world().clone();
     let (world, alone) = Communicator::predefined(raw::core(&everyone));
-    let (worker, main_thread) = (raw::core(&everyone).worker().clone(), nix::unistd::gettid());
+    let main_thread = nix::unistd::gettid();
     if thread_level != THREAD_MULTIPLE {
-        worker.lock().set_serial_caller();
+        world.all.set_serial_caller();
     }
     *JOB.lock() = Some(job);
     RUNNING.store(true, Ordering::Relaxed);
-    RUNTIME.get_or_init(|| Runtime { worker, everyone, world, alone, thread_level, main_thread });
+    RUNTIME.get_or_init(|| Runtime { everyone, world, alone, thread_level, main_thread });
     Ok(())
 }
 
@@ -77,7 +76,7 @@ pub fn finish() -> Result {
 /// Ends every rank with `code`.
 pub fn abort(code: i32) -> ! {
     match &*JOB.lock() {
-        Some(job) if !raw::core(job.world()).worker().is_forked() => job.abort(code),
+        Some(job) if !raw::core(job.world()).is_forked() => job.abort(code),
         _ => exit(code),
     }
 }

@@ -1,11 +1,12 @@
 //! The sends, receives and probes that return when they are done.
 
 use bytemuck::Pod;
-use selvedge_fabric::{Engine, MatchKey};
+use selvedge_fabric::Error::Closed;
+use selvedge_fabric::MatchKey;
 
 use super::{Source, Status, Tag};
 use crate::error::Cause;
-use crate::memory::span;
+use crate::memory::bytes;
 use crate::{Comm, ErrorKind, Result};
 
 impl Comm {
@@ -16,11 +17,8 @@ impl Comm {
 
     #[inline(always)]
     fn send_and_wait<T: Pod>(&self, data: &[T], key: MatchKey, synchronous: bool) -> Result<(), Cause> {
-        let mut engine = self.worker().lock();
-        // SAFETY: `data` is borrowed until the operation is done, below.
-        let id = engine.send(key, unsafe { span(data) }, synchronous);
-        engine.flush();
-        Ok(id.map_or(Ok(()), |id| engine.wait(id).map(drop))?)
+        // SAFETY: `data` is borrowed until it returns.
+        Ok(unsafe { self.raw().send(key, bytes(data), synchronous) }?)
     }
 
     /// Sends `data` to rank `to`, and returns when it may be changed again.
@@ -42,16 +40,8 @@ impl Comm {
     pub fn recv<T: Pod>(&self, into: &mut [T], from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Status> {
         self.named("recv", || {
             let key = self.key(from, tag)?;
-            let mut engine = self.worker().lock();
-            // SAFETY: `into` is borrowed until the operation is done, below.
-            let into = unsafe { span(&raw mut *into) };
-            if engine.is_idle()
-                && let Ok(len) = engine.try_recv(key, None, (into, None), true)
-            {
-                return self.status(selvedge_fabric::Status { peer: key.peer, tag: key.tag, len }, size_of::<T>());
-            }
-            let id = engine.recv(key, into);
-            self.status(engine.wait(id)?, size_of::<T>())
+            // SAFETY: `into` is borrowed until it returns.
+            self.status(unsafe { self.raw().recv(key, bytes(&raw mut *into)) }?, size_of::<T>())
         })
     }
 
@@ -63,68 +53,35 @@ impl Comm {
     ) -> Result<Status> {
         self.named("sendrecv", || {
             let (to, from) = (self.key(to, send_tag)?, self.key(from, recv_tag)?);
-            let mut engine = self.worker().lock();
-            // SAFETY: both are borrowed until their operations are done, below.
-            let (data, into) = unsafe { (span(data), span(&raw mut *into)) };
-            let (send, recv) = (engine.send(to, data, false), engine.recv(from, into));
-            engine.flush();
-            let sent = send.map(|id| engine.wait(id)).transpose();
-            if sent.is_err() {
-                engine.cancel(recv);
-            }
-            let received = engine.wait(recv);
-            self.status(sent.and(received)?, size_of::<R>())
+            // SAFETY: both are borrowed until it returns.
+            let received = unsafe { self.raw().sendrecv((to, bytes(data)), (from, bytes(&raw mut *into))) };
+            self.status(received?, size_of::<R>())
         })
-    }
-
-    /// Waits until `look` finds the message that `key` matches.
-    fn wait_for_message<R>(
-        &self,
-        key: MatchKey,
-        look: impl Fn(&mut Engine, MatchKey) -> Result<Option<R>, selvedge_fabric::Error>,
-    ) -> Result<R, Cause> {
-        let mut found = None;
-        self.worker().lock().wait_until(|engine| {
-            found = look(engine, key).transpose();
-            if found.is_none() {
-                engine.note_probing(key);
-            }
-            found.is_some()
-        });
-        Ok(found.unwrap_or(Err(selvedge_fabric::Error::Closed))?)
     }
 
     /// Waits for a message, and tells of it without receiving it.
     ///
     /// Another thread may receive it first: [`recv_vec`](Self::recv_vec) leaves no such gap.
     pub fn probe(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Status> {
-        self.named("probe", || self.status(self.wait_for_message(self.key(from, tag)?, Engine::probe)?, 1))
+        self.named("probe", || self.status(self.raw().probe(self.key(from, tag)?, true)?.ok_or(Closed)?, 1))
     }
 
     /// Tells of a message if one has come, without waiting or receiving it.
     pub fn try_probe(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Option<Status>> {
         self.named("try_probe", || {
-            let key = self.key(from, tag)?;
-            let mut engine = self.worker().lock();
-            let mut found = engine.probe(key)?;
-            if found.is_none() && engine.progress() {
-                found = engine.probe(key)?;
-            }
-            found.map(|found| self.status(found, 1)).transpose()
+            self.raw().probe(self.key(from, tag)?, false)?.map(|found| self.status(found, 1)).transpose()
         })
     }
 
     /// Receives a message of any length into a new vector. One that memory cannot hold is an error, and is lost.
     pub fn recv_vec<T: Pod>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<(Vec<T>, Status)> {
         self.named("recv_vec", || {
-            let claimed = self.wait_for_message(self.key(from, tag)?, Engine::claim)?;
+            let claimed = self.raw().claim(self.key(from, tag)?, true)?.ok_or(Closed)?;
             let len_bytes = claimed.status().len;
             let allocated = bytemuck::allocation::try_zeroed_vec::<T>(len_bytes.div_ceil(size_of::<T>()));
             let (fits, mut elements) = (allocated.is_ok(), allocated.unwrap_or_default());
-            let mut engine = self.worker().lock();
-            // SAFETY: `elements` lives, untouched, until the operation is done, below.
-            let id = engine.recv_claimed(claimed, unsafe { span(&raw mut *elements) });
-            let outcome = engine.wait(id);
+            // SAFETY: `elements` lives, untouched, until it returns.
+            let outcome = unsafe { self.raw().recv_claimed(claimed, bytes(&raw mut *elements)) };
             if !fits {
                 return Err(Cause::new(
                     ErrorKind::Resource,

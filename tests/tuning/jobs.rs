@@ -70,7 +70,7 @@ fn the_files_eager_limit_counts_unless_the_user_gives_one() {
     for (options, limit) in [(Options::default(), 5000), (Options::default().eager_limit(100), 100)] {
         ranks(2).path(Path::NodeLane).launch(|| {
             let job = join(2, options.bind(selvedge::Bind::None), |text| text.replace("32KiB", "5000"))?;
-            assert_eq!(raw::core(job.world()).worker().lock().eager_limit(Transport::Shm), Some(limit));
+            assert_eq!(raw::core(job.world()).replace_eager_limit(Transport::Shm, limit), Some(limit));
             job.finish()
         });
     }

@@ -1,6 +1,6 @@
 //! Starts, tests, waits for, cancels and frees requests.
 
-use selvedge::raw::{Engine, Locked};
+use selvedge::raw::InFlight;
 
 use crate::constants::*;
 use crate::error::{Error, Result};
@@ -21,12 +21,12 @@ enum Effort {
 
 #[inline]
 pub fn start(request: Ptr<Handle>) -> Result {
-    request::start(&mut *lock()?, request.get()?)
+    request::start(&mut lock()?, request.get()?)
 }
 
 pub fn startall(count: i32, requests: Ptr<Handle>) -> Result {
-    let mut engine = lock()?;
-    (0..natural(count)?).try_for_each(|at| request::start(&mut engine, requests.at(at).get()?))
+    let mut flight = lock()?;
+    (0..natural(count)?).try_for_each(|at| request::start(&mut flight, requests.at(at).get()?))
 }
 
 pub fn cancel(request: Ptr<Handle>) -> Result {
@@ -41,25 +41,25 @@ pub fn request_free(request: Ptr<Handle>) -> Result {
 }
 
 #[inline(never)]
-fn await_conclusion(mut engine: Locked<'static>, handle: Handle) -> Result<Conclusion> {
-    while let Progress::Running(id) = poll(&mut engine, handle)? {
-        engine.wait_for(id);
+fn await_conclusion(mut flight: InFlight<'static>, handle: Handle) -> Result<Conclusion> {
+    while let Progress::Running(id) = poll(&mut flight, handle)? {
+        flight.wait_for(id);
     }
-    request::conclude(engine, handle, true)
+    request::conclude(flight, handle, true)
 }
 
 /// Whether a test is to call a request complete.
 #[inline(always)]
-fn is_over(engine: &mut Engine, handle: Handle) -> Result<bool> {
-    Ok(matches!(poll(engine, handle)?, Progress::Done | Progress::Inactive))
+fn is_over(flight: &mut InFlight, handle: Handle) -> Result<bool> {
+    Ok(matches!(poll(flight, handle)?, Progress::Done | Progress::Inactive))
 }
 
 /// Whether `holds`, after one step of progress if it did not.
 #[inline(always)]
-fn holds_soon(engine: &mut Locked, mut holds: impl FnMut(&mut Engine) -> Result<bool>) -> Result<bool> {
-    Ok(holds(engine)? || {
-        engine.progress();
-        holds(engine)?
+fn holds_soon(flight: &mut InFlight, mut holds: impl FnMut(&mut InFlight) -> Result<bool>) -> Result<bool> {
+    Ok(holds(flight)? || {
+        flight.progress();
+        holds(flight)?
     })
 }
 
@@ -77,12 +77,12 @@ pub fn wait(request: Ptr<Handle>, status: Ptr<Status>) -> Result {
     if let Some(conclusion) = Conclusion::of_constant(handle) {
         return report(conclusion, Some(request), status);
     }
-    let mut engine = lock()?;
-    if let Some(_comm) = request::conclude_plainly(&mut engine, handle, true, status) {
-        drop(engine);
+    let mut flight = lock()?;
+    if let Some(_comm) = request::try_conclude(&mut flight, handle, true, status) {
+        drop(flight);
         return request.set(REQUEST_NULL);
     }
-    report(await_conclusion(engine, handle)?, Some(request), status)
+    report(await_conclusion(flight, handle)?, Some(request), status)
 }
 
 #[inline(always)]
@@ -91,17 +91,17 @@ fn test_one(handle: Handle, request: Option<Ptr<Handle>>, flag: Ptr<i32>, status
     if let Some(conclusion) = Conclusion::of_constant(handle) {
         return report(conclusion, request, status);
     }
-    let mut engine = lock()?;
+    let mut flight = lock()?;
     if let Some(request) = request
-        && let Some(_comm) = request::conclude_plainly(&mut engine, handle, false, status)
+        && let Some(_comm) = request::try_conclude(&mut flight, handle, false, status)
     {
-        drop(engine);
+        drop(flight);
         return request.set(REQUEST_NULL);
     }
-    if !holds_soon(&mut engine, |engine| is_over(engine, handle))? {
+    if !holds_soon(&mut flight, |flight| is_over(flight, handle))? {
         return flag.set(false);
     }
-    report(request::conclude(engine, handle, request.is_some())?, request, status)
+    report(request::conclude(flight, handle, request.is_some())?, request, status)
 }
 
 #[inline]
@@ -153,8 +153,8 @@ pub fn waitall(count: i32, requests: Ptr<Handle>, statuses: Ptr<Status>) -> Resu
 
 fn all(count: i32, requests: Ptr<Handle>, flag: Ptr<i32>, statuses: Ptr<Status>, effort: Effort) -> Result {
     let (count, mut over) = (natural(count)?, 0);
-    let complete = holds_soon(&mut lock()?, |engine| {
-        while over < count && is_over(engine, requests.at(over).get()?)? {
+    let complete = holds_soon(&mut lock()?, |flight| {
+        while over < count && is_over(flight, requests.at(over).get()?)? {
             over += 1;
         }
         Ok(over == count)
@@ -165,13 +165,15 @@ fn all(count: i32, requests: Ptr<Handle>, flag: Ptr<i32>, statuses: Ptr<Status>,
 
 /// Finds up to `most` requests that are done, writes their positions, and counts them. `None` if none is active.
 fn find(count: i32, requests: Ptr<Handle>, most: usize, positions: Ptr<i32>, effort: Effort) -> Result<Option<usize>> {
-    let count = natural(count)?;
-    let scan = |engine: &mut Engine| {
-        let (mut found, mut running, mut unmatchable) = (0, false, None);
+    let (count, mut flight, mut running) = (natural(count)?, lock()?, Vec::new());
+    for pass in 0u64.. {
+        let (mut found, mut active, mut unmatchable) = (0, false, None);
+        running.clear();
         for position in 0..count {
-            match poll(engine, requests.at(position).get()?)? {
-                Progress::Inactive => {}
-                Progress::Running(_) => running = true,
+            let progress = poll(&mut flight, requests.at(position).get()?)?;
+            active |= progress != Progress::Inactive;
+            match progress {
+                Progress::Running(id) if effort == Effort::Wait && found == 0 => running.push(id),
                 Progress::Unmatchable => unmatchable = Some(position),
                 Progress::Done => {
                     positions.at(found).set(position as i32)?;
@@ -180,31 +182,22 @@ fn find(count: i32, requests: Ptr<Handle>, most: usize, positions: Ptr<i32>, eff
                         break;
                     }
                 }
+                _ => {}
             }
         }
         match unmatchable {
-            // Nothing else could end the wait, so now it is an error.
-            Some(position) if found == 0 && !running && effort == Effort::Wait => {
-                positions.set(position as i32).map(|()| Some(1))
+            _ if found > 0 || !active => return Ok(active.then_some(found)),
+            _ if effort != Effort::Wait => {
+                if pass > 0 || !flight.progress() {
+                    break;
+                }
             }
-            _ => Ok((found > 0 || running || unmatchable.is_some()).then_some(found)),
+            // Nothing else could end the wait, so now it is an error.
+            Some(position) if running.is_empty() => return positions.set(position as i32).map(|()| Some(1)),
+            _ => flight.wait_for_any(&running),
         }
-    };
-    let mut engine = lock()?;
-    let (mut found, mut ended) = (scan(&mut engine), engine.ended());
-    // The list is looked through again only when one of the engine's operations has ended.
-    let mut has_news = |engine: &mut Engine| {
-        if matches!(found, Ok(Some(0))) && std::mem::replace(&mut ended, engine.ended()) != ended {
-            found = scan(engine);
-        }
-        !matches!(found, Ok(Some(0)))
-    };
-    if effort == Effort::Wait {
-        engine.wait_until(has_news);
-    } else {
-        holds_soon(&mut engine, |engine| Ok(has_news(engine)))?;
     }
-    found
+    Ok(Some(0))
 }
 
 fn any(

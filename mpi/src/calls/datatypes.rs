@@ -165,7 +165,7 @@ pub fn pack_size(count: i64, datatype: Handle, comm: Handle, size: Numbers) -> R
 /// Where `data` goes in a packed buffer of `size` bytes. The position moves past it.
 fn advance(data: &Data, packed: Address, size: i64, position: Numbers, comm: Handle) -> Result<Address> {
     Communicator::of(comm)?;
-    let (size, start, len) = (Data::new(packed, size, PACKED)?.len, position.get(0)?, data.len);
+    let (size, start, len) = (Data::new((packed, size, PACKED))?.len, position.get(0)?, data.len);
     ensure!(start >= 0, ERR_ARG, "the position {start} is negative");
     let fits = (start as usize).saturating_add(len) <= size;
     ensure!(
@@ -186,7 +186,7 @@ pub fn pack(
     position: Numbers,
     comm: Handle,
 ) -> Result {
-    let data = Data::new(buffer, count, datatype)?;
+    let data = Data::new((buffer, count, datatype))?;
     advance(&data, packed, size, position, comm).map(|into| data.pack(into))
 }
 
@@ -199,6 +199,6 @@ pub fn unpack(
     datatype: Handle,
     comm: Handle,
 ) -> Result {
-    let data = Data::new(buffer, count, datatype)?;
+    let data = Data::new((buffer, count, datatype))?;
     advance(&data, packed, size, position, comm).map(|from| data.unpack(from, data.len))
 }

@@ -17,7 +17,7 @@ pub fn alloc_mem(size: i64, hints: Handle, start: Ptr<Address>) -> Result {
     ensure!(size >= 0, ERR_ARG, "the size {size} is negative; check it for overflow");
     crate::hints::check(hints)?;
     // Each allocation needs an address of its own.
-    let region = Region::zeroed(&runtime::get()?.worker, size.max(1) as usize, true);
+    let region = runtime::get()?.world.all.allocate(size.max(1) as usize);
     let region = region.map_err(|cause| error!(ERR_NO_MEM, "{cause}"))?;
     let address = Address::of(region.start());
     start.set(address)?;

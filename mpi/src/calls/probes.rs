@@ -1,42 +1,25 @@
 //! Looks for a message without receiving it, and receives one that a probe has claimed.
 
 use parking_lot::Mutex;
-use selvedge::raw::{self, Claimed, Engine, MatchKey, RequestId};
+use selvedge::raw::{self, Claimed};
 
 use crate::communicator::Communicator;
 use crate::constants::*;
-use crate::datatype::{Data, Memory};
-use crate::error::{Error, Result};
+use crate::datatype::Memory;
+use crate::error::Result;
 use crate::ffi::{Address, Ptr};
 use crate::handles::{Handle, Kind, Ref, Table};
-use crate::request::{self, Message, Work};
+use crate::request::{self, Work};
 use crate::status::Status;
 
 pub static MESSAGES: Table<(Ref<Communicator>, Mutex<Option<Claimed>>)> = Table::new(Kind::Message);
 
-type Look<T> = fn(&mut Engine, MatchKey) -> std::result::Result<Option<T>, raw::Error>;
-
-/// What `look` finds. Without `found` to set, it waits until there is something.
-fn search<T>(key: MatchKey, look: Look<T>, found: Option<Ptr<i32>>) -> Result<Option<T>> {
-    let mut engine = request::lock()?;
-    let mut seen = look(&mut engine, key);
-    let Some(found) = found else {
-        engine.wait_until(|engine| {
-            if matches!(seen, Ok(None)) {
-                engine.note_probing(key);
-                seen = look(engine, key);
-            }
-            !matches!(seen, Ok(None))
-        });
-        return Ok(seen?);
-    };
-    if matches!(seen, Ok(None)) && engine.progress() {
-        seen = look(&mut engine, key);
-    }
+/// What a probe has seen. Without `found` to set, it has waited.
+fn report<T>(seen: std::result::Result<Option<T>, raw::Error>, found: Option<Ptr<i32>>) -> Result<Option<T>> {
+    let Some(found) = found else { return Ok(seen?) };
     // A program may ask after a rank that has finished, as long as it does not wait for it.
     let seen = if matches!(seen, Err(raw::Error::PeerFinished(_))) { None } else { seen? };
-    found.set(seen.is_some())?;
-    Ok(seen)
+    found.set(seen.is_some()).map(|()| seen)
 }
 
 /// With `claim` to set, the message is taken out of matching.
@@ -50,19 +33,19 @@ fn look_for(
 ) -> Result {
     let comm = Communicator::of(comm)?;
     found.map_or(Ok(()), |found| found.set(true))?;
-    let Some(key) = comm.source(rank, tag)? else {
+    let Some(key) = comm.key(rank, tag, true)? else {
         Status::OF_NO_PROCESS.report(into);
         return claim.map_or(Ok(()), |claim| claim.set(MESSAGE_NO_PROC));
     };
     let mut status = None;
     if let Some(claim) = claim {
         claim.set(MESSAGE_NULL)?;
-        if let Some(claimed) = search(key, Engine::claim, found)? {
+        if let Some(claimed) = report(comm.all.claim(key, found.is_none()), found)? {
             status = Some(claimed.status());
             claim.set(MESSAGES.insert((comm.clone(), Mutex::new(Some(claimed))))?)?;
         }
     } else {
-        status = search(key, Engine::probe, found)?;
+        status = report(comm.all.probe(key, found.is_none()), found)?;
     }
     if let Some(status) = status {
         Status::of_message(&comm, status).report(into);
@@ -106,34 +89,21 @@ fn redeem(
         return Ok((Communicator::of(COMM_SELF)?, None, Memory::NONE));
     }
     let (comm, claimed) = &*MESSAGES.get(handle)?;
-    let memory = Data::new(buffer, count, datatype).and_then(Memory::of).map_err(|error| error.on(comm))?;
+    let memory = Memory::new((buffer, count, datatype)).map_err(|error| error.on(comm))?;
     MESSAGES.remove(handle)?;
     message.set(MESSAGE_NULL)?;
     Ok((comm.clone(), claimed.lock().take(), memory))
 }
 
-/// # Safety
-/// `memory` lives until the operation is done.
-unsafe fn start(engine: &mut Engine, claimed: Option<Claimed>, memory: &Memory) -> Option<RequestId> {
-    // SAFETY: the caller's promise.
-    claimed.map(|claimed| engine.recv_claimed(claimed, unsafe { memory.span() }))
-}
-
 pub fn mrecv(buffer: Address, count: i64, datatype: Handle, message: Ptr<Handle>, into: Ptr<Status>) -> Result {
     let (comm, claimed, memory) = redeem(buffer, count, datatype, message)?;
-    let mut engine = request::lock()?;
-    // SAFETY: it is waited for here.
-    let id = unsafe { start(&mut engine, claimed, &memory) };
-    let (status, outcome) = Message::finish_receive(engine, id, &memory, &comm);
-    status.report(into);
-    outcome.map(drop).map_err(|error| Error::from(error).on(&comm))
+    // SAFETY: the memory outlives the call.
+    let outcome = claimed.map(|claimed| unsafe { comm.all.recv_claimed(claimed, memory.bytes()) }).transpose();
+    request::deliver(outcome, &memory, &comm, into).map_err(|error| error.on(&comm))
 }
 
 pub fn imrecv(buffer: Address, count: i64, datatype: Handle, message: Ptr<Handle>, request: Ptr<Handle>) -> Result {
     request.set(REQUEST_NULL)?;
     let (comm, claimed, memory) = redeem(buffer, count, datatype, message)?;
-    request.set(request::submit_receipt(comm, |engine| {
-        // SAFETY: the request keeps the memory.
-        Ok(([unsafe { start(engine, claimed, &memory) }, None], Work::Receipt(memory, Memory::NONE)))
-    })?)
+    request.set(request::submit(comm, Work::Claimed(claimed, memory), false)?)
 }

@@ -1,10 +1,10 @@
 //! The collectives that reduce, and the program's own operations.
 
-use selvedge::raw::{Call, Reduction, Shares};
+use selvedge::raw::{Call, Shares};
 
 use crate::collective::{Collective, Fold, Style, Transfer, collective};
 use crate::constants::*;
-use crate::datatype::{Contiguous, Memory};
+use crate::datatype::Memory;
 use crate::error::{Result, ensure};
 use crate::ffi::{Address, Numbers, Ptr, natural};
 use crate::handles::Handle;
@@ -41,19 +41,7 @@ pub fn allreduce(
     comm: Handle,
     style: Style,
 ) -> Result {
-    collective(comm, style, |call| {
-        if call.is_plain()
-            && send != recv
-            && let Some(recv) = Contiguous::new(recv, count, datatype)
-            && let Some(sent) =
-                if send == IN_PLACE { Some(recv.times(0)) } else { Contiguous::new(send, count, datatype) }
-            && let Some((element, operation)) = Contiguous::reduction(op, datatype)
-            && let Ok(reduction) = &Reduction::built_in(element, operation)
-        {
-            let (count, in_place) = (count as usize, send == IN_PLACE);
-            let described = Call::Allreduce { count, reduction: reduction.traits(), in_place };
-            return call.run_plainly(&described, Some(reduction), sent, recv);
-        }
+    collective!(comm, style, |call| {
         let (count, reducer) = (natural(count)?, Reducer::new(op, datatype)?);
         if call.comm.is_inter() {
             return between_groups(call, &reducer, (send, count), (recv, 0, count));
@@ -77,7 +65,7 @@ pub fn reduce(
     comm: Handle,
     style: Style,
 ) -> Result {
-    collective(comm, style, |call| {
+    collective!(comm, style, |call| {
         if call.comm.is_inter() && root == PROC_NULL {
             return call.reduce_between_groups(Memory::NONE, 0..0, None);
         }
@@ -129,51 +117,17 @@ pub fn reduce_scatter(
     comm: Handle,
     style: Style,
 ) -> Result {
-    collective(
-        comm,
-        style,
-        #[inline(always)]
-        |call| {
-            let comm = call.comm;
-            let shares = &mut *comm.shares.lock();
-            if call.is_plain()
-                && send != recv
-                && shares.len() == comm.local.len()
-                && counts.scale_into(shares, 1).is_some()
-                && let Some(send) = Contiguous::new(send, shares.iter().sum::<usize>() as i64, datatype)
-                && let Some(recv) = Contiguous::new(recv, shares[comm.rank] as i64, datatype)
-                && let Some((element, operation)) = Contiguous::reduction(op, datatype)
-                && let Ok(reduction) = &Reduction::built_in(element, operation)
-            {
-                let described = Call::ReduceScatter {
-                    shares: Shares::Uneven(shares),
-                    reduction: reduction.traits(),
-                    in_place: false,
-                };
-                return call.run_plainly(&described, Some(reduction), send, recv);
-            }
-            scatter_listed_shares(call, (send, recv), (counts, shares), (op, datatype))
-        },
-    )
-}
-
-#[inline(never)]
-fn scatter_listed_shares(
-    call: &mut Collective,
-    (send, recv): (Address, Address),
-    (counts, shares): (Numbers, &mut Vec<usize>),
-    (op, datatype): (Handle, Handle),
-) -> Result {
-    let (comm, reducer) = (call.comm, Reducer::new(op, datatype)?);
-    let (mut total, mut own) = (0usize, (recv, 0, 0));
-    shares.clear();
-    for rank in 0..comm.local.len() {
-        let count = natural(counts.get(rank)?)?;
-        own = if rank == comm.rank { (recv, total, count) } else { own };
-        total = total.saturating_add(count);
-        shares.push(reducer.elements(count));
-    }
-    scatter_shares(call, &reducer, Shares::Uneven(shares), (send, total), own)
+    collective!(comm, style, |call| {
+        let (comm, reducer) = (call.comm, Reducer::new(op, datatype)?);
+        let (shares, mut total, mut own) = (&mut *comm.shares.lock(), 0usize, (recv, 0, 0));
+        shares.resize(comm.local.len(), 0);
+        for (rank, share) in shares.iter_mut().enumerate() {
+            let count = natural(counts.get(rank)?)?;
+            own = if rank == comm.rank { (recv, total, count) } else { own };
+            (total, *share) = (total.saturating_add(count), reducer.elements(count));
+        }
+        scatter_shares(call, &reducer, Shares::Uneven(shares), (send, total), own)
+    })
 }
 
 #[inline]
@@ -186,7 +140,7 @@ pub fn reduce_scatter_block(
     comm: Handle,
     style: Style,
 ) -> Result {
-    collective(comm, style, |call| {
+    collective!(comm, style, |call| {
         let (count, reducer) = (natural(count)?, Reducer::new(op, datatype)?);
         let (total, first) = (count.saturating_mul(call.comm.local.len()), count.saturating_mul(call.comm.rank));
         scatter_shares(call, &reducer, Shares::Equal(reducer.elements(count)), (send, total), (recv, first, count))
@@ -231,7 +185,7 @@ pub fn scan(
     comm: Handle,
     style: Style,
 ) -> Result {
-    collective(comm, style, |call| prefix(send, recv, count, datatype, op, true, call))
+    collective!(comm, style, |call| prefix(send, recv, count, datatype, op, true, call))
 }
 
 pub fn exscan(
@@ -243,7 +197,7 @@ pub fn exscan(
     comm: Handle,
     style: Style,
 ) -> Result {
-    collective(comm, style, |call| prefix(send, recv, count, datatype, op, false, call))
+    collective!(comm, style, |call| prefix(send, recv, count, datatype, op, false, call))
 }
 
 pub fn reduce_local(left: Address, right: Address, count: i64, datatype: Handle, op: Handle) -> Result {

@@ -5,13 +5,10 @@ use selvedge::raw::Call;
 use super::exchanges::own_blocks;
 use crate::collective::{Collective, Spread, Style, Transfer, collective};
 use crate::constants::*;
-use crate::datatype::{Data, Memory};
+use crate::datatype::{Buffer, Memory};
 use crate::error::Result;
 use crate::ffi::{Address, Numbers};
 use crate::handles::Handle;
-
-/// The buffer, count and datatype of a rank's single block.
-type Single = (Address, i64, Handle);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Direction {
@@ -26,43 +23,33 @@ impl Direction {
     }
 }
 
-fn between_groups(
-    call: &mut Collective,
-    direction: Direction,
-    root: i32,
-    (start, count, datatype): Single,
-    many: impl FnOnce() -> Result<Spread>,
-) -> Result {
+fn between_groups(call: &mut Collective, direction: Direction, root: i32, single: Buffer, many: Spread) -> Result {
     let (send, recv) = match root {
         PROC_NULL => (Spread::Nothing, Spread::Nothing),
-        ROOT => direction.order(many()?, Spread::Nothing),
-        _ => direction.order(Spread::Nothing, Spread::Only(call.root(root)?.0, Data::new(start, count, datatype)?)),
+        ROOT => direction.order(many, Spread::Nothing),
+        _ => direction.order(Spread::Nothing, Spread::Only(call.root(root)?.0, single)),
     };
-    call.exchange(&send, &recv)
+    call.exchange_between_groups(send, recv)
 }
 
-/// A gather or a scatter, whose blocks on the root are a [`Spread::Row`] if `equal`.
-fn rooted(
-    call: &mut Collective,
-    direction: Direction,
-    equal: bool,
-    root: i32,
-    single: Single,
-    many: impl FnOnce() -> Result<Spread>,
-) -> Result {
+/// A gather or a scatter.
+fn rooted(call: &mut Collective, direction: Direction, root: i32, single: Buffer, many: Spread) -> Result {
     if call.comm.is_inter() {
         return between_groups(call, direction, root, single, many);
     }
     let (root, is_root) = call.root(root)?;
     let (lists, _) = &mut *call.comm.lists.lock();
-    let (all, bytes) = match is_root.then(many).transpose()? {
-        None => (Memory::NONE, Data::new(single.0, single.1, single.2)?.len),
-        Some(Spread::Row(block)) => (Memory::of(block.times(call.comm.peers.len())?)?, block.len),
-        Some(spread) => (lists.fill(call, &spread, false)?, lists.len_of(root)),
+    let (own, all, bytes) = if is_root {
+        let (all, bytes) = match many {
+            Spread::Row(block) => Memory::row(block, call.comm.peers.len())?,
+            _ => (lists.fill(call, many, false)?, lists.len_of(root)),
+        };
+        (own_blocks(single, 1, bytes)?, all, bytes)
+    } else {
+        Memory::row(single, 1).map(|(own, bytes)| (Some(own), Memory::NONE, bytes))?
     };
-    let own = own_blocks(single, 1, bytes)?;
-    let (in_place, blocks) = (is_root && own.is_none(), is_root.then(|| lists.blocks()));
-    let described = match (direction, equal) {
+    let (in_place, blocks) = (own.is_none(), is_root.then(|| lists.blocks()));
+    let described = match (direction, matches!(many, Spread::Row(_))) {
         (Direction::ToRoot, true) => Call::Gather { block_bytes: bytes, root, in_place },
         (Direction::ToRoot, false) => Call::Gatherv { bytes, recv: blocks, root, in_place },
         (Direction::FromRoot, true) => Call::Scatter { block_bytes: bytes, root, in_place },
@@ -76,14 +63,12 @@ fn rooted(
 }
 
 pub fn bcast(buffer: Address, count: i64, datatype: Handle, root: i32, comm: Handle, style: Style) -> Result {
-    collective(comm, style, |call| {
-        let data = || Data::new(buffer, count, datatype);
+    collective!(comm, style, |call| {
+        let buffer = (buffer, count, datatype);
         if call.comm.is_inter() {
-            return between_groups(call, Direction::FromRoot, root, (buffer, count, datatype), || {
-                data().map(Spread::Same)
-            });
+            return between_groups(call, Direction::FromRoot, root, buffer, Spread::Same(buffer));
         }
-        let ((root, is_root), memory) = (call.root(root)?, Memory::of(data()?)?);
+        let ((root, is_root), memory) = (call.root(root)?, Memory::new(buffer)?);
         let described = Call::Broadcast { bytes: memory.len, root };
         call.run(
             &described,
@@ -104,8 +89,8 @@ pub fn gather(
     comm: Handle,
     style: Style,
 ) -> Result {
-    let many = || Data::new(recv, recv_count, recv_type).map(Spread::Row);
-    collective(comm, style, |call| rooted(call, Direction::ToRoot, true, root, (send, send_count, send_type), many))
+    let many = Spread::Row((recv, recv_count, recv_type));
+    collective!(comm, style, |call| rooted(call, Direction::ToRoot, root, (send, send_count, send_type), many))
 }
 
 pub fn gatherv(
@@ -120,8 +105,8 @@ pub fn gatherv(
     comm: Handle,
     style: Style,
 ) -> Result {
-    let many = || Spread::varying(recv, recv_counts, recv_starts, recv_type);
-    collective(comm, style, |call| rooted(call, Direction::ToRoot, false, root, (send, send_count, send_type), many))
+    let many = Spread::Varying(recv, recv_counts, recv_starts, recv_type);
+    collective!(comm, style, |call| rooted(call, Direction::ToRoot, root, (send, send_count, send_type), many))
 }
 
 pub fn scatter(
@@ -135,8 +120,8 @@ pub fn scatter(
     comm: Handle,
     style: Style,
 ) -> Result {
-    let many = || Data::new(send, send_count, send_type).map(Spread::Row);
-    collective(comm, style, |call| rooted(call, Direction::FromRoot, true, root, (recv, recv_count, recv_type), many))
+    let many = Spread::Row((send, send_count, send_type));
+    collective!(comm, style, |call| rooted(call, Direction::FromRoot, root, (recv, recv_count, recv_type), many))
 }
 
 pub fn scatterv(
@@ -151,6 +136,6 @@ pub fn scatterv(
     comm: Handle,
     style: Style,
 ) -> Result {
-    let many = || Spread::varying(send, send_counts, send_starts, send_type);
-    collective(comm, style, |call| rooted(call, Direction::FromRoot, false, root, (recv, recv_count, recv_type), many))
+    let many = Spread::Varying(send, send_counts, send_starts, send_type);
+    collective!(comm, style, |call| rooted(call, Direction::FromRoot, root, (recv, recv_count, recv_type), many))
 }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use selvedge::bytemuck::{cast_slice, cast_slice_mut};
-use selvedge::raw::{Buffers, Call, MatchKey, Rank, Span};
+use selvedge::raw::{Buffers, Call, MatchKey, Rank};
 
-use crate::communicator::{COMMUNICATORS, Communicator};
+use crate::communicator::{COMMUNICATORS, Communicator, checked_tag};
 use crate::constants::*;
 use crate::error::{Result, ensure};
 use crate::ffi::Ptr;
@@ -37,15 +37,10 @@ fn broadcast(comm: &Communicator, root: usize, numbers: &mut Vec<i64>) -> Result
 /// Trades `numbers` for at most `room` of a peer's.
 fn trade(key: MatchKey, numbers: &[i64], room: usize) -> Result<Vec<i64>> {
     let mut received = vec![0i64; room];
-    // SAFETY: both live until their operations are done, below.
-    let (send, recv) = unsafe {
-        (Span::new(numbers.as_ptr().cast(), 8 * numbers.len()), Span::new(received.as_mut_ptr().cast(), 8 * room))
-    };
-    let mut engine = request::lock()?;
-    let (send, recv) = (engine.send(key, send, false), engine.recv(key, recv));
-    engine.flush();
-    let sent = send.map(|id| engine.wait(id)).transpose();
-    received.truncate(sent.and(engine.wait(recv))?.len / 8);
+    let (send, recv) = (cast_slice::<_, u8>(numbers), cast_slice_mut::<_, u8>(&mut received));
+    // SAFETY: both are borrowed until it returns.
+    let came = unsafe { runtime::get()?.world.all.sendrecv((key, send), (key, recv)) }?;
+    received.truncate(came.len / 8);
     Ok(received)
 }
 
@@ -116,7 +111,7 @@ pub fn comm_create(handle: Handle, group: Handle, made: Ptr<Handle>) -> Result {
 pub fn comm_create_group(comm: Handle, group: Handle, tag: i32, made: Ptr<Handle>) -> Result {
     let comm = Communicator::of(comm)?;
     comm.require_inter(false)?;
-    comm.destination(PROC_NULL, tag)?;
+    checked_tag(tag)?;
     let group = subset(&comm, group)?;
     // With the tag, since threads may make this call at once with one group and different tags.
     let list: Vec<_> = group.iter().map(|member| member as usize).chain([!(tag as usize)]).collect();
@@ -126,8 +121,7 @@ pub fn comm_create_group(comm: Handle, group: Handle, tag: i32, made: Ptr<Handle
 /// What a leader learns from the other: the context that both take, and then the remote group.
 fn meet_leader(comm: &Communicator, bridge: Handle, other: i32, tag: i32) -> Result<Vec<i64>> {
     let bridge = Communicator::of(bridge)?;
-    bridge.destination(PROC_NULL, tag)?;
-    let key = MatchKey { context: bridge.private_context, tag: tag as u64, peer: bridge.peers.member(other)? };
+    let key = MatchKey { context: bridge.private_context, tag: checked_tag(tag)?, peer: bridge.peers.member(other)? };
     let runtime = runtime::get()?;
     let context = runtime.alone.all.new_context() as i64;
     let ours: Vec<i64> = [context].into_iter().chain(comm.local.iter().map(i64::from)).collect();

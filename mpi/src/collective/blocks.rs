@@ -3,46 +3,41 @@
 use selvedge::raw::{Blocks, Call, Shape};
 
 use super::{Collective, Transfer};
-use crate::datatype::{Contiguous, Data, Datatype, Memory};
+use crate::datatype::{Buffer, Data, FIRST_PAGE, Memory, contiguous_size};
 use crate::error::Result;
-use crate::ffi::{Address, Numbers, Ptr, natural};
-use crate::handles::{Handle, Ref};
+use crate::ffi::{Address, Numbers, Ptr};
+use crate::handles::Handle;
 
 /// How one side of a collective is spread over a program's buffer.
+#[derive(Clone, Copy)]
 pub enum Spread {
     Nothing,
     /// One block, for one peer alone.
-    Only(usize, Data),
+    Only(usize, Buffer),
     /// One block, for all.
-    Same(Data),
+    Same(Buffer),
     /// The first of equal blocks in a row.
-    Row(Data),
+    Row(Buffer),
     /// The buffer, counts, displacements in items, and datatype.
-    Varying(Address, Numbers, Numbers, Ref<Datatype>),
+    Varying(Address, Numbers, Numbers, Handle),
     /// The buffer, counts, displacements in bytes, and datatypes.
     Mixed(Address, Numbers, Numbers, Ptr<Handle>),
 }
 
 impl Spread {
-    #[inline(always)]
-    pub fn varying(start: Address, counts: Numbers, displacements: Numbers, datatype: Handle) -> Result<Self> {
-        Ok(Self::Varying(start, counts, displacements, Datatype::committed(datatype)?))
-    }
-
-    #[inline(always)]
-    fn block(&self, peer: usize) -> Result<Option<Data>> {
+    fn block(self, peer: usize) -> Result<Option<Data>> {
         Ok(Some(match self {
-            Self::Only(only, data) if *only == peer => data.clone(),
+            Self::Only(only, buffer) if only == peer => Data::new(buffer)?,
             Self::Nothing | Self::Only(..) => return Ok(None),
-            Self::Same(data) => data.clone(),
-            Self::Row(first) => first.block(peer),
+            Self::Same(buffer) => Data::new(buffer)?,
+            Self::Row(first) => Data::new(first)?.shifted(first.1.wrapping_mul(peer as i64)),
             Self::Varying(start, counts, displacements, datatype) => {
-                Data::typed(*start, natural(counts.get(peer)?)?, datatype.clone())?.shifted(displacements.get(peer)?)
+                Data::new((start, counts.get(peer)?, datatype))?.shifted(displacements.get(peer)?)
             }
             Self::Mixed(start, counts, displacements, datatypes) => match counts.get(peer)? {
                 // Programs leave the datatype of an empty block null.
                 0 => return Ok(None),
-                count => Data::new(start.plus(displacements.get(peer)?), count, datatypes.at(peer).get()?)?,
+                count => Data::new((start.plus(displacements.get(peer)?), count, datatypes.at(peer).get()?))?,
             },
         }))
     }
@@ -84,38 +79,24 @@ impl Lists {
 
     /// Lists `spread` where it lies if it can, strided only if `may_stride`, and otherwise packed.
     #[inline(always)]
-    pub fn fill(&mut self, collective: &Collective, spread: &Spread, may_stride: bool) -> Result<Memory> {
-        if let Spread::Varying(start, counts, starts, Ref::Predefined(datatype)) = *spread
-            && let Some(datatype) = datatype.constant
-            && let Some(plain) = self.fill_plainly(collective, (start, counts, starts, datatype))
+    pub fn fill(&mut self, collective: &Collective, spread: Spread, may_stride: bool) -> Result<Memory> {
+        // The usual case: `int` lists with nothing negative, items without gaps, and the ranks of the last call.
+        if let Spread::Varying(start, counts, starts, datatype) = spread
+            && let Some(size) = contiguous_size(datatype).filter(|_| start.0 >= FIRST_PAGE)
+            && self.counts.len() == collective.comm.peers.len()
+            && !collective.comm.is_inter()
+            && counts.scale_into(&mut self.counts, size).and(starts.scale_into(&mut self.starts, size)).is_some()
         {
-            return Ok(Memory::direct(plain.start, plain.len));
+            self.shapes.clear();
+            let end = self.counts.iter().zip(&self.starts).fold(0, |end, (len, at)| end.max(at + len));
+            return Ok(Memory::direct(start, end));
         }
-        self.fill_in_general(collective, spread, may_stride)
+        self.fill_in_general(collective, spread, may_stride).map(Memory::rebuilt)
     }
 
-    /// The usual case, quickly: `int` lists with nothing negative, plain items, and the ranks of the last call.
-    #[inline(always)]
-    pub fn fill_plainly(
-        &mut self,
-        collective: &Collective,
-        (start, counts, starts, datatype): (Address, Numbers, Numbers, Handle),
-    ) -> Option<Contiguous> {
-        let size = Contiguous::new(start, 1, datatype)?.len;
-        if self.counts.len() != collective.comm.peers.len() || collective.comm.is_inter() {
-            return None;
-        }
-        self.shapes.clear();
-        counts.scale_into(&mut self.counts, size)?;
-        starts.scale_into(&mut self.starts, size)?;
-        Some(Contiguous {
-            start,
-            len: self.counts.iter().zip(&self.starts).fold(0, |end, (len, at)| end.max(at + len)),
-        })
-    }
-
+    #[cold]
     #[inline(never)]
-    fn fill_in_general(&mut self, collective: &Collective, spread: &Spread, may_stride: bool) -> Result<Memory> {
+    fn fill_in_general(&mut self, collective: &Collective, spread: Spread, may_stride: bool) -> Result<Memory> {
         let comm = &**collective.comm;
         let ranks = comm.all.members().len();
         self.clear(ranks);
@@ -140,7 +121,7 @@ impl Lists {
     }
 
     #[inline(never)]
-    fn stage(&mut self, collective: &Collective, spread: &Spread) -> Result<Memory> {
+    fn stage(&mut self, collective: &Collective, spread: Spread) -> Result<Memory> {
         let comm = collective.comm;
         self.clear(comm.all.members().len());
         let (mut pieces, mut end) = (Vec::new(), 0usize);
@@ -157,19 +138,23 @@ impl Lists {
 
 impl Collective<'_> {
     /// Sends each peer its block of `send`, and receives its block of `recv`.
-    ///
-    /// Every collective that moves data between the groups of an inter-communicator is one of these.
     #[inline(always)]
-    pub fn exchange(&mut self, send: &Spread, recv: &Spread) -> Result {
+    pub fn exchange(&mut self, send: Spread, recv: Spread) -> Result {
         let (sent, received) = &mut *self.comm.lists.lock();
         let transfer = Transfer::new(sent.fill(self, send, true)?, received.fill(self, recv, true)?);
         let call = Call::Alltoallv { send: sent.blocks(), recv: received.blocks(), largest_block_bytes: None };
         self.run(&call, None, transfer)
     }
 
+    /// Every collective that moves data between the groups of an inter-communicator is such an exchange.
+    #[inline(never)]
+    pub fn exchange_between_groups(&mut self, send: Spread, recv: Spread) -> Result {
+        self.exchange(send, recv)
+    }
+
     /// Trades each block of `both` for the peer's.
     #[inline(always)]
-    pub fn exchange_in_place(&mut self, both: &Spread) -> Result {
+    pub fn exchange_in_place(&mut self, both: Spread) -> Result {
         self.comm.require_inter(false)?;
         let (_, lists) = &mut *self.comm.lists.lock();
         let transfer = Transfer::maybe_in_place(None, lists.fill(self, both, false)?);

@@ -9,7 +9,7 @@ use selvedge::raw::{Buffers, Call, Reduction};
 
 use crate::communicator::Communicator;
 use crate::constants::*;
-use crate::datatype::{Contiguous, Memory};
+use crate::datatype::Memory;
 use crate::error::{Result, ensure};
 use crate::ffi::Ptr;
 use crate::handles::{Handle, Ref};
@@ -82,9 +82,22 @@ pub struct Collective<'a> {
     numbered: bool,
 }
 
+/// Calls [`describe`] with a closure that is always inlined, so that each export has only the code of its own style.
+macro_rules! collective {
+    ($comm:expr, $style:expr, |$call:ident| $body:expr) => {
+        $crate::collective::describe(
+            $comm,
+            $style,
+            #[inline(always)]
+            |$call| $body,
+        )
+    };
+}
+pub(crate) use collective;
+
 /// Has `describe` check the arguments and then [`run`](Collective::run) the call.
 #[inline(always)]
-pub fn collective(comm: Handle, style: Style, describe: impl FnOnce(&mut Collective) -> Result) -> Result {
+pub fn describe(comm: Handle, style: Style, describe: impl FnOnce(&mut Collective) -> Result) -> Result {
     let comm = Communicator::of(comm)?;
     let mut collective = Collective { comm: &comm, style, numbered: false };
     let outcome = describe(&mut collective);
@@ -106,26 +119,6 @@ impl Collective<'_> {
             "the root {root} is not among these {size} ranks, which count from 0"
         );
         Ok((root as usize, root as usize == self.comm.rank))
-    }
-
-    /// Whether the call may be [run plainly](Self::run_plainly).
-    #[inline(always)]
-    pub fn is_plain(&self) -> bool {
-        matches!(self.style, Style::Blocking) && !self.comm.is_inter()
-    }
-
-    /// Runs a blocking call on buffers that are apart.
-    #[inline(always)]
-    pub fn run_plainly(
-        &mut self,
-        call: &Call,
-        reduction: Option<&Reduction>,
-        send: Contiguous,
-        recv: Contiguous,
-    ) -> Result {
-        self.numbered = true;
-        // SAFETY: the C caller vouched for both.
-        Ok(unsafe { self.comm.all.run(call, reduction, Buffers { send: send.bytes(), recv: recv.bytes() }) }?)
     }
 
     /// Refuses a send buffer that is the receive buffer.

@@ -14,6 +14,9 @@ use crate::handles::{Handle, Ref};
 /// No data lies below this address, but null, `MPI_IN_PLACE` and their fields do.
 pub const FIRST_PAGE: usize = 4096;
 
+/// A buffer, its count and its datatype, as C passes them.
+pub type Buffer = (Address, i64, Handle);
+
 /// `count` items at `start`. The C caller vouches for their memory.
 #[derive(Clone)]
 pub struct Data {
@@ -35,12 +38,10 @@ fn no_buffer(start: Address, count: usize) -> Error {
 }
 
 impl Data {
-    #[inline(always)]
-    pub fn new(start: Address, count: i64, datatype: Handle) -> Result<Self> {
+    pub fn new((start, count, datatype): Buffer) -> Result<Self> {
         Self::typed(start, natural(count)?, Datatype::committed(datatype)?)
     }
 
-    #[inline(always)]
     pub fn typed(start: Address, count: usize, datatype: Ref<Datatype>) -> Result<Self> {
         let widest = datatype.size.max(datatype.extent.unsigned_abs() as usize);
         let fits = count.checked_mul(widest).is_some_and(|bytes| bytes <= i64::MAX as usize);
@@ -58,29 +59,20 @@ impl Data {
     }
 
     /// As many again, `items` further on.
-    #[inline(always)]
     pub fn shifted(self, items: i64) -> Self {
         Self { start: self.start.plus(items.wrapping_mul(self.datatype.extent)), ..self }
     }
 
-    /// The `index`th of a row of such blocks.
-    pub fn block(&self, index: usize) -> Self {
-        self.clone().shifted(index.wrapping_mul(self.count) as i64)
-    }
-
     /// A row of `blocks` such blocks.
-    #[inline(always)]
     pub fn times(&self, blocks: usize) -> Result<Self> {
         Self::typed(self.start, self.count.saturating_mul(blocks), self.datatype.clone())
     }
 
     /// The lowest byte of the first item's data.
-    #[inline(always)]
     pub fn first_byte(&self) -> Address {
         self.start.plus(self.datatype.true_lower)
     }
 
-    #[inline(always)]
     pub fn is_contiguous(&self) -> bool {
         self.datatype.is_one_run(self.count) || self.len == 0
     }

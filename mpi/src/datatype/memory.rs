@@ -1,11 +1,10 @@
 //! The bytes that the core is given: the program's own if they are contiguous, or else a packed copy.
 
-use selvedge::raw::Span;
-
-use super::Data;
+use super::{Buffer, Data, FIRST_PAGE, contiguous_size};
 use crate::constants::ERR_NO_MEM;
 use crate::error::{Result, error};
 use crate::ffi::Address;
+use crate::handles::Handle;
 
 pub struct Memory {
     pub start: Address,
@@ -28,8 +27,41 @@ impl Memory {
         Self { start, len, staging: None }
     }
 
-    /// What is to hold `data`. It does not, until it is packed.
+    /// `count` items of `size` bytes at `start`, if they need no further check. A row of them cannot overflow.
     #[inline(always)]
+    pub fn if_usual(start: Address, count: usize, size: usize) -> Option<Self> {
+        (start.0 >= FIRST_PAGE && count <= 1 << 26).then(|| Self::direct(start, count * size))
+    }
+
+    #[inline(always)]
+    pub fn new(buffer: Buffer) -> Result<Self> {
+        Ok(Self::row(buffer, 1)?.0)
+    }
+
+    /// What is to hold `blocks` such buffers in a row, and the bytes of each. This decodes the data of every call. A
+    /// small call is so short that a [`Data`] would be a third of it, so the usual buffer does without one.
+    #[inline(always)]
+    pub fn row((start, count, datatype): Buffer, blocks: usize) -> Result<(Self, usize)> {
+        if let Some(block) = contiguous_size(datatype).and_then(|size| Self::if_usual(start, count as usize, size)) {
+            return Ok((Self::direct(start, block.len * blocks), block.len));
+        }
+        Self::row_of_data(start, count, datatype, blocks).map(|(row, block_bytes)| (row.rebuilt(), block_bytes))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn row_of_data(start: Address, count: i64, datatype: Handle, blocks: usize) -> Result<(Self, usize)> {
+        let block = Data::new((start, count, datatype))?;
+        Ok((Self::of(block.times(blocks)?)?, block.len))
+    }
+
+    /// The same, field by field, so that the usual case beside a call that returns one stays in registers.
+    #[inline(always)]
+    pub fn rebuilt(self) -> Self {
+        Self { start: self.start, len: self.len, staging: self.staging }
+    }
+
+    /// What is to hold `data`. It does not, until it is packed.
     pub fn of(data: Data) -> Result<Self> {
         if data.is_contiguous() { Ok(Self::direct(data.first_byte(), data.len)) } else { Self::staged(vec![data]) }
     }
@@ -42,6 +74,14 @@ impl Memory {
 
     pub fn scratch(len: usize) -> Result<Self> {
         Self::allocate(len, Vec::new())
+    }
+
+    /// A copy of what it holds now.
+    pub fn copied(&self) -> Result<Self> {
+        let copy = Self::scratch(self.len)?;
+        // SAFETY: the copy is new, and as long as these bytes, which are the library's or vouched for.
+        unsafe { copy.bytes().cast::<u8>().copy_from_nonoverlapping(self.bytes().cast(), self.len) };
+        Ok(copy)
     }
 
     fn allocate(len: usize, pieces: Vec<Data>) -> Result<Self> {
@@ -95,13 +135,5 @@ impl Memory {
             if self.len == 0 { std::ptr::dangling_mut() } else { self.start.pointer() },
             self.len,
         )
-    }
-
-    /// # Safety
-    /// This value lives until the operation on the span is done.
-    #[inline(always)]
-    pub unsafe fn span(&self) -> Span {
-        // SAFETY: staged bytes are this value's, and MPI's rules keep the program off its own meanwhile.
-        unsafe { Span::new(self.bytes().cast(), self.len) }
     }
 }

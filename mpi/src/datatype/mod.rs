@@ -1,6 +1,5 @@
 //! Datatypes: trees of repeated blocks, which take room by their description and never by the data that they cover.
 
-mod contiguous;
 mod data;
 mod memory;
 mod predefined;
@@ -9,11 +8,10 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use contiguous::Contiguous;
-pub use data::{Data, FIRST_PAGE};
+pub use data::{Buffer, Data, FIRST_PAGE};
 pub use memory::Memory;
 use parking_lot::Mutex;
-pub use predefined::Arithmetic;
+pub use predefined::{Arithmetic, contiguous_size};
 use selvedge::raw::{Axis, Shape};
 
 use crate::attributes::Attributes;

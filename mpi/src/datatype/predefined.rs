@@ -1,6 +1,7 @@
 //! The datatypes that the standard names. Fortran's have the sizes that its compilers give by default.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use selvedge::raw::ElementType::{self, *};
 use selvedge::raw::Shape;
@@ -11,6 +12,8 @@ use crate::handles::{Handle, Ref};
 
 /// By their distance from `MPI_DATATYPE_NULL`. Each is made when it is first used.
 static PREDEFINED: [OnceLock<Option<Box<Datatype>>>; 256] = [const { OnceLock::new() }; 256];
+/// The sizes of those that have been made and have no gaps, and otherwise 0.
+static SIZES: [AtomicU8; 256] = [const { AtomicU8::new(0) }; 256];
 
 /// The kind of number that predefined operations take a type's elements for.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -36,6 +39,12 @@ impl Arithmetic {
 #[inline(always)]
 pub(super) fn get(handle: Handle) -> Option<&'static Datatype> {
     PREDEFINED.get(handle.0.wrapping_sub(DATATYPE_NULL.0))?.get_or_init(|| make(handle).map(Box::new)).as_deref()
+}
+
+/// The size of a predefined type without gaps, from its second use on.
+#[inline(always)]
+pub fn contiguous_size(handle: Handle) -> Option<usize> {
+    Some(SIZES.get(handle.0.wrapping_sub(DATATYPE_NULL.0))?.load(Ordering::Relaxed).into()).filter(|&size| size > 0)
 }
 
 fn basic(size: usize, align: usize, arithmetic: Arithmetic) -> Datatype {
@@ -109,6 +118,9 @@ fn make(handle: Handle) -> Option<Datatype> {
         _2REAL => pair(REAL, REAL, Arithmetic::None)?,
         _2DOUBLE_PRECISION => pair(DOUBLE, DOUBLE, Arithmetic::None)?,
     };
+    if datatype.extent == datatype.size as i64 {
+        SIZES[handle.0 - DATATYPE_NULL.0].store(datatype.size as u8, Ordering::Relaxed);
+    }
     Some(Datatype {
         committed: true.into(),
         recipe: Recipe { combiner: COMBINER_NAMED, ..Recipe::default() },

@@ -5,8 +5,8 @@ mod table;
 
 use std::sync::Arc;
 
-pub use message::{Message, Mode};
-use selvedge::raw::{self, Engine, Locked, MatchKey, Prepared, RequestId};
+pub use message::{Message, Mode, deliver};
+use selvedge::raw::{self, Claimed, InFlight, Prepared, RequestId};
 pub use table::current;
 use table::with_requests;
 
@@ -26,37 +26,51 @@ pub const ALREADY_DONE: Handle = Handle::new(Kind::Request, Handle::INDEXES - 1,
 /// What a request must keep: to start again, or because the engine uses it.
 pub enum Work {
     Message(Message),
-    /// The memory of a receive, and of any send that goes with it.
-    Receipt(Memory, #[expect(dead_code, reason = "it is only held")] Memory),
+    /// A send and a receive that run together.
+    Pair(Message, Message),
+    /// A message that a probe has claimed, unless that was from `MPI_PROC_NULL`.
+    Claimed(Option<Claimed>, Memory),
     Collective(Prepared, Transfer),
 }
 
 impl Work {
     #[inline]
-    fn start(&mut self, engine: &mut Engine, comm: &Communicator) -> Result<Option<RequestId>> {
+    fn start(&mut self, flight: &mut InFlight, comm: &Communicator) -> Result<State> {
+        // SAFETY: a request keeps its work until it is done, and the C caller vouched for the rest.
+        Ok(State::of(unsafe {
+            match self {
+                Self::Message(message) => message.start(flight, comm)?,
+                Self::Pair(send, recv) => match (send.start(flight, comm)?, recv.start(flight, comm)?) {
+                    (Some(send), Some(recv)) => return Ok(State::Both(send, recv)),
+                    (send, recv) => send.or(recv),
+                },
+                Self::Claimed(claimed, into) => claimed.take().map(|it| flight.recv_claimed(it, into.bytes())),
+                Self::Collective(prepared, transfer) => Some(flight.start(prepared, transfer.load())?),
+            }
+        }))
+    }
+
+    /// What it receives a message into.
+    #[inline]
+    fn receipt(&self) -> Option<&Memory> {
         match self {
-            // SAFETY: a request keeps its work until the operation is done.
-            Self::Message(message) => unsafe { message.start(engine, comm) },
-            // SAFETY: as above; the C caller vouched for the rest.
-            Self::Collective(prepared, transfer) => Ok(Some(unsafe { prepared.start(engine, transfer.load()) }?)),
-            Self::Receipt(..) => unreachable!("it is started before its request is made"),
+            Self::Message(Message { mode: Mode::Receive, memory, .. })
+            | Self::Pair(_, Message { key: Some(_), memory, .. })
+            | Self::Claimed(_, memory) => Some(memory),
+            _ => None,
         }
     }
 
     #[inline]
     fn must_deliver(&self) -> bool {
-        match self {
-            Self::Message(message) => message.mode == Mode::Receive && message.memory.is_staged(),
-            Self::Receipt(memory, _) => memory.is_staged(),
-            Self::Collective(_, transfer) => transfer.must_deliver(),
-        }
+        matches!(self, Self::Collective(_, transfer) if transfer.must_deliver())
+            || self.receipt().is_some_and(Memory::is_staged)
     }
 
     fn deliver(&self, len_bytes: usize, succeeded: bool) {
         match self {
-            Self::Message(Message { memory, .. }) | Self::Receipt(memory, _) => memory.unpack(len_bytes),
             Self::Collective(_, transfer) if succeeded => transfer.deliver(),
-            Self::Collective(..) => {}
+            _ => self.receipt().into_iter().for_each(|memory| memory.unpack(len_bytes)),
         }
     }
 }
@@ -67,6 +81,13 @@ enum State {
     /// The send and the receive of one call.
     Both(RequestId, RequestId),
     Done(Outcome),
+}
+
+impl State {
+    #[inline(always)]
+    fn of(id: Option<RequestId>) -> Self {
+        id.map_or(Self::Done(Ok(None)), Self::Running)
+    }
 }
 
 /// Where a request stands.
@@ -95,24 +116,23 @@ pub struct Request {
 
 impl Request {
     #[inline(always)]
-    fn new(comm: Ref<Communicator>, id: Option<RequestId>, receives: bool, work: Option<Box<Work>>) -> Self {
-        let state = id.map_or(State::Done(Ok(None)), State::Running);
+    fn new(comm: Ref<Communicator>, state: State, receives: bool, work: Option<Box<Work>>) -> Self {
         Self { comm, state, work, receives, persistent: false, delivered: false, unwanted: false }
     }
 
     #[inline(always)]
-    fn poll(&mut self, engine: &mut Engine) -> Progress {
+    fn poll(&mut self, flight: &mut InFlight) -> Progress {
         if let State::Both(send, receive) = self.state {
-            if let Some(id) = [send, receive].into_iter().find(|&id| !engine.is_done(id)) {
+            if let Some(id) = [send, receive].into_iter().find(|&id| !flight.is_done(id)) {
                 return Progress::Running(id);
             }
-            self.state = State::Done(engine.take(send).and(engine.take(receive)).map(Some));
+            self.state = State::Done(flight.take(send).and(flight.take(receive)).map(Some));
         }
         if let State::Running(id) = self.state {
-            if !engine.is_done(id) {
+            if !flight.is_done(id) {
                 return Progress::Running(id);
             }
-            self.state = State::Done(engine.take(id).map(Some));
+            self.state = State::Done(flight.take(id).map(Some));
         }
         match self.state {
             State::Done(Err(raw::Error::PeerFinished(_))) if self.unwanted => {
@@ -121,7 +141,7 @@ impl Request {
             }
             State::Done(Err(raw::Error::PeerFinished(peer))) => {
                 // A program that tests it for ever must hear of that, and time out.
-                engine.note_probing(MatchKey { context: 0, tag: MatchKey::ANY_TAG, peer });
+                flight.note_awaiting(peer);
                 Progress::Unmatchable
             }
             State::Done(_) => Progress::Done,
@@ -130,7 +150,7 @@ impl Request {
     }
 
     /// Leaves a running request to the engine, which unpacks what it receives before anything later can be seen.
-    fn detach(self, engine: &mut Engine) {
+    fn detach(self, flight: &mut InFlight) {
         let (send, receive) = match self.state {
             State::Both(send, receive) => (Some(send), Some(receive)),
             State::Running(id) if self.receives => (None, Some(id)),
@@ -139,10 +159,10 @@ impl Request {
         };
         let request = Arc::new(self);
         if let Some(id) = send {
-            engine.abandon(id, Box::new(request.clone()));
+            flight.abandon(id, Box::new(request.clone()));
         }
         if let Some(id) = receive {
-            engine.detach(id, Box::new(move |len| request.work.iter().for_each(|work| work.deliver(len, true))));
+            flight.detach(id, Box::new(move |len| request.work.iter().for_each(|work| work.deliver(len, true))));
         }
     }
 
@@ -150,7 +170,11 @@ impl Request {
     #[inline(always)]
     fn result(&self) -> (Status, Result) {
         let State::Done(outcome) = &self.state else { return (Status::EMPTY, Ok(())) };
-        let status = if self.receives { Status::of_receive(&self.comm, outcome) } else { Status::EMPTY };
+        let status = match self.work.as_deref() {
+            _ if self.receives => Status::of_receive(&self.comm, outcome),
+            Some(Work::Pair(..)) => Status::OF_NO_PROCESS,
+            _ => Status::EMPTY,
+        };
         match outcome {
             Ok(_) => (status, Ok(())),
             Err(raw::Error::Cancelled) => (Status::CANCELLED, Ok(())),
@@ -160,110 +184,94 @@ impl Request {
 }
 
 #[inline(always)]
-pub fn lock() -> Result<Locked<'static>> {
-    Ok(runtime::get()?.worker.lock())
+pub fn lock() -> Result<InFlight<'static>> {
+    Ok(runtime::get()?.world.all.in_flight())
 }
 
 /// Makes the request of `work`, and starts it unless it is persistent.
 #[inline(never)]
 pub fn submit(comm: Ref<Communicator>, work: Work, persistent: bool) -> Result<Handle> {
-    let receives = matches!(&work, Work::Message(message) if message.mode == Mode::Receive);
-    let mut request =
-        Request { persistent, state: State::Inactive, ..Request::new(comm, None, receives, Some(Box::new(work))) };
-    let mut engine = lock()?;
-    table::check_room(&mut engine)?;
+    let receives = work.receipt().is_some();
+    let mut request = Request { persistent, ..Request::new(comm, State::Inactive, receives, Some(Box::new(work))) };
+    let mut flight = lock()?;
+    table::check_room(&mut flight)?;
     if !persistent {
-        begin(&mut request, &mut engine)?;
+        begin(&mut request, &mut flight)?;
     }
-    Ok(table::insert(&mut engine, request))
+    Ok(table::insert(&mut flight, request))
 }
 
-/// Makes the request of a message that `start` sends or receives once, in the program's own memory.
+/// Starts a message once. Its request keeps no work if the memory is the program's own.
 #[inline(always)]
-pub fn submit_plainly(
-    comm: Ref<Communicator>,
-    receives: bool,
-    start: impl FnOnce(&mut Engine) -> Result<Option<RequestId>>,
-) -> Result<Handle> {
-    let mut engine = lock()?;
-    table::check_room(&mut engine)?;
-    match start(&mut engine)? {
-        None if !receives => Ok(ALREADY_DONE),
-        id => Ok(table::insert(&mut engine, Request::new(comm, id, receives, None))),
+pub fn submit_message(comm: Ref<Communicator>, Message { mode, key, memory }: Message) -> Result<Handle> {
+    if memory.is_staged() {
+        return submit(comm, Work::Message(Message { mode, key, memory }), false);
+    }
+    let mut flight = lock()?;
+    table::check_room(&mut flight)?;
+    // SAFETY: the memory is not staged.
+    match unsafe { Message { mode, key, memory }.start(&mut flight, &comm) }? {
+        None if mode != Mode::Receive => Ok(ALREADY_DONE),
+        id => Ok(table::insert(&mut flight, Request::new(comm, State::of(id), mode == Mode::Receive, None))),
     }
 }
 
 /// Frees such a request and reports its status, if it has succeeded, or with `waiting` if it then does. Gives its
 /// communicator, which must not be dropped while the engine is held.
 #[inline(always)]
-pub fn conclude_plainly(
-    engine: &mut Locked,
+pub fn try_conclude(
+    flight: &mut InFlight,
     handle: Handle,
     waiting: bool,
     into: Ptr<Status>,
 ) -> Option<Ref<Communicator>> {
-    let running = |engine: &mut Engine| {
-        with_requests(engine, |_, requests| match requests.find(handle)? {
+    let running = |flight: &mut InFlight| {
+        with_requests(flight, |_, requests| match requests.find(handle)? {
             Request { state: State::Running(id), work: None, .. } => Some(*id),
             _ => None,
         })
     };
-    let mut id = running(engine)?;
-    if waiting && !engine.is_done(id) {
-        engine.wait_for(id);
-        id = running(engine)?;
+    let mut id = running(flight)?;
+    if waiting && !flight.is_done(id) {
+        flight.wait_for(id);
+        id = running(flight)?;
     }
-    let came = engine.take_success(id)?;
-    let Request { comm, receives, .. } = with_requests(engine, |_, requests| requests.remove(handle));
+    let came = flight.take_success(id)?;
+    let Request { comm, receives, .. } = with_requests(flight, |_, requests| requests.remove(handle));
     if !into.is_null() {
         if receives { Status::of_message(&comm, came) } else { Status::EMPTY }.report(into);
     }
     Some(comm)
 }
 
-/// Makes one request of a receive into `memory` and a send, which `start` gives in that order.
-pub fn submit_receipt(
-    comm: Ref<Communicator>,
-    start: impl FnOnce(&mut Engine) -> Result<([Option<RequestId>; 2], Work)>,
-) -> Result<Handle> {
-    let mut engine = lock()?;
-    table::check_room(&mut engine)?;
-    let ([receive, send], work) = start(&mut engine)?;
-    let mut request = Request::new(comm, receive.or(send), receive.is_some() || send.is_none(), Some(Box::new(work)));
-    if let (Some(receive), Some(send)) = (receive, send) {
-        request.state = State::Both(send, receive);
-    }
-    Ok(table::insert(&mut engine, request))
-}
-
 #[inline(always)]
-fn begin(request: &mut Request, engine: &mut Engine) -> Result {
-    let id = request.work.as_mut().map_or(Ok(None), |work| work.start(engine, &request.comm));
-    let id = id.map_err(|error| error.on(&request.comm))?;
-    request.unwanted = false;
-    (request.state, request.delivered) = (id.map_or(State::Done(Ok(None)), State::Running), false);
+fn begin(request: &mut Request, flight: &mut InFlight) -> Result {
+    if let Some(work) = &mut request.work {
+        request.state = work.start(flight, &request.comm).map_err(|error| error.on(&request.comm))?;
+    }
+    (request.unwanted, request.delivered) = (false, false);
     Ok(())
 }
 
 #[inline(always)]
-pub fn start(engine: &mut Engine, handle: Handle) -> Result {
-    with_requests(engine, |engine, requests| {
+pub fn start(flight: &mut InFlight, handle: Handle) -> Result {
+    with_requests(flight, |flight, requests| {
         let request = requests.get(handle)?;
         if !matches!(request.state, State::Inactive) {
             let cause = "the request is active or not persistent; make it with an _init call, and complete each start";
             return Err(Error::new(ERR_REQUEST, cause).on(&request.comm));
         }
-        begin(request, engine)
+        begin(request, flight)
     })
 }
 
 /// Where a request stands, without driving the engine.
 #[inline(always)]
-pub fn poll(engine: &mut Engine, handle: Handle) -> Result<Progress> {
+pub fn poll(flight: &mut InFlight, handle: Handle) -> Result<Progress> {
     match handle {
         REQUEST_NULL => Ok(Progress::Inactive),
         ALREADY_DONE => Ok(Progress::Done),
-        _ => with_requests(engine, |engine, requests| Ok(requests.get(handle)?.poll(engine))),
+        _ => with_requests(flight, |flight, requests| Ok(requests.get(handle)?.poll(flight))),
     }
 }
 
@@ -289,11 +297,11 @@ impl Conclusion {
 
 /// Delivers the data of a request that is not running, and if `release`, frees it or makes it inactive.
 #[inline(always)]
-pub fn conclude(mut engine: Locked<'static>, handle: Handle, release: bool) -> Result<Conclusion> {
+pub fn conclude(mut flight: InFlight<'static>, handle: Handle, release: bool) -> Result<Conclusion> {
     if let Some(conclusion) = Conclusion::of_constant(handle) {
         return Ok(conclusion);
     }
-    let (status, result, undelivered) = with_requests(&mut engine, |_, requests| {
+    let (status, result, undelivered) = with_requests(&mut flight, |_, requests| {
         let request = requests.get(handle)?;
         let (status, result) = request.result();
         let due = matches!(request.state, State::Done(_)) && !std::mem::replace(&mut request.delivered, true);
@@ -301,12 +309,12 @@ pub fn conclude(mut engine: Locked<'static>, handle: Handle, release: bool) -> R
     })?;
     if let Some(work) = undelivered {
         // It may take long, or call the program's own operation.
-        drop(engine);
+        drop(flight);
         work.deliver(status.len_bytes(), result.is_ok());
-        engine = lock()?;
-        with_requests(&mut engine, |_, requests| requests.get(handle).map(|request| request.work = Some(work)))?;
+        flight = lock()?;
+        with_requests(&mut flight, |_, requests| requests.get(handle).map(|request| request.work = Some(work)))?;
     }
-    let freed = with_requests(&mut engine, |_, requests| match requests.get(handle) {
+    let freed = with_requests(&mut flight, |_, requests| match requests.get(handle) {
         Ok(request) if release && request.persistent => {
             request.state = State::Inactive;
             None
@@ -314,7 +322,7 @@ pub fn conclude(mut engine: Locked<'static>, handle: Handle, release: bool) -> R
         _ => release.then(|| requests.remove(handle)),
     });
     // Freeing scratch takes the engine.
-    drop(engine);
+    drop(flight);
     let handle = if freed.is_some() { REQUEST_NULL } else { handle };
     if let Some(Request { comm, work: Some(work), .. }) = freed
         && let Work::Collective(prepared, _) = *work
@@ -329,7 +337,7 @@ pub fn cancel(handle: Handle) -> Result {
     if handle == ALREADY_DONE {
         return Ok(());
     }
-    with_requests(&mut *lock()?, |engine, requests| {
+    with_requests(&mut lock()?, |flight, requests| {
         let request = requests.get(handle)?;
         ensure!(
             !matches!(request.work.as_deref(), Some(Work::Collective(..))),
@@ -337,8 +345,8 @@ pub fn cancel(handle: Handle) -> Result {
             "a collective cannot be cancelled; wait for it"
         );
         request.unwanted = true;
-        if let Progress::Running(id) = request.poll(engine) {
-            engine.cancel(id);
+        if let Progress::Running(id) = request.poll(flight) {
+            flight.cancel(id);
         }
         Ok(())
     })
@@ -346,11 +354,11 @@ pub fn cancel(handle: Handle) -> Result {
 
 /// Frees a request. One that is running still runs to its end.
 pub fn free(handle: Handle) -> Result {
-    let mut engine = lock()?;
-    if let Progress::Running(_) = poll(&mut engine, handle)? {
-        with_requests(&mut engine, |engine, requests| requests.remove(handle).detach(engine));
-    } else if conclude(engine, handle, true)?.handle != REQUEST_NULL {
-        let inactive = with_requests(&mut *lock()?, |_, requests| requests.remove(handle));
+    let mut flight = lock()?;
+    if let Progress::Running(_) = poll(&mut flight, handle)? {
+        with_requests(&mut flight, |flight, requests| requests.remove(handle).detach(flight));
+    } else if conclude(flight, handle, true)?.handle != REQUEST_NULL {
+        let inactive = with_requests(&mut lock()?, |_, requests| requests.remove(handle));
         drop(inactive);
     }
     Ok(())

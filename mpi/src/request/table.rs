@@ -2,7 +2,7 @@
 
 use std::cell::UnsafeCell;
 
-use selvedge::raw::Engine;
+use selvedge::raw::InFlight;
 
 use super::Request;
 use crate::constants::{ERR_NO_MEM, REQUEST_NULL};
@@ -26,9 +26,9 @@ static REQUESTS: UnderEngineLock =
 
 /// `work` must not call this again.
 #[inline(always)]
-pub(super) fn with_requests<R>(engine: &mut Engine, work: impl FnOnce(&mut Engine, &mut Requests) -> R) -> R {
+pub(super) fn with_requests<R>(flight: &mut InFlight, work: impl FnOnce(&mut InFlight, &mut Requests) -> R) -> R {
     // SAFETY: the process has one engine, and no method of that gives up its lock or calls back into this module.
-    work(engine, unsafe { &mut *REQUESTS.0.get() })
+    work(flight, unsafe { &mut *REQUESTS.0.get() })
 }
 
 impl Requests {
@@ -60,16 +60,16 @@ impl Requests {
 
 /// Fails if another request would have no handle. To be asked before its operation starts.
 #[inline(always)]
-pub(super) fn check_room(engine: &mut Engine) -> Result {
-    let live = with_requests(engine, |_, requests| requests.entries.len() - requests.free.len());
+pub(super) fn check_room(flight: &mut InFlight) -> Result {
+    let live = with_requests(flight, |_, requests| requests.entries.len() - requests.free.len());
     ensure!(live < Handle::INDEXES - 1, ERR_NO_MEM, "{live} requests exist already; complete or free some");
     Ok(())
 }
 
 #[inline(always)]
-pub(super) fn insert(engine: &mut Engine, request: Request) -> Handle {
+pub(super) fn insert(flight: &mut InFlight, request: Request) -> Handle {
     with_requests(
-        engine,
+        flight,
         #[inline(always)]
         |_, requests| {
             requests.generation = requests.generation.wrapping_add(1);
@@ -84,7 +84,7 @@ pub(super) fn insert(engine: &mut Engine, request: Request) -> Handle {
 
 /// The live handle with the index of this one.
 pub fn current(handle: Handle) -> Option<Handle> {
-    with_requests(&mut *super::lock().ok()?, |_, requests| {
+    with_requests(&mut super::lock().ok()?, |_, requests| {
         requests.entries.get(handle.index()).filter(|entry| entry.1.is_some()).map(|entry| entry.0)
     })
 }

@@ -22,12 +22,7 @@ pub fn tune(
 ) -> Result<Option<usize>, Box<dyn Error>> {
     let world = job.world();
     let core = raw::core(world);
-    let set = |len_bytes| {
-        let mut engine = core.worker().lock();
-        let before = engine.eager_limit(transport);
-        engine.set_eager_limit(transport, len_bytes);
-        before.unwrap_or(0)
-    };
+    let set = |len_bytes| raw::core(world).replace_eager_limit(transport, len_bytes).unwrap_or(0);
     // A rank that is alone on its node has no shared-memory transport, but takes part in every decision.
     let mut limits = [set(usize::MAX), set(usize::MAX)];
     world.allreduce_in_place(&mut limits, Max)?;

@@ -31,7 +31,7 @@ impl Entrant {
     /// The slowest rank's microseconds for each of `steps` repetitions.
     fn time(&self, world: &Comm, steps: u32, mut step: impl FnMut(&Comm) -> Result<()>) -> Result<f64> {
         if let Some((transport, len_bytes)) = self.eager_limit {
-            raw::core(world).worker().lock().set_eager_limit(transport, len_bytes);
+            raw::core(world).replace_eager_limit(transport, len_bytes);
         }
         Ok(slowest(&batch(world, steps, || step(&self.comm))?))
     }
