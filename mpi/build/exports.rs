@@ -34,6 +34,20 @@ pub fn constants(all: &[Constants]) -> String {
     text
 }
 
+/// The arguments for `parameters` from the `at`th on. A buffer goes as one, with its counts and its datatypes.
+fn arguments(parameters: &[String], at: usize) -> String {
+    let kinds: Vec<_> = parameters[at..].iter().map(|kind| kind.trim_start_matches("const ")).collect();
+    let (wrapper, taken) = match kinds[..] {
+        [] => return String::new(),
+        ["void*", "int" | "Count", "Datatype", ..] => ("", 3),
+        ["void*", "int*" | "Count*", "int*" | "Aint*", "Datatype", ..] => ("Spread::Varying", 4),
+        ["void*", "int*" | "Count*", "int*" | "Aint*", "Datatype*", ..] => ("Spread::Mixed", 4),
+        _ => return format!("p{at}.into(), {}", arguments(parameters, at + 1)),
+    };
+    let parts: String = (at..at + taken).map(|at| format!("p{at}.into(), ")).collect();
+    format!("{wrapper}({parts}), {}", arguments(parameters, at + taken))
+}
+
 fn export(Function { name, module, family, parameters, returns, style }: &Function) -> String {
     // The first communicator is the one whose handler gets an error.
     let comm = parameters.iter().position(|kind| kind == "Comm");
@@ -46,7 +60,7 @@ fn export(Function { name, module, family, parameters, returns, style }: &Functi
     let passed = (0..used).map(|at| format!("p{at}, ")).collect::<String>();
 
     let own = used - style.filter(|_| supported).map_or(0, |style| style.parameters().len());
-    let arguments = (0..own).map(|at| format!("p{at}.into(), ")).collect::<String>();
+    let arguments = arguments(&parameters[..own], 0);
     let style = match style {
         None => String::new(),
         Some(Style::Blocking) => "Style::Blocking".into(),

@@ -38,7 +38,7 @@ mod constants {
 #[allow(clippy::useless_conversion, clippy::redundant_closure, reason = "generated")]
 mod exports {
     use crate::calls;
-    use crate::collective::Style;
+    use crate::collective::{Spread, Style};
     use crate::constants::COMM_NULL;
     use crate::ffi::{Address, Ptr, Text};
     use crate::handler::{guard, refuse};

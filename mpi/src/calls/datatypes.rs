@@ -7,7 +7,7 @@ pub use self::{
 };
 use crate::communicator::Communicator;
 use crate::constants::*;
-use crate::datatype::{DATATYPES, Data, Datatype, Part};
+use crate::datatype::{Buffer, DATATYPES, Data, Datatype, Part};
 use crate::error::{Result, ensure, error};
 use crate::ffi::{Address, Numbers, Ptr, Text, natural};
 use crate::handles::{Handle, Ref};
@@ -177,28 +177,12 @@ fn advance(data: &Data, packed: Address, size: i64, position: Numbers, comm: Han
     Ok(packed.plus(start))
 }
 
-pub fn pack(
-    buffer: Address,
-    count: i64,
-    datatype: Handle,
-    packed: Address,
-    size: i64,
-    position: Numbers,
-    comm: Handle,
-) -> Result {
-    let data = Data::new((buffer, count, datatype))?;
+pub fn pack(buffer: Buffer, packed: Address, size: i64, position: Numbers, comm: Handle) -> Result {
+    let data = Data::new(buffer)?;
     advance(&data, packed, size, position, comm).map(|into| data.pack(into))
 }
 
-pub fn unpack(
-    packed: Address,
-    size: i64,
-    position: Numbers,
-    buffer: Address,
-    count: i64,
-    datatype: Handle,
-    comm: Handle,
-) -> Result {
-    let data = Data::new((buffer, count, datatype))?;
+pub fn unpack(packed: Address, size: i64, position: Numbers, buffer: Buffer, comm: Handle) -> Result {
+    let data = Data::new(buffer)?;
     advance(&data, packed, size, position, comm).map(|from| data.unpack(from, data.len))
 }

@@ -2,11 +2,11 @@
 
 use selvedge::raw::Call;
 
+pub use self::alltoallv as alltoallw;
 use crate::collective::{Spread, Style, Transfer, collective};
 use crate::constants::*;
 use crate::datatype::{Buffer, Memory};
 use crate::error::{Result, ensure};
-use crate::ffi::{Address, Numbers, Ptr};
 use crate::handles::Handle;
 
 /// `blocks` in a row of this rank's own data, each of which the other side of the call makes `expected` bytes.
@@ -31,17 +31,7 @@ pub fn barrier(comm: Handle, style: Style) -> Result {
 }
 
 #[inline]
-pub fn alltoall(
-    send: Address,
-    send_count: i64,
-    send_type: Handle,
-    recv: Address,
-    recv_count: i64,
-    recv_type: Handle,
-    comm: Handle,
-    style: Style,
-) -> Result {
-    let (send, recv) = ((send, send_count, send_type), (recv, recv_count, recv_type));
+pub fn alltoall(send: Buffer, recv: Buffer, comm: Handle, style: Style) -> Result {
     collective!(comm, style, |call| {
         if call.comm.is_inter() {
             return call.exchange_between_groups(Spread::Row(send), Spread::Row(recv));
@@ -54,55 +44,14 @@ pub fn alltoall(
 }
 
 #[inline(always)]
-pub fn alltoallv(
-    send: Address,
-    send_counts: Numbers,
-    send_starts: Numbers,
-    send_type: Handle,
-    recv: Address,
-    recv_counts: Numbers,
-    recv_starts: Numbers,
-    recv_type: Handle,
-    comm: Handle,
-    style: Style,
-) -> Result {
-    let recv = Spread::Varying(recv, recv_counts, recv_starts, recv_type);
+pub fn alltoallv(send: Spread, recv: Spread, comm: Handle, style: Style) -> Result {
     collective!(comm, style, |call| match send {
-        IN_PLACE => call.exchange_in_place(recv),
-        _ => call.exchange(Spread::Varying(send, send_counts, send_starts, send_type), recv),
+        Spread::Varying(IN_PLACE, ..) | Spread::Mixed(IN_PLACE, ..) => call.exchange_in_place(recv),
+        _ => call.exchange(send, recv),
     })
 }
 
-pub fn alltoallw(
-    send: Address,
-    send_counts: Numbers,
-    send_starts: Numbers,
-    send_types: Ptr<Handle>,
-    recv: Address,
-    recv_counts: Numbers,
-    recv_starts: Numbers,
-    recv_types: Ptr<Handle>,
-    comm: Handle,
-    style: Style,
-) -> Result {
-    let recv = Spread::Mixed(recv, recv_counts, recv_starts, recv_types);
-    collective!(comm, style, |call| match send {
-        IN_PLACE => call.exchange_in_place(recv),
-        _ => call.exchange(Spread::Mixed(send, send_counts, send_starts, send_types), recv),
-    })
-}
-
-pub fn allgather(
-    send: Address,
-    send_count: i64,
-    send_type: Handle,
-    recv: Address,
-    recv_count: i64,
-    recv_type: Handle,
-    comm: Handle,
-    style: Style,
-) -> Result {
-    let (send, recv) = ((send, send_count, send_type), (recv, recv_count, recv_type));
+pub fn allgather(send: Buffer, recv: Buffer, comm: Handle, style: Style) -> Result {
     collective!(comm, style, |call| {
         if call.comm.is_inter() {
             return call.exchange_between_groups(Spread::Same(send), Spread::Row(recv));
@@ -114,25 +63,14 @@ pub fn allgather(
     })
 }
 
-pub fn allgatherv(
-    send: Address,
-    send_count: i64,
-    send_type: Handle,
-    recv: Address,
-    recv_counts: Numbers,
-    recv_starts: Numbers,
-    recv_type: Handle,
-    comm: Handle,
-    style: Style,
-) -> Result {
+pub fn allgatherv(send: Buffer, recv: Spread, comm: Handle, style: Style) -> Result {
     collective!(comm, style, |call| {
-        let recv = Spread::Varying(recv, recv_counts, recv_starts, recv_type);
         if call.comm.is_inter() {
-            return call.exchange_between_groups(Spread::Same((send, send_count, send_type)), recv);
+            return call.exchange_between_groups(Spread::Same(send), recv);
         }
         let (lists, _) = &mut *call.comm.lists.lock();
         let received = lists.fill(call, recv, false)?;
-        let sent = own_blocks((send, send_count, send_type), 1, lists.len_of(call.comm.rank))?;
+        let sent = own_blocks(send, 1, lists.len_of(call.comm.rank))?;
         let described = Call::Allgatherv { recv: lists.blocks(), in_place: sent.is_none() };
         call.run(&described, None, Transfer::maybe_in_place(sent, received))
     })

@@ -6,7 +6,7 @@ use crate::communicator::Communicator;
 use crate::constants::*;
 use crate::datatype::Buffer;
 use crate::error::Result;
-use crate::ffi::{Address, Ptr};
+use crate::ffi::Ptr;
 use crate::handles::Handle;
 use crate::request::{self, Message, Mode, Work};
 use crate::status::Status;
@@ -29,9 +29,9 @@ fn recv_and_wait(Message { key, memory, .. }: &Message, comm: &Communicator, int
 macro_rules! blocking {
     ($($name:ident: $mode:ident),+) => {$(
         #[inline]
-        pub fn $name(buffer: Address, count: i64, datatype: Handle, rank: i32, tag: i32, comm: Handle) -> Result {
+        pub fn $name(buffer: Buffer, rank: i32, tag: i32, comm: Handle) -> Result {
             let comm = Communicator::of(comm)?;
-            send_and_wait(&Message::new(Mode::$mode, &comm, (buffer, count, datatype), rank, tag)?, &comm)
+            send_and_wait(&Message::new(Mode::$mode, &comm, buffer, rank, tag)?, &comm)
         }
     )+};
 }
@@ -39,12 +39,10 @@ macro_rules! blocking {
 macro_rules! with_request {
     ($persistent:literal, $($name:ident: $mode:ident),+) => {$(
         #[inline]
-        pub fn $name(
-            buffer: Address, count: i64, datatype: Handle, rank: i32, tag: i32, comm: Handle, request: Ptr<Handle>,
-        ) -> Result {
+        pub fn $name(buffer: Buffer, rank: i32, tag: i32, comm: Handle, request: Ptr<Handle>) -> Result {
             let comm = Communicator::of(comm)?;
             request.set(REQUEST_NULL)?;
-            let message = Message::new(Mode::$mode, &comm, (buffer, count, datatype), rank, tag)?;
+            let message = Message::new(Mode::$mode, &comm, buffer, rank, tag)?;
             request.set(match $persistent {
                 true => request::submit(comm, Work::Message(message), true),
                 false => request::submit_message(comm, message),
@@ -57,9 +55,9 @@ blocking!(send: Standard, ssend: Synchronous);
 with_request!(false, isend: Standard, issend: Synchronous, ibsend: Buffered, irecv: Receive);
 with_request!(true, send_init: Standard, ssend_init: Synchronous, bsend_init: Buffered, recv_init: Receive);
 
-pub fn bsend(buffer: Address, count: i64, datatype: Handle, rank: i32, tag: i32, comm: Handle) -> Result {
+pub fn bsend(buffer: Buffer, rank: i32, tag: i32, comm: Handle) -> Result {
     let comm = Communicator::of(comm)?;
-    let message = Message::new(Mode::Buffered, &comm, (buffer, count, datatype), rank, tag)?;
+    let message = Message::new(Mode::Buffered, &comm, buffer, rank, tag)?;
     let mut flight = request::lock()?;
     // SAFETY: it sends a copy.
     unsafe { message.start(&mut flight, &comm) }?;
@@ -68,17 +66,9 @@ pub fn bsend(buffer: Address, count: i64, datatype: Handle, rank: i32, tag: i32,
 }
 
 #[inline]
-pub fn recv(
-    buffer: Address,
-    count: i64,
-    datatype: Handle,
-    rank: i32,
-    tag: i32,
-    comm: Handle,
-    into: Ptr<Status>,
-) -> Result {
+pub fn recv(buffer: Buffer, rank: i32, tag: i32, comm: Handle, into: Ptr<Status>) -> Result {
     let comm = Communicator::of(comm)?;
-    recv_and_wait(&Message::new(Mode::Receive, &comm, (buffer, count, datatype), rank, tag)?, &comm, into)
+    recv_and_wait(&Message::new(Mode::Receive, &comm, buffer, rank, tag)?, &comm, into)
 }
 
 /// A buffer, the peer and the tag.
@@ -117,20 +107,15 @@ fn submit_pair(comm: Handle, send: Half, recv: Half, replacing: bool, request: P
 macro_rules! pairs {
     ($($apart:ident, $replacing:ident: $finish:ident($result:ty);)+) => {$(
         pub fn $apart(
-            send: Address, send_count: i64, send_type: Handle, to: i32, send_tag: i32,
-            recv: Address, recv_count: i64, recv_type: Handle, from: i32, recv_tag: i32,
-            comm: Handle, result: Ptr<$result>,
+            send: Buffer, to: i32, send_tag: i32, recv: Buffer, from: i32, tag: i32, comm: Handle, end: Ptr<$result>,
         ) -> Result {
-            let send = ((send, send_count, send_type), to, send_tag);
-            $finish(comm, send, ((recv, recv_count, recv_type), from, recv_tag), false, result)
+            $finish(comm, (send, to, send_tag), (recv, from, tag), false, end)
         }
 
         pub fn $replacing(
-            buffer: Address, count: i64, datatype: Handle, to: i32, send_tag: i32, from: i32, recv_tag: i32,
-            comm: Handle, result: Ptr<$result>,
+            both: Buffer, to: i32, send_tag: i32, from: i32, tag: i32, comm: Handle, end: Ptr<$result>,
         ) -> Result {
-            let buffer = (buffer, count, datatype);
-            $finish(comm, (buffer, to, send_tag), (buffer, from, recv_tag), true, result)
+            $finish(comm, (both, to, send_tag), (both, from, tag), true, end)
         }
     )+};
 }

@@ -5,9 +5,9 @@ use selvedge::raw::{self, Claimed};
 
 use crate::communicator::Communicator;
 use crate::constants::*;
-use crate::datatype::Memory;
+use crate::datatype::{Buffer, Memory};
 use crate::error::Result;
-use crate::ffi::{Address, Ptr};
+use crate::ffi::Ptr;
 use crate::handles::{Handle, Kind, Ref, Table};
 use crate::request::{self, Work};
 use crate::status::Status;
@@ -77,33 +77,28 @@ pub fn improbe(
 }
 
 /// Uses up a message's handle. There is no message behind `MPI_MESSAGE_NO_PROC`.
-fn redeem(
-    buffer: Address,
-    count: i64,
-    datatype: Handle,
-    message: Ptr<Handle>,
-) -> Result<(Ref<Communicator>, Option<Claimed>, Memory)> {
+fn redeem(buffer: Buffer, message: Ptr<Handle>) -> Result<(Ref<Communicator>, Option<Claimed>, Memory)> {
     let handle = message.get()?;
     if handle == MESSAGE_NO_PROC {
         message.set(MESSAGE_NULL)?;
         return Ok((Communicator::of(COMM_SELF)?, None, Memory::NONE));
     }
     let (comm, claimed) = &*MESSAGES.get(handle)?;
-    let memory = Memory::new((buffer, count, datatype)).map_err(|error| error.on(comm))?;
+    let memory = Memory::new(buffer).map_err(|error| error.on(comm))?;
     MESSAGES.remove(handle)?;
     message.set(MESSAGE_NULL)?;
     Ok((comm.clone(), claimed.lock().take(), memory))
 }
 
-pub fn mrecv(buffer: Address, count: i64, datatype: Handle, message: Ptr<Handle>, into: Ptr<Status>) -> Result {
-    let (comm, claimed, memory) = redeem(buffer, count, datatype, message)?;
+pub fn mrecv(buffer: Buffer, message: Ptr<Handle>, into: Ptr<Status>) -> Result {
+    let (comm, claimed, memory) = redeem(buffer, message)?;
     // SAFETY: the memory outlives the call.
     let outcome = claimed.map(|claimed| unsafe { comm.all.recv_claimed(claimed, memory.bytes()) }).transpose();
     request::deliver(outcome, &memory, &comm, into).map_err(|error| error.on(&comm))
 }
 
-pub fn imrecv(buffer: Address, count: i64, datatype: Handle, message: Ptr<Handle>, request: Ptr<Handle>) -> Result {
+pub fn imrecv(buffer: Buffer, message: Ptr<Handle>, request: Ptr<Handle>) -> Result {
     request.set(REQUEST_NULL)?;
-    let (comm, claimed, memory) = redeem(buffer, count, datatype, message)?;
+    let (comm, claimed, memory) = redeem(buffer, message)?;
     request.set(request::submit(comm, Work::Claimed(claimed, memory), false)?)
 }

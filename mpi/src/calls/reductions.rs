@@ -4,7 +4,7 @@ use selvedge::raw::{Call, Shares};
 
 use crate::collective::{Collective, Fold, Style, Transfer, collective};
 use crate::constants::*;
-use crate::datatype::Memory;
+use crate::datatype::{Buffer, Memory};
 use crate::error::{Result, ensure};
 use crate::ffi::{Address, Numbers, Ptr, natural};
 use crate::handles::Handle;
@@ -32,15 +32,7 @@ fn between_groups(
 }
 
 #[inline]
-pub fn allreduce(
-    send: Address,
-    recv: Address,
-    count: i64,
-    datatype: Handle,
-    op: Handle,
-    comm: Handle,
-    style: Style,
-) -> Result {
+pub fn allreduce(send: Address, (recv, count, datatype): Buffer, op: Handle, comm: Handle, style: Style) -> Result {
     collective!(comm, style, |call| {
         let (count, reducer) = (natural(count)?, Reducer::new(op, datatype)?);
         if call.comm.is_inter() {
@@ -57,9 +49,7 @@ pub fn allreduce(
 
 pub fn reduce(
     send: Address,
-    recv: Address,
-    count: i64,
-    datatype: Handle,
+    (recv, count, datatype): Buffer,
     op: Handle,
     root: i32,
     comm: Handle,
@@ -133,9 +123,7 @@ pub fn reduce_scatter(
 #[inline]
 pub fn reduce_scatter_block(
     send: Address,
-    recv: Address,
-    count: i64,
-    datatype: Handle,
+    (recv, count, datatype): Buffer,
     op: Handle,
     comm: Handle,
     style: Style,
@@ -149,9 +137,7 @@ pub fn reduce_scatter_block(
 
 fn prefix(
     send: Address,
-    recv: Address,
-    count: i64,
-    datatype: Handle,
+    (recv, count, datatype): Buffer,
     op: Handle,
     inclusive: bool,
     call: &mut Collective,
@@ -176,31 +162,15 @@ fn prefix(
     )
 }
 
-pub fn scan(
-    send: Address,
-    recv: Address,
-    count: i64,
-    datatype: Handle,
-    op: Handle,
-    comm: Handle,
-    style: Style,
-) -> Result {
-    collective!(comm, style, |call| prefix(send, recv, count, datatype, op, true, call))
+pub fn scan(send: Address, recv: Buffer, op: Handle, comm: Handle, style: Style) -> Result {
+    collective!(comm, style, |call| prefix(send, recv, op, true, call))
 }
 
-pub fn exscan(
-    send: Address,
-    recv: Address,
-    count: i64,
-    datatype: Handle,
-    op: Handle,
-    comm: Handle,
-    style: Style,
-) -> Result {
-    collective!(comm, style, |call| prefix(send, recv, count, datatype, op, false, call))
+pub fn exscan(send: Address, recv: Buffer, op: Handle, comm: Handle, style: Style) -> Result {
+    collective!(comm, style, |call| prefix(send, recv, op, false, call))
 }
 
-pub fn reduce_local(left: Address, right: Address, count: i64, datatype: Handle, op: Handle) -> Result {
+pub fn reduce_local(left: Address, (right, count, datatype): Buffer, op: Handle) -> Result {
     let (count, reducer) = (natural(count)?, Reducer::new(op, datatype)?);
     let (left, right) = (reducer.memory(left, count)?, reducer.memory(right, count)?);
     ensure!(left.start != right.start || left.len == 0, ERR_BUFFER, "the two buffers are the same");

@@ -7,7 +7,6 @@ use crate::collective::{Collective, Spread, Style, Transfer, collective};
 use crate::constants::*;
 use crate::datatype::{Buffer, Memory};
 use crate::error::Result;
-use crate::ffi::{Address, Numbers};
 use crate::handles::Handle;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,9 +61,8 @@ fn rooted(call: &mut Collective, direction: Direction, root: i32, single: Buffer
     call.run(&described, None, transfer)
 }
 
-pub fn bcast(buffer: Address, count: i64, datatype: Handle, root: i32, comm: Handle, style: Style) -> Result {
+pub fn bcast(buffer: Buffer, root: i32, comm: Handle, style: Style) -> Result {
     collective!(comm, style, |call| {
-        let buffer = (buffer, count, datatype);
         if call.comm.is_inter() {
             return between_groups(call, Direction::FromRoot, root, buffer, Spread::Same(buffer));
         }
@@ -78,64 +76,18 @@ pub fn bcast(buffer: Address, count: i64, datatype: Handle, root: i32, comm: Han
     })
 }
 
-pub fn gather(
-    send: Address,
-    send_count: i64,
-    send_type: Handle,
-    recv: Address,
-    recv_count: i64,
-    recv_type: Handle,
-    root: i32,
-    comm: Handle,
-    style: Style,
-) -> Result {
-    let many = Spread::Row((recv, recv_count, recv_type));
-    collective!(comm, style, |call| rooted(call, Direction::ToRoot, root, (send, send_count, send_type), many))
+pub fn gather(send: Buffer, recv: Buffer, root: i32, comm: Handle, style: Style) -> Result {
+    collective!(comm, style, |call| rooted(call, Direction::ToRoot, root, send, Spread::Row(recv)))
 }
 
-pub fn gatherv(
-    send: Address,
-    send_count: i64,
-    send_type: Handle,
-    recv: Address,
-    recv_counts: Numbers,
-    recv_starts: Numbers,
-    recv_type: Handle,
-    root: i32,
-    comm: Handle,
-    style: Style,
-) -> Result {
-    let many = Spread::Varying(recv, recv_counts, recv_starts, recv_type);
-    collective!(comm, style, |call| rooted(call, Direction::ToRoot, root, (send, send_count, send_type), many))
+pub fn gatherv(send: Buffer, recv: Spread, root: i32, comm: Handle, style: Style) -> Result {
+    collective!(comm, style, |call| rooted(call, Direction::ToRoot, root, send, recv))
 }
 
-pub fn scatter(
-    send: Address,
-    send_count: i64,
-    send_type: Handle,
-    recv: Address,
-    recv_count: i64,
-    recv_type: Handle,
-    root: i32,
-    comm: Handle,
-    style: Style,
-) -> Result {
-    let many = Spread::Row((send, send_count, send_type));
-    collective!(comm, style, |call| rooted(call, Direction::FromRoot, root, (recv, recv_count, recv_type), many))
+pub fn scatter(send: Buffer, recv: Buffer, root: i32, comm: Handle, style: Style) -> Result {
+    collective!(comm, style, |call| rooted(call, Direction::FromRoot, root, recv, Spread::Row(send)))
 }
 
-pub fn scatterv(
-    send: Address,
-    send_counts: Numbers,
-    send_starts: Numbers,
-    send_type: Handle,
-    recv: Address,
-    recv_count: i64,
-    recv_type: Handle,
-    root: i32,
-    comm: Handle,
-    style: Style,
-) -> Result {
-    let many = Spread::Varying(send, send_counts, send_starts, send_type);
-    collective!(comm, style, |call| rooted(call, Direction::FromRoot, root, (recv, recv_count, recv_type), many))
+pub fn scatterv(send: Spread, recv: Buffer, root: i32, comm: Handle, style: Style) -> Result {
+    collective!(comm, style, |call| rooted(call, Direction::FromRoot, root, recv, send))
 }
