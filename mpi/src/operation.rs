@@ -61,10 +61,15 @@ impl Reducer {
         };
         match built_in {
             Some(reduction) => Ok(Self { reduction, datatype, elements: 1 }),
-            None => Self::unusual(op, handle, datatype),
+            None => {
+                // Field by field, so that the usual case stays in registers.
+                let Self { reduction, datatype, elements } = Self::unusual(op, handle, datatype)?;
+                Ok(Self { reduction, datatype, elements })
+            }
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn unusual(op: Handle, handle: Handle, datatype: Ref<Datatype>) -> Result<Self> {
         let reduction = match (predefined(op), datatype.arithmetic) {

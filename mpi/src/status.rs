@@ -34,13 +34,13 @@ impl Status {
         Self { source, tag, len: len_bytes.to_ne_bytes(), ..Self::EMPTY }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn of_message(comm: &Communicator, raw::Status { peer, tag, len }: raw::Status) -> Self {
         let source = comm.peers.position(peer).map_or(UNDEFINED, |rank| rank as i32);
         Self::new(source, tag as i32, len)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn of_receive(comm: &Communicator, outcome: &Outcome) -> Self {
         match *outcome {
             Ok(Some(message)) => Self::of_message(comm, message),
@@ -52,7 +52,7 @@ impl Status {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn len_bytes(&self) -> usize {
         usize::from_ne_bytes(self.len)
     }
@@ -62,7 +62,7 @@ impl Status {
     }
 
     /// Gives it to a caller that wants it. MPI leaves the error field to the calls that complete several requests.
-    #[inline]
+    #[inline(always)]
     pub fn report(self, into: Ptr<Self>) {
         into.update(|into| {
             (into.source, into.tag, into.cancelled, into.len) = (self.source, self.tag, self.cancelled, self.len)

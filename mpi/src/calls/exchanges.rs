@@ -6,7 +6,7 @@ pub use self::alltoallv as alltoallw;
 use crate::collective::{Spread, Style, Transfer, collective};
 use crate::constants::*;
 use crate::datatype::{Buffer, Memory};
-use crate::error::{Result, ensure};
+use crate::error::{Result, error};
 use crate::handles::Handle;
 
 /// `blocks` in a row of this rank's own data, each of which the other side of the call makes `expected` bytes.
@@ -17,12 +17,11 @@ pub fn own_blocks(buffer: Buffer, blocks: usize, expected: usize) -> Result<Opti
         return Ok(None);
     }
     let (row, len) = Memory::row(buffer, blocks)?;
-    ensure!(
-        len == expected,
-        ERR_TRUNCATE,
-        "a block has {len} bytes on one side of the call and {expected} on the other; make the counts and types agree"
-    );
-    Ok(Some(row))
+    let unequal = move || {
+        let cause = format!("a block has {len} bytes on one side of the call and {expected} on the other");
+        error!(ERR_TRUNCATE, "{cause}; make the counts and types agree")
+    };
+    if len == expected { Ok(Some(row)) } else { Err(unequal()) }
 }
 
 #[inline(always)]
@@ -30,7 +29,7 @@ pub fn barrier(comm: Handle, style: Style) -> Result {
     collective!(comm, style, |call| call.run(&Call::Barrier, None, Transfer::new(Memory::NONE, Memory::NONE)))
 }
 
-#[inline]
+#[inline(always)]
 pub fn alltoall(send: Buffer, recv: Buffer, comm: Handle, style: Style) -> Result {
     collective!(comm, style, |call| {
         if call.comm.is_inter() {

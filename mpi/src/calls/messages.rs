@@ -28,7 +28,7 @@ fn recv_and_wait(Message { key, memory, .. }: &Message, comm: &Communicator, int
 
 macro_rules! blocking {
     ($($name:ident: $mode:ident),+) => {$(
-        #[inline]
+        #[inline(always)]
         pub fn $name(buffer: Buffer, rank: i32, tag: i32, comm: Handle) -> Result {
             let comm = Communicator::of(comm)?;
             send_and_wait(&Message::new(Mode::$mode, &comm, buffer, rank, tag)?, &comm)
@@ -38,7 +38,7 @@ macro_rules! blocking {
 
 macro_rules! with_request {
     ($persistent:literal, $($name:ident: $mode:ident),+) => {$(
-        #[inline]
+        #[inline(always)]
         pub fn $name(buffer: Buffer, rank: i32, tag: i32, comm: Handle, request: Ptr<Handle>) -> Result {
             let comm = Communicator::of(comm)?;
             request.set(REQUEST_NULL)?;
@@ -65,7 +65,7 @@ pub fn bsend(buffer: Buffer, rank: i32, tag: i32, comm: Handle) -> Result {
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 pub fn recv(buffer: Buffer, rank: i32, tag: i32, comm: Handle, into: Ptr<Status>) -> Result {
     let comm = Communicator::of(comm)?;
     recv_and_wait(&Message::new(Mode::Receive, &comm, buffer, rank, tag)?, &comm, into)

@@ -31,7 +31,7 @@ fn between_groups(
     call.reduce_between_groups(reducer.memory(send, count)?, 0..call.comm.peers.len(), Some(fold))
 }
 
-#[inline]
+#[inline(always)]
 pub fn allreduce(send: Address, (recv, count, datatype): Buffer, op: Handle, comm: Handle, style: Style) -> Result {
     collective!(comm, style, |call| {
         let (count, reducer) = (natural(count)?, Reducer::new(op, datatype)?);
@@ -120,7 +120,7 @@ pub fn reduce_scatter(
     })
 }
 
-#[inline]
+#[inline(always)]
 pub fn reduce_scatter_block(
     send: Address,
     (recv, count, datatype): Buffer,

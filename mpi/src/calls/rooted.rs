@@ -61,6 +61,7 @@ fn rooted(call: &mut Collective, direction: Direction, root: i32, single: Buffer
     call.run(&described, None, transfer)
 }
 
+#[inline(always)]
 pub fn bcast(buffer: Buffer, root: i32, comm: Handle, style: Style) -> Result {
     collective!(comm, style, |call| {
         if call.comm.is_inter() {

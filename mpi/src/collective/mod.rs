@@ -132,6 +132,22 @@ impl Collective<'_> {
 
     #[inline(always)]
     pub fn run(&mut self, call: &Call, reduction: Option<&Reduction>, transfer: Transfer) -> Result {
+        let Transfer { send, recv, reads_recv, fold } = transfer;
+        if !matches!(self.style, Style::Blocking) || send.is_staged() || recv.is_staged() {
+            let transfer = Transfer { send: send.rebuilt(), recv: recv.rebuilt(), reads_recv, fold };
+            return self.run_with_state(call, reduction, transfer);
+        }
+        let buffers = Buffers { send: send.bytes(), recv: recv.bytes() };
+        // Nothing is owned. Saying so saves the tests for it after the call.
+        std::mem::forget((send, recv, fold));
+        self.numbered = true;
+        // SAFETY: the C caller vouched for both.
+        Ok(unsafe { self.comm.all.run(call, reduction, buffers) }?)
+    }
+
+    /// Runs a call that has a copy or a request to keep.
+    #[inline(never)]
+    fn run_with_state(&mut self, call: &Call, reduction: Option<&Reduction>, transfer: Transfer) -> Result {
         let (request, persistent) = match self.style {
             Style::Blocking => {
                 self.numbered = true;
@@ -143,18 +159,6 @@ impl Collective<'_> {
             Style::Nonblocking(request) => (request, false),
             Style::Persistent(hints, request) => (crate::hints::check(hints).map(|()| request)?, true),
         };
-        self.defer(call, reduction, transfer, request, persistent)
-    }
-
-    #[inline(never)]
-    fn defer(
-        &mut self,
-        call: &Call,
-        reduction: Option<&Reduction>,
-        transfer: Transfer,
-        request: Ptr<Handle>,
-        persistent: bool,
-    ) -> Result {
         request.set(REQUEST_NULL)?;
         self.numbered = true;
         let group = &self.comm.all;

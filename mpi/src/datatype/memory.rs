@@ -18,6 +18,19 @@ struct Staging {
     pieces: Vec<Data>,
 }
 
+impl Staging {
+    /// Visits each piece, with its place in the bytes at `start` and how many come before it.
+    #[cold]
+    #[inline(never)]
+    fn for_pieces(&self, start: Address, visit: impl Fn(&Data, Address, usize)) {
+        let mut before = 0;
+        for piece in &self.pieces {
+            visit(piece, start.plus(before as i64), before);
+            before += piece.len;
+        }
+    }
+}
+
 impl Memory {
     pub const NONE: Self = Self::direct(Address(0), 0);
 
@@ -96,37 +109,21 @@ impl Memory {
         self.staging.is_some()
     }
 
-    /// Each piece, and how many bytes come before it.
-    fn pieces(&self) -> impl Iterator<Item = (&Data, usize)> {
-        let pieces = self.staging.iter().flat_map(|staging| &staging.pieces);
-        pieces.scan(0, |before, piece| Some((piece, std::mem::replace(before, *before + piece.len))))
-    }
-
     /// Makes it hold what the program's buffer does.
     #[inline(always)]
     pub fn pack(&self) {
-        if self.is_staged() {
-            self.pack_pieces();
+        if let Some(staging) = &self.staging {
+            staging.for_pieces(self.start, |piece, packed, _| piece.pack(packed));
         }
-    }
-
-    #[inline(never)]
-    fn pack_pieces(&self) {
-        self.pieces().for_each(|(piece, before)| piece.pack(self.start.plus(before as i64)));
     }
 
     /// Makes the program's buffer hold its first `len` bytes.
     #[inline(always)]
     pub fn unpack(&self, len: usize) {
-        if self.is_staged() {
-            self.unpack_pieces(len);
+        if let Some(staging) = &self.staging {
+            staging
+                .for_pieces(self.start, move |piece, packed, before| piece.unpack(packed, len.saturating_sub(before)));
         }
-    }
-
-    #[inline(never)]
-    fn unpack_pieces(&self, len: usize) {
-        self.pieces()
-            .for_each(|(piece, before)| piece.unpack(self.start.plus(before as i64), len.saturating_sub(before)));
     }
 
     #[inline(always)]

@@ -62,8 +62,10 @@ impl Message {
 /// Ends a blocking receive into `memory`.
 #[inline(always)]
 pub fn deliver(outcome: Outcome, memory: &Memory, comm: &Communicator, into: Ptr<Status>) -> Result {
-    let status = Status::of_receive(comm, &outcome);
-    memory.unpack(status.len_bytes());
-    status.report(into);
+    if memory.is_staged() || !into.is_null() {
+        let status = Status::of_receive(comm, &outcome);
+        memory.unpack(status.len_bytes());
+        status.report(into);
+    }
     Ok(outcome.map(drop)?)
 }

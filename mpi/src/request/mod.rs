@@ -3,6 +3,7 @@
 mod message;
 mod table;
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 pub use message::{Message, Mode, deliver};
@@ -205,12 +206,13 @@ pub fn submit(comm: Ref<Communicator>, work: Work, persistent: bool) -> Result<H
 #[inline(always)]
 pub fn submit_message(comm: Ref<Communicator>, Message { mode, key, memory }: Message) -> Result<Handle> {
     if memory.is_staged() {
-        return submit(comm, Work::Message(Message { mode, key, memory }), false);
+        return submit(comm, Work::Message(Message { mode, key, memory: memory.rebuilt() }), false);
     }
+    let message = ManuallyDrop::new(Message { mode, key, memory });
     let mut flight = lock()?;
     table::check_room(&mut flight)?;
     // SAFETY: the memory is not staged.
-    match unsafe { Message { mode, key, memory }.start(&mut flight, &comm) }? {
+    match unsafe { message.start(&mut flight, &comm) }? {
         None if mode != Mode::Receive => Ok(ALREADY_DONE),
         id => Ok(table::insert(&mut flight, Request::new(comm, State::of(id), mode == Mode::Receive, None))),
     }
