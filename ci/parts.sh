@@ -11,9 +11,11 @@ part_tests() {
     install_packages wamerican-insane wbritish-insane
     if [[ ${SELVEDGE_REQUIRE_ALL-} == 1 ]]; then
         need_providers
-        settings=("FI_PROVIDER_PATH=$PSM3_PLUGIN_DIR")
+        settings=("FI_PROVIDER_PATH=$PSM3_PLUGIN_DIR" "SELVEDGE_TEST_WAYS=node,tcp,sockets,two-nodes")
     fi
     cargo test --workspace --no-run
+    # Many tests mostly wait for a rank to be given up on, so more run at once than there are cores.
+    export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 2))}
     on_loopback env "${settings[@]}" cargo test --workspace --no-fail-fast
 }
 

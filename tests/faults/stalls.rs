@@ -12,7 +12,9 @@ use crate::support::Transport;
 fn a_deadlock_is_reported_and_ended_by_the_timeout() {
     side_by_side(TRANSPORTS, |&transport, slot| {
         let job = slot.ranks(transport, 2).env("SELVEDGE_STALL_REPORT", "1s").env("SELVEDGE_TIMEOUT", "8");
-        let job = job.inspect(|exits| assert_says(reports(exits)[0], &["deadlock: 2 rank", "tag 3 from rank 0"]));
+        // The first report may come while a rank is still on its way.
+        let job =
+            job.inspect(|exits| assert_says(&reports(exits).concat(), &["deadlock: 2 rank", "tag 3 from rank 0"]));
         job.launch(|| {
             let job = selvedge::init().unwrap();
             let error = job.world().recv(&mut [0u8], 1 - job.world().rank(), 3).unwrap_err();

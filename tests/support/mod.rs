@@ -11,7 +11,7 @@ use selvedge::Job;
 use selvedge::testing::{Path, Ranks, ranks};
 
 static TRANSPORTS: LazyLock<String> =
-    LazyLock::new(|| std::env::var("SELVEDGE_TEST_WAYS").unwrap_or("node,tcp,sockets,two-nodes".into()));
+    LazyLock::new(|| std::env::var("SELVEDGE_TEST_WAYS").unwrap_or("node,tcp,two-nodes".into()));
 
 /// One entry of the list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
