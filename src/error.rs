@@ -61,6 +61,14 @@ impl Cause {
         Self::new(ErrorKind::Setup, message)
     }
 
+    /// The same, with what becomes of the job if it made this rank skip a collective call.
+    pub(crate) fn of_collective(mut self) -> Self {
+        if !self.fatal && matches!(self.kind, ErrorKind::InvalidArgument | ErrorKind::Resource) {
+            self.message += ". This rank has skipped the call: the job goes on if all ranks have, and fails if one waits for its part";
+        }
+        self
+    }
+
     #[cold]
     pub(crate) fn of(self, call: &'static str, rank: Option<usize>) -> Error {
         Error(Box::new(Report { cause: self, call, rank }))

@@ -23,8 +23,8 @@ pub(crate) enum Schedule {
     Once(Prepared),
     /// A multi-phase collective, which has a result of its own.
     Multiphase(PreparedMultiphase),
-    /// Its plan cannot start again while this handle on it lives.
-    Planned(#[expect(dead_code, reason = "it is only held")] Arc<Prepared>),
+    /// Keeps the plan's schedule alive.
+    Planned(#[expect(dead_code, reason = "it is only held")] Arc<parking_lot::Mutex<Prepared>>),
 }
 
 /// A nonblocking call that holds the memory `B`. Waiting for it, or awaiting it on any executor, gives that back.

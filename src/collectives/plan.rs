@@ -5,7 +5,9 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use parking_lot::Mutex;
 use selvedge_coll::exec::{Buffers, ExecError, Prepared};
+use selvedge_fabric::RequestId;
 
 use super::alltoall::varying;
 use super::styles::{Holding, borrowed};
@@ -14,54 +16,78 @@ use crate::memory::sealed::Held;
 use crate::request::Schedule;
 use crate::{Blocks, Comm, Failed, Memory, MemoryMut, Request, Result};
 
+/// A plan's latest nonblocking start.
+#[derive(Default)]
+pub(super) struct LatestStart(pub Option<RequestId>);
+
+impl LatestStart {
+    /// Waits for it if its request was dropped. An error if the caller still has that.
+    #[cold]
+    pub(super) fn settle(&mut self, comm: &Comm, name: &'static str) -> Result<()> {
+        if let Some(id) = self.0 {
+            let mut engine = comm.worker().lock();
+            if !engine.is_released(id) {
+                return Err(comm.error(name, ExecError::StillRunning));
+            }
+            engine.wait_for(id);
+        }
+        self.0 = None;
+        Ok(())
+    }
+}
+
 /// A plan with its types erased.
 pub(crate) struct Planned {
     comm: Comm,
     name: &'static str,
-    /// A request in flight has a second handle.
-    prepared: Arc<Prepared>,
-    starts: u64,
+    /// A request has a second handle, only to keep it alive. The mutex is never locked.
+    prepared: Arc<Mutex<Prepared>>,
+    latest: LatestStart,
     /// Whether it takes new counts.
     recountable: bool,
 }
 
 impl Planned {
     pub(super) fn new(comm: &Comm, name: &'static str, prepared: Prepared) -> Self {
-        Self { comm: comm.clone(), name, prepared: Arc::new(prepared), starts: 0, recountable: false }
+        let (prepared, latest) = (Arc::new(Mutex::new(prepared)), LatestStart::default());
+        Self { comm: comm.clone(), name, prepared, latest, recountable: false }
     }
 
+    /// The schedule, once no start uses it.
     #[inline(always)]
-    fn idle(prepared: &mut Arc<Prepared>) -> Result<&mut Prepared, Cause> {
-        Arc::get_mut(prepared).ok_or_else(|| ExecError::StillRunning.into())
-    }
-
-    /// Counts a start, even one that is refused, or this rank's next would meet its peers' present one.
-    #[inline(always)]
-    fn next_start<'a>(prepared: &'a mut Arc<Prepared>, starts: &mut u64) -> Result<&'a mut Prepared, Cause> {
-        *starts += 1;
-        let prepared = Self::idle(prepared)?;
-        prepared.renumber(*starts);
-        Ok(prepared)
+    fn idle(&mut self, name: &'static str) -> Result<(&Comm, &mut Prepared)> {
+        if Arc::get_mut(&mut self.prepared).is_none() {
+            self.latest.settle(&self.comm, name)?;
+        }
+        // SAFETY: the latest start has ended, and no other handle looks inside.
+        Ok((&self.comm, unsafe { &mut *self.prepared.data_ptr() }))
     }
 
     /// # Safety
     /// The buffers are borrowed until this returns.
     #[inline(always)]
     unsafe fn run(&mut self, buffers: Buffers) -> Result<()> {
-        let outcome = Self::next_start(&mut self.prepared, &mut self.starts).and_then(|prepared| {
-            // SAFETY: the caller's promise.
-            Ok(unsafe { prepared.run(&mut self.comm.worker().lock(), buffers) }?)
-        });
-        outcome.map_err(|cause| self.comm.error(self.name, cause))
+        let name = self.name;
+        let (comm, prepared) = self.idle(name)?;
+        // SAFETY: the caller's promise.
+        let outcome = unsafe { prepared.run(&mut comm.worker().lock(), buffers) };
+        outcome.map_err(|error| comm.collective_error(name, error))
     }
 
     #[inline(always)]
     fn start<B: Held>(&mut self, Holding { held, buffers }: Holding<B>) -> Result<Request<B>, Failed<B>> {
-        // SAFETY: the request holds the memory until the operation is done, and a handle that keeps the plan from use.
-        let start = |prepared: &mut Prepared| Ok(unsafe { prepared.start(&mut self.comm.worker().lock(), buffers) }?);
-        match Self::next_start(&mut self.prepared, &mut self.starts).and_then(start) {
-            Ok(id) => Ok(Request::new(&self.comm, self.name, Some(id), Schedule::Planned(self.prepared.clone()), held)),
-            Err(cause) => Err(Failed { error: self.comm.error(self.name, cause), buffers: held }),
+        let name = self.name;
+        let started = self.idle(name).and_then(|(comm, prepared)| {
+            // SAFETY: the request holds the memory until the operation is done, and a handle that keeps the plan from use.
+            let started = unsafe { prepared.start(&mut comm.worker().lock(), buffers) };
+            started.map_err(|error| comm.collective_error(name, error))
+        });
+        match started {
+            Ok(id) => {
+                self.latest.0 = Some(id);
+                Ok(Request::new(&self.comm, name, Some(id), Schedule::Planned(self.prepared.clone()), held))
+            }
+            Err(error) => Err(Failed { error, buffers: held }),
         }
     }
 }
@@ -77,6 +103,9 @@ impl fmt::Debug for Planned {
 ///
 /// Making a plan is a collective call. After that, ranks may start their plans in different orders. Buffers may
 /// change from start to start, and may be longer than the plan needs.
+///
+/// While the request of one start is held, another start is refused, and does not count. If that request was dropped,
+/// the next start first waits for its call to end.
 #[derive(Debug)]
 pub struct Plan<T>(Planned, PhantomData<fn(T) -> T>);
 
@@ -111,16 +140,14 @@ impl<T: Pod> Plan<T> {
         send_blocks: impl Into<Blocks<'a>>,
         recv_blocks: impl Into<Blocks<'a>>,
     ) -> Result<()> {
-        let Planned { comm, name, prepared, recountable, .. } = &mut self.0;
-        let replan = || {
-            if !*recountable {
-                return Err(Cause::invalid(format_args!(
-                    "this plan is from {name}; only alltoallv_plan takes new counts"
-                )));
-            }
-            Ok(comm.core().replan(Planned::idle(prepared)?, &varying::<T>(send_blocks, recv_blocks)?, None)?)
-        };
-        replan().map_err(|cause| comm.error("recount", cause))
+        let Planned { ref comm, name, recountable, .. } = self.0;
+        if !recountable {
+            let why = format_args!("this plan is from {name}; only alltoallv_plan takes new counts");
+            return Err(comm.error("recount", Cause::invalid(why)));
+        }
+        let (comm, prepared) = self.0.idle("recount")?;
+        let replan = |call| Ok(comm.core().replan(prepared, &call, None)?);
+        varying::<T>(send_blocks, recv_blocks).and_then(replan).map_err(|cause| comm.error("recount", cause))
     }
 }
 

@@ -12,6 +12,7 @@ use selvedge_coll::multiphase::{Counted, InPlace, Next};
 use selvedge_coll::select::PlanError;
 use selvedge_fabric::{RequestId, Worker};
 
+use super::plan::LatestStart;
 use super::styles::{Holding, borrowed};
 use crate::error::Cause;
 use crate::memory::sealed::{Held, Token};
@@ -89,8 +90,9 @@ impl Comm {
         send: &[T],
         recv: &mut [T],
     ) -> Result<Routes> {
-        let run = |mut prepared| self.run_phases(&mut prepared, send, recv).map(|_| self.routes(&mut prepared, rows));
-        prepared.and_then(run).map_err(|cause| self.error(name, cause))
+        let mut prepared = prepared.map_err(|cause| self.collective_error(name, cause))?;
+        self.run_phases(&mut prepared, send, recv).map_err(|cause| self.error(name, cause))?;
+        Ok(self.routes(&mut prepared, rows))
     }
 
     fn shuffle_nonblocking<B: Held>(
@@ -106,7 +108,7 @@ impl Comm {
                 let request = Request::new(self, name, Some(id), Schedule::Multiphase(prepared), held);
                 Ok(Shuffling { request, name, counts: rows.counts.to_vec(), width: rows.width })
             }
-            Err(cause) => Err(Failed { error: self.error(name, cause), buffers: held }),
+            Err(cause) => Err(Failed { error: self.collective_error(name, cause), buffers: held }),
         }
     }
 
@@ -131,15 +133,15 @@ impl Comm {
     /// ```
     pub fn shuffle<T: Pod>(&self, send: &[T], counts: &[usize], width: usize) -> Result<(Vec<T>, Routes)> {
         let rows = Rows { counts, width };
-        let shuffled = self.counted::<T>(rows, size_of_val(send), None).and_then(|mut prepared| {
-            let mut recv = Vec::new();
-            while let Next::Pause { needed_bytes } = self.run_phases(&mut prepared, send, &mut recv)? {
-                // Going on without the memory is how the other ranks hear of it.
-                recv = bytemuck::allocation::try_zeroed_vec(needed_bytes / size_of::<T>()).unwrap_or_default();
-            }
-            Ok((recv, self.routes(&mut prepared, rows)))
-        });
-        shuffled.map_err(|cause| self.error("shuffle", cause))
+        let prepared = self.counted::<T>(rows, size_of_val(send), None);
+        let (mut prepared, mut recv) = (prepared.map_err(|cause| self.collective_error("shuffle", cause))?, Vec::new());
+        while let Next::Pause { needed_bytes } =
+            self.run_phases(&mut prepared, send, &mut recv).map_err(|cause| self.error("shuffle", cause))?
+        {
+            // Going on without the memory is how the other ranks hear of it.
+            recv = bytemuck::allocation::try_zeroed_vec(needed_bytes / size_of::<T>()).unwrap_or_default();
+        }
+        Ok((recv, self.routes(&mut prepared, rows)))
     }
 
     /// A [`shuffle`](Self::shuffle) into the front of `recv`.
@@ -220,10 +222,17 @@ impl Comm {
     /// Plans [`shuffle_in_place`](Self::shuffle_in_place)s within buffers of `len` elements.
     pub fn shuffle_in_place_plan<T: Pod>(&self, len: usize, budget_bytes: usize) -> Result<ShufflePlan<T>> {
         let (counter, capacity_bytes) = (MultiphaseCounter::planned(self.core()), len.saturating_mul(size_of::<T>()));
-        let mut plan = ShufflePlan { comm: self.clone(), counter, capacity_bytes, budget_bytes, element: PhantomData };
+        let mut plan = ShufflePlan {
+            comm: self.clone(),
+            counter,
+            capacity_bytes,
+            budget_bytes,
+            latest: LatestStart::default(),
+            element: PhantomData,
+        };
         // A shuffle that is never started leaves the plan its scratch.
         let prepared = plan.prepare(Rows { counts: &vec![0; self.size()], width: 1 }, capacity_bytes);
-        prepared.map(|_| plan).map_err(|cause| self.error(PLAN, cause))
+        prepared.map(|_| plan).map_err(|cause| self.collective_error(PLAN, cause))
     }
 }
 
@@ -238,6 +247,7 @@ pub struct ShufflePlan<T> {
     counter: MultiphaseCounter,
     capacity_bytes: usize,
     budget_bytes: usize,
+    latest: LatestStart,
     element: PhantomData<fn(T) -> T>,
 }
 
@@ -253,14 +263,20 @@ impl<T: Pod> ShufflePlan<T> {
         counts: &[usize],
         width: usize,
     ) -> Result<Shuffling<B>, Failed<B>> {
+        if let Err(error) = self.latest.settle(&self.comm, PLAN) {
+            return Err(Failed { error, buffers: data });
+        }
         let (rows, holding) = (Rows { counts, width }, Holding::in_place(data));
         let prepared = self.prepare(rows, holding.buffers.recv.len());
-        self.comm.shuffle_nonblocking(PLAN, (prepared, rows), holding)
+        let shuffling = self.comm.shuffle_nonblocking(PLAN, (prepared, rows), holding)?;
+        self.latest.0 = shuffling.request.id();
+        Ok(shuffling)
     }
 
     /// Starts it and waits.
     pub fn run(&mut self, data: &mut [T], counts: &[usize], width: usize) -> Result<Routes> {
         let rows = Rows { counts, width };
+        self.latest.settle(&self.comm, PLAN)?;
         let prepared = self.prepare(rows, size_of_val(data));
         self.comm.shuffle_blocking(PLAN, (prepared, rows), &[], data)
     }

@@ -10,7 +10,7 @@ use crate::error::Cause;
 use crate::memory::bytes;
 use crate::memory::sealed::{Held, Token};
 use crate::request::Schedule;
-use crate::{Comm, Failed, Memory, MemoryMut, Request, Result};
+use crate::{Comm, Error, Failed, Memory, MemoryMut, Request, Result};
 
 /// A call, or why its arguments were refused.
 pub(super) type Checked<'a> = Result<Call<'a>, Cause>;
@@ -114,6 +114,11 @@ impl Comm {
         if self.rank() == root { self.block_of(len) } else { Ok(len) }
     }
 
+    #[cold]
+    pub(super) fn collective_error(&self, name: &'static str, cause: impl Into<Cause>) -> Error {
+        self.error(name, cause.into().of_collective())
+    }
+
     /// A refused call uses up its number all the same, as it does on the other ranks.
     #[inline]
     fn accept<'a>(&self, call: Checked<'a>) -> Checked<'a> {
@@ -130,7 +135,7 @@ impl Comm {
     ) -> Result<()> {
         // SAFETY: both slices are borrowed until the call returns, and `Pod` elements take any bytes.
         let run = |call| Ok(unsafe { self.core().run(&call, reduction, borrowed(send, recv)) }?);
-        self.accept(call).and_then(run).map_err(|cause| self.error(name, cause))
+        self.accept(call).and_then(run).map_err(|cause| self.collective_error(name, cause))
     }
 
     pub(super) fn nonblocking<B: Held>(
@@ -147,7 +152,7 @@ impl Comm {
         };
         match self.accept(call).and_then(start) {
             Ok((id, prepared)) => Ok(Request::new(self, name, Some(id), Schedule::Once(prepared), held)),
-            Err(cause) => Err(Failed { error: self.error(name, cause), buffers: held }),
+            Err(cause) => Err(Failed { error: self.collective_error(name, cause), buffers: held }),
         }
     }
 
@@ -157,6 +162,6 @@ impl Comm {
         (call, reduction): (Checked, Option<&Reduction>),
     ) -> Result<P> {
         let prepared = self.accept(call).and_then(|call| Ok(self.core().plan(&call, reduction)?));
-        Ok(Planned::new(self, name, prepared.map_err(|cause| self.error(name, cause))?).into())
+        Ok(Planned::new(self, name, prepared.map_err(|cause| self.collective_error(name, cause))?).into())
     }
 }

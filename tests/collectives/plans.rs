@@ -86,32 +86,6 @@ fn a_started_collective_goes_on_whatever_its_rank_does_next() {
 }
 
 #[test]
-fn a_start_that_is_refused_for_any_reason_uses_up_its_number() {
-    ranks(2).path(Path::NodeLane).run(|job| -> Result<()> {
-        let (world, me) = (job.world(), job.world().rank());
-        let (mut sum, mut shuffle) = (world.allreduce_in_place_plan(1, Sum)?, world.shuffle_in_place_plan(2, 1 << 20)?);
-        let mut running = Some((sum.start(vec![1])?, shuffle.start(vec![0; 2], &[1, 1], 1)?));
-        for turn in [1, 0] {
-            if turn == me {
-                let (summing, shuffling) = running.take().expect("each rank has one turn");
-                summing.wait()?;
-                shuffling.wait()?;
-            }
-            if turn == 1 {
-                let why = ["still running", "the counts need"][me];
-                refusal(sum.run(&mut []), why);
-                refusal(shuffle.run(&mut [], &[0, 0], 1), why);
-            }
-        }
-        let mut data = [10 + me, 20 + me];
-        shuffle.run(&mut data, &[1, 1], 1)?;
-        sum.run(&mut data)?;
-        assert_eq!(data, [30, 11 + 10 * me]);
-        Ok(())
-    });
-}
-
-#[test]
 fn a_plan_takes_new_counts_while_another_thread_is_in_a_blocking_call() {
     ranks(2).path(Path::NodeLane).run(|job| -> Result<()> {
         let (world, mut plan) = (job.world(), job.world().alltoallv_plan::<u8>(&[0; 2], &[0; 2])?);

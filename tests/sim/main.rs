@@ -15,6 +15,7 @@ mod messages;
 mod mismatches;
 #[path = "../faults/mixed.rs"]
 mod mixed;
+mod plans;
 mod programs;
 mod stalls;
 mod steps;

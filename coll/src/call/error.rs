@@ -26,14 +26,16 @@ pub enum PlanError {
     #[error("the send counts make {needed_bytes} bytes, but the send buffer has {send_bytes}")]
     ShortInput { needed_bytes: usize, send_bytes: usize },
     #[error(
-        "rank {rank} needs room for {needed_bytes} bytes but has {capacity_bytes}; nothing has moved, so enlarge its buffer and call again"
+        "rank {rank} needs room for {needed_bytes} bytes but has {capacity_bytes}; nothing has moved and the job goes on, so enlarge its buffer and call again"
     )]
     NoRoom { rank: usize, needed_bytes: usize, capacity_bytes: usize },
     #[error(
-        "rank {rank} has a budget of {budget_bytes} bytes but needs {needed_bytes}; nothing has moved, so raise it and call again"
+        "rank {rank} has a budget of {budget_bytes} bytes but needs {needed_bytes}; nothing has moved and the job goes on, so raise it and call again"
     )]
     Budget { rank: usize, needed_bytes: usize, budget_bytes: usize },
-    #[error("rank {peer} sends elements or rows of {theirs} bytes, unlike rank {rank}; give all ranks the same width")]
+    #[error(
+        "rank {peer} sends elements or rows of {theirs} bytes, unlike rank {rank}; nothing has moved and the job goes on, so give all ranks the same width"
+    )]
     Width { rank: usize, peer: usize, theirs: usize },
     /// Any other misuse, as a whole sentence with its remedy.
     #[error("{0}")]

@@ -31,7 +31,7 @@ pub enum ExecError {
     #[expect(missing_docs, reason = "the message explains the fields")]
     TooShort { side: &'static str, len_bytes: usize, needed_bytes: usize },
     /// A plan is used before its last start has been waited for. Nothing was sent.
-    #[error("the plan is still running; wait for its last start first")]
+    #[error("the plan is still running, so this call does not count; wait for its last start first")]
     StillRunning,
     /// A plan whose new arguments were refused is started. Nothing was sent.
     #[error("the plan has no counts, since its last ones were refused; give it new ones first")]

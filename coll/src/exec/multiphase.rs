@@ -2,6 +2,7 @@
 
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 
 use selvedge_fabric::{Advance, CallId, Region, RequestId, Task, TaskContext, Worker};
 
@@ -76,13 +77,12 @@ impl MultiphaseCounter {
         make: impl FnOnce(Participant, &mut Builder) -> Result<S, ExecError>,
     ) -> Result<PreparedMultiphase, ExecError> {
         self.number += 1;
-        if self.workspace.as_mut().is_some_and(|workspace| Arc::get_mut(workspace).is_none()) {
-            return Err(ExecError::StillRunning);
-        }
         let mut builder = Builder::default();
         let collective = Box::new(make(core.member(), &mut builder)?);
         let needed = collective.scratch_bytes();
-        let kept = self.workspace.take().filter(|kept| kept.len_bytes() >= needed);
+        // An abandoned start holds on to its scratch until the engine gets round to dropping it.
+        let kept = self.workspace.take().filter(|kept| Arc::strong_count(kept) == 1 && kept.len_bytes() >= needed);
+        fence(Ordering::Acquire);
         let workspace = kept.map_or_else(|| Workspace::new(core.worker(), needed).map(Arc::new), Ok)?;
         self.workspace = Some(workspace.clone());
         let mut run = Run::new(core.members().clone());

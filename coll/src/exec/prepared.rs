@@ -110,12 +110,6 @@ impl Prepared {
         Ok(parts)
     }
 
-    /// Makes the next start of a plan, which is not running, its `start`th.
-    #[inline]
-    pub fn renumber(&mut self, start: u64) {
-        self.parts().number = start - 1;
-    }
-
     /// Starts it on the engine of the communicator that prepared it. If the buffers are too short, nothing is sent.
     ///
     /// # Safety

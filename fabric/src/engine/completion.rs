@@ -32,6 +32,14 @@ impl Engine {
         self.requests.live(id).is_none()
     }
 
+    /// Whether the caller has let go of the request, by taking its outcome or by abandoning it.
+    pub fn is_released(&mut self, id: RequestId) -> bool {
+        self.requests.id_of(id.index) != id || {
+            let request = &self.requests[id.index];
+            request.end == End::Vacant || request.owner == Owner::Orphan
+        }
+    }
+
     /// The outcome of a request that is done. Its id then names nothing.
     ///
     /// # Panics
