@@ -31,6 +31,7 @@ mod buf;
 mod collectives;
 mod comm;
 mod error;
+mod grid;
 mod job;
 mod join;
 mod memory;
@@ -52,9 +53,12 @@ mod waiting;
 
 pub use buf::Buf;
 pub use bytemuck::{self, Pod};
-pub use collectives::{BarrierPlan, Blocks, InPlacePlan, InterComm, Plan, Routes, ShufflePlan, Shuffling, Subarrays};
+pub use collectives::{
+    BarrierPlan, Blocks, InPlacePlan, InterComm, Neighborhood, Plan, Routes, ShufflePlan, Shuffling, Subarrays,
+};
 pub use comm::Comm;
 pub use error::{Error, ErrorKind, Failed, Result};
+pub use grid::Grid;
 pub use half::{bf16, f16};
 pub use job::{Counters, Job};
 pub use join::{init, init_with, init_with_allgather};
@@ -69,7 +73,7 @@ pub use scope::{Lent, LentMut, Scope, scope};
 pub use selvedge_coll::reduction::typed::{
     Average, BitAnd, BitOr, BitXor, Custom, Max, Min, Op, Product, Reproducible, Sum,
 };
-pub use selvedge_topo::{Bind, Map};
+pub use selvedge_topo::{Bind, Domain, Map};
 pub use waiting::{Pending, test_all, test_any, test_some, wait_all, wait_any, wait_some};
 
 /// Runs the manual's programs as doctests.

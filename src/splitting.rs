@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::error::Cause;
-use crate::{Comm, Result};
+use crate::{Comm, Domain, Result};
 
 impl Comm {
     /// The same ranks, with tags and an order of collective calls of their own, as a library or a thread needs.
@@ -54,9 +54,39 @@ impl Comm {
     /// The ranks on this rank's node, in their order here. It counts as a collective call, but sends nothing.
     #[must_use]
     pub fn split_by_node(&self) -> Self {
-        let (core, layout) = (self.core(), self.core().layout());
-        let node = core.subgroup(core.new_context(), layout.ranks_on(layout.node_of(self.rank())));
-        Self::new(node.expect("a rank is on its own node"))
+        self.split_by(Domain::Node)
+    }
+
+    /// The same for the ranks that share this rank's cache, NUMA node or package. A rank that is bound to several
+    /// counts as on one of them.
+    #[must_use]
+    #[doc(alias = "MPI_Comm_split_type")]
+    pub fn split_by(&self, domain: Domain) -> Self {
+        self.permuted(self.core().new_context(), &Vec::from_iter(self.core().layout().sharing(domain, self.rank())))
+    }
+
+    /// The same ranks with new numbers, so that the heavy edges of a graph stay within nodes and their domains.
+    ///
+    /// Each rank gives the `edges` of the vertex with its number here: the other end, and a weight such as the bytes
+    /// that travel. Whichever rank has that number in the new communicator should play that vertex. It is a collective
+    /// call, which gathers the graph on every rank. If an edge leads to no rank, all get an error, and the job goes on.
+    pub fn reorder(&self, edges: &[(usize, u32)]) -> Result<Self> {
+        let (context, mut counts) = (self.core().new_context(), vec![0; self.size()]);
+        self.allgather_as("reorder", &[edges.len()], &mut counts)?;
+        let own = Vec::from_iter(edges.iter().map(|&(to, weight)| [self.rank(), to, weight as usize]));
+        let mut all = vec![[0; 3]; counts.iter().sum()];
+        self.allgatherv(&own, &mut all, &counts)?;
+        if let Some([from, to, _]) = all.iter().find(|edge| edge[1] >= self.size()) {
+            let why = format_args!("rank {from} has an edge to {to}, but ranks go from 0 to {}", self.size() - 1);
+            return Err(self.error("reorder", Cause::invalid(why)));
+        }
+        let graph = Vec::from_iter(all.into_iter().map(|[from, to, weight]| (from, to, weight as u32)));
+        Ok(self.permuted(context, &self.core().layout().order_for_graph(&graph)))
+    }
+
+    /// The communicator of `ranks`, among which this one is.
+    pub(crate) fn permuted(&self, context: u64, ranks: &[usize]) -> Self {
+        Self::new(self.core().subgroup(context, ranks).expect("this rank is listed"))
     }
 
     /// The communicator whose rank `i` is `ranks[i]` here, or `None` on a rank that is not listed.

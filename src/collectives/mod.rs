@@ -9,6 +9,7 @@ mod blocks;
 mod broadcast;
 mod gather;
 mod inter;
+mod neighbors;
 mod plan;
 mod reduce;
 mod reduce_scatter;
@@ -20,6 +21,7 @@ mod styles;
 
 pub use blocks::{Blocks, Subarrays};
 pub use inter::InterComm;
+pub use neighbors::Neighborhood;
 pub use plan::{BarrierPlan, InPlacePlan, Plan};
 pub use routes::Routes;
 pub use shuffle::{ShufflePlan, Shuffling};

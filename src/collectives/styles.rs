@@ -115,7 +115,7 @@ impl Comm {
     }
 
     #[cold]
-    pub(super) fn collective_error(&self, name: &'static str, cause: impl Into<Cause>) -> Error {
+    pub(crate) fn collective_error(&self, name: &'static str, cause: impl Into<Cause>) -> Error {
         self.error(name, cause.into().of_collective())
     }
 

@@ -25,7 +25,7 @@ mod in_flight;
 use std::sync::Arc;
 
 pub use in_flight::InFlight;
-pub use selvedge_coll::call::{BlockLayout as Blocks, Call, Shares};
+pub use selvedge_coll::call::{BlockLayout as Blocks, Call, Neighbors, Shares};
 use selvedge_coll::exec::CommCore;
 pub use selvedge_coll::exec::{Buffers, ExecError, Prepared};
 pub use selvedge_coll::reduction::{ElementType, Operation, Reduction};

@@ -78,7 +78,7 @@ pub struct Case<'a> {
 impl<'a> Case<'a> {
     /// Makes each call in all three styles.
     pub fn new(comm: &'a Comm, len: usize, kind: MemoryKind) -> Self {
-        let room = (2 * len + 4) * comm.size();
+        let room = (2 * len + 4) * comm.size().max(6);
         let pool = || -> Pool {
             match kind {
                 MemoryKind::Private => Box::new(vec![0; room]),

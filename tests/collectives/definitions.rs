@@ -37,6 +37,20 @@ fn sums(ranks: Range<usize>, positions: Range<usize>) -> Vec<u32> {
     positions.map(|at| ranks.clone().fold(0, |sum: u32, rank| sum.wrapping_add(element(rank, 0, at)))).collect()
 }
 
+/// A case whose calls are a neighbourhood's.
+struct OnGraph<'a> {
+    comm: &'a selvedge::Neighborhood,
+    case: &'a Case<'a>,
+}
+
+impl<'a> std::ops::Deref for OnGraph<'a> {
+    type Target = Case<'a>;
+
+    fn deref(&self) -> &Case<'a> {
+        self.case
+    }
+}
+
 impl Case<'_> {
     fn place(&self) -> (usize, usize, usize) {
         (self.comm.rank(), self.comm.size(), self.len)
@@ -81,6 +95,7 @@ impl Case<'_> {
             Collective::Scatterv => self.scatterv(),
             Collective::Allgather => self.allgather(),
             Collective::Allgatherv => self.allgatherv(),
+            Collective::NeighborAlltoallv => self.neighbors(),
         }
     }
 
@@ -98,6 +113,45 @@ impl Case<'_> {
             assert!((0..8).all(|_| !barrier.test()), "a barrier ended before all had entered");
             comm.send(&[0u8; 0], last, 0)?;
             Ok(barrier.wait()?)
+        });
+    }
+
+    /// Each rank has an edge to itself, and two to the next.
+    fn neighbors(&self) {
+        let (me, size, len) = self.place();
+        let (next, previous) = ((me + 1) % size, (me + size - 1) % size);
+        let sources = [previous, me, previous];
+        let graph = self.comm.neighborhood(&sources, &[next, me, next]).unwrap();
+        let (case, lengths) =
+            (OnGraph { comm: &graph, case: self }, |from| [0, 1, 2].map(|edge| uneven(len, from, edge)));
+        let send = [0, 1, 2].map(|edge| block(me, edge, len)).concat();
+        let expected = [0, 1, 2].map(|edge| block(sources[edge], edge, len)).concat();
+        apart!(case, [alltoall, ialltoall, alltoall_plan], send => expected, (), (len));
+        let expected = sources.map(|from| block(from, 0, len)).concat();
+        apart!(case, [allgather, iallgather, allgather_plan], block(me, 0, len) => expected, (), (len));
+        let (own, all) = (block(me, 0, lengths(me)[0]), sources.map(|from| block(from, 0, lengths(from)[0])));
+        let (expected, starts) = scattered(&all);
+        apart!(case, [allgatherv, iallgatherv, allgatherv_plan], own => expected, (Blocks::new(&lens(&all)).at(&starts)), (own.len()));
+
+        let sent = [0, 1, 2].map(|edge| block(me, edge, lengths(me)[edge]));
+        let received = [0, 1, 2].map(|edge| block(sources[edge], edge, lengths(sources[edge])[edge]));
+        let (after, starts) = scattered(&[&sent[..], &received].concat());
+        let (before, _) = scattered(&[sent.clone(), received.clone().map(|block| vec![BLANK; block.len()])].concat());
+        let (sent_lens, received_lens) = (lens(&sent), lens(&received));
+        let (from, into) = (Blocks::new(&sent_lens).at(&starts[..3]), Blocks::new(&received_lens).at(&starts[3..]));
+        in_place!(case, [alltoallv_in_place, ialltoallv_in_place, alltoallv_in_place_plan], before => after, (from, into), ());
+        let expected = received.concat();
+        self.check("neighbors", [&sent.concat(), &vec![BLANK; expected.len()], &expected], |style, send, recv| {
+            match style {
+                Style::Blocking => graph.alltoallv(send, &sent_lens, recv, &received_lens),
+                Style::Nonblocking => selvedge::scope(|scope| {
+                    Ok(graph
+                        .ialltoallv(scope.lend(send), &sent_lens, scope.lend_mut(recv), &received_lens)?
+                        .wait()
+                        .map(drop)?)
+                }),
+                Style::Persistent => graph.alltoallv_plan(&sent_lens, &received_lens)?.run(send, recv),
+            }
         });
     }
 

@@ -10,6 +10,7 @@ mod collectives;
 #[allow(dead_code, reason = "the tests on real ranks use the rest")]
 mod definitions;
 mod endings;
+mod grids;
 mod job;
 mod messages;
 mod mismatches;

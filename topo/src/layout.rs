@@ -19,6 +19,37 @@ pub struct Location {
     pub nic: Option<u32>,
 }
 
+/// A level of a machine's hierarchy, which some ranks share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Domain {
+    /// A last-level cache.
+    Cache,
+    /// A NUMA node.
+    Numa,
+    /// A processor package, or socket.
+    Package,
+    /// A whole machine.
+    Node,
+}
+
+impl Domain {
+    /// The levels below the node, the smallest first.
+    pub const WITHIN_NODE: [Self; 3] = [Self::Cache, Self::Numa, Self::Package];
+}
+
+impl Location {
+    /// A name for its `domain`, which is the same for the ranks that share it.
+    pub fn domain(self, domain: Domain) -> (u32, u32) {
+        (self.node, [self.cache, self.numa, self.package, 0][domain as usize])
+    }
+
+    /// Its domains, the largest first.
+    pub(crate) fn path(self) -> [u32; 4] {
+        [self.node, self.package, self.numa, self.cache]
+    }
+}
+
 /// The locations of a group of ranks. Nodes may be uneven and their ranks scattered.
 ///
 /// Nodes are numbered from 0 in the order of their lowest ranks.
@@ -27,12 +58,14 @@ pub struct Layout {
     locations: Vec<Location>,
     members: Vec<Vec<usize>>,
     local_ranks: Vec<usize>,
+    tree_order: Vec<usize>,
 }
 
 impl Layout {
     /// The layout in which rank `i` is at the `i`th location.
     pub fn new(locations: impl IntoIterator<Item = Location>) -> Self {
-        let mut layout = Self { locations: Vec::new(), members: Vec::new(), local_ranks: Vec::new() };
+        let mut layout =
+            Self { locations: Vec::new(), members: Vec::new(), local_ranks: Vec::new(), tree_order: Vec::new() };
         let mut numbers = HashMap::new();
         for (rank, location) in locations.into_iter().enumerate() {
             let node = *numbers.entry(location.node).or_insert_with(|| {
@@ -43,6 +76,8 @@ impl Layout {
             layout.members[node].push(rank);
             layout.locations.push(Location { node: node as u32, ..location });
         }
+        layout.tree_order = (0..layout.size()).collect();
+        layout.tree_order.sort_by_key(|&rank| layout.locations[rank].path());
         layout
     }
 
@@ -79,6 +114,17 @@ impl Layout {
     /// The ranks on `node`, ascending.
     pub fn ranks_on(&self, node: usize) -> &[usize] {
         &self.members[node]
+    }
+
+    /// All ranks, so that those of each node, package, NUMA node and cache follow each other.
+    pub fn tree_order(&self) -> &[usize] {
+        &self.tree_order
+    }
+
+    /// The ranks that share `domain` with `rank`, ascending.
+    pub fn sharing(&self, domain: Domain, rank: usize) -> impl Iterator<Item = usize> {
+        let shares = move |&other: &usize| self.locations[other].domain(domain) == self.locations[rank].domain(domain);
+        self.ranks_on(self.node_of(rank)).iter().copied().filter(shares)
     }
 
     /// The position of `rank` among its node's ranks.

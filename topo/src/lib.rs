@@ -13,13 +13,14 @@ mod nic;
 mod own_placement;
 mod placement;
 mod policy;
+mod reorder;
 mod shares;
 mod sysfs;
 
 pub use binding::Binding;
 pub use cpuset::{CpuSet, ranges};
 pub use error::Error;
-pub use layout::{Layout, Location};
+pub use layout::{Domain, Layout, Location};
 pub use machine::{Core, Machine, NumaNode};
 pub use nic::{LinkLayer, Nic};
 pub use own_placement::{OwnPlacement, place_self};

@@ -9,6 +9,7 @@ pub(crate) mod alltoallv_inplace;
 pub(crate) mod barrier;
 pub(crate) mod broadcast;
 pub(crate) mod exchange;
+pub(crate) mod neighbors;
 pub(crate) mod reduce;
 pub(crate) mod reduce_scatter;
 pub(crate) mod rooted;

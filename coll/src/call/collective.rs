@@ -23,11 +23,12 @@ pub enum Collective {
     Scatterv,
     Allgather,
     Allgatherv,
+    NeighborAlltoallv,
 }
 
 impl Collective {
     /// Each with its name, in the order declared.
-    pub const ALL: [(Self, &str); 15] = [
+    pub const ALL: [(Self, &str); 16] = [
         (Self::Barrier, "barrier"),
         (Self::Alltoall, "alltoall"),
         (Self::Alltoallv, "alltoallv"),
@@ -43,6 +44,7 @@ impl Collective {
         (Self::Scatterv, "scatterv"),
         (Self::Allgather, "allgather"),
         (Self::Allgatherv, "allgatherv"),
+        (Self::NeighborAlltoallv, "neighbor_alltoallv"),
     ];
 
     /// Its name in settings and messages.
@@ -76,6 +78,7 @@ impl Call<'_> {
             Self::Scatterv { .. } => Collective::Scatterv,
             Self::Allgather { .. } => Collective::Allgather,
             Self::Allgatherv { .. } => Collective::Allgatherv,
+            Self::NeighborAlltoallv { .. } => Collective::NeighborAlltoallv,
         }
     }
 

@@ -13,6 +13,10 @@ pub enum PlanError {
     Overflow,
     #[error("the receive blocks of ranks {first} and {second} overlap; check the counts and displacements")]
     Overlap { first: usize, second: usize },
+    #[error("send block {sent} overlaps receive block {received}; in one buffer, keep them apart")]
+    SentAndReceived { sent: usize, received: usize },
+    #[error("neighbor {neighbor} is not one of the {ranks} ranks")]
+    Neighbor { neighbor: usize, ranks: usize },
     #[error("the shape for rank {peer} covers {shape_bytes} bytes, but its count makes {block_bytes}")]
     ShapeLength { peer: usize, shape_bytes: usize, block_bytes: usize },
     #[error("this rank sends itself {sent_bytes} bytes but expects {expected_bytes}; make the two counts agree")]

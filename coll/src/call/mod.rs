@@ -22,6 +22,23 @@ pub struct BlockLayout<'a> {
     pub shapes: Option<&'a [Shape]>,
 }
 
+/// The ranks that one rank exchanges blocks with, one for each block. A rank may be listed twice, or list itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Neighbors<'a> {
+    /// Where each receive block comes from. The block of [`Self::NONE`] is left alone.
+    pub sources: &'a [usize],
+    /// Where each send block goes.
+    pub destinations: &'a [usize],
+    /// Whether blocks are the two sides of each axis of a grid, so that block `i` arrives as block `i ^ 1`.
+    /// Otherwise the blocks between two ranks match in the order listed.
+    pub grid: bool,
+}
+
+impl Neighbors<'_> {
+    /// No rank, as beyond the edge of a grid.
+    pub const NONE: usize = usize::MAX;
+}
+
 /// What a schedule must know of a reduction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ReductionTraits {
@@ -84,4 +101,7 @@ pub enum Call<'a> {
     Allgather { block_bytes: usize, in_place: bool },
     /// Collects every rank's block on every rank.
     Allgatherv { recv: BlockLayout<'a>, in_place: bool },
+    /// Sends a block to each destination, and receives one from each source. In place, both kinds lie in the
+    /// receive buffer, and no byte is both sent and received.
+    NeighborAlltoallv { neighbors: Neighbors<'a>, send: BlockLayout<'a>, recv: BlockLayout<'a>, in_place: bool },
 }

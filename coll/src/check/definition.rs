@@ -42,7 +42,7 @@ impl<'a> Definition<'a> {
         }
         for peer in 0..self.calls.len() {
             for (buffer, offsets) in [self.source(rank, peer), (Buffer::Recv, self.target(rank, peer))] {
-                need(buffer, offsets.last().map_or(0, |last| last + 1));
+                need(buffer, offsets.iter().max().map_or(0, |last| last + 1));
             }
         }
         let initial =
@@ -153,7 +153,7 @@ impl<'a> Definition<'a> {
         Some(ReducedPart { vector_count, elements, contributors, in_place })
     }
 
-    /// Where the bytes lie that `rank` gives `to`, ascending.
+    /// Where the bytes lie that `rank` gives `to`, in the order that they travel.
     fn source(&self, rank: usize, to: usize) -> (Buffer, Vec<usize>) {
         match self.calls[rank] {
             Call::Alltoall { block_bytes, in_place } => (input(in_place), nth(to, block_bytes)),
@@ -177,11 +177,15 @@ impl<'a> Definition<'a> {
                 (Buffer::Recv, self.target(rank, rank))
             }
             Call::Allgather { .. } | Call::Allgatherv { .. } => (Buffer::Send, nth(0, self.target(rank, rank).len())),
+            Call::NeighborAlltoallv { neighbors, send, in_place, .. } => {
+                let edges = (0..send.counts.len()).filter(|&index| neighbors.destinations[index] == to);
+                (input(in_place), edges.flat_map(|index| block(&send, index)).collect())
+            }
             _ => (Buffer::Send, Vec::new()),
         }
     }
 
-    /// Where in its receive buffer `rank` puts the bytes of `from`, ascending.
+    /// Where in its receive buffer `rank` puts the bytes of `from`, in that order.
     fn target(&self, rank: usize, from: usize) -> Vec<usize> {
         match self.calls[rank] {
             Call::Alltoall { block_bytes, .. } | Call::Allgather { block_bytes, .. } => nth(from, block_bytes),
@@ -194,6 +198,10 @@ impl<'a> Definition<'a> {
             Call::Scatter { in_place: true, .. } | Call::Scatterv { in_place: true, .. } if from == rank => Vec::new(),
             Call::Scatter { block_bytes: bytes, root, .. } | Call::Scatterv { bytes, root, .. } if from == root => {
                 nth(0, bytes)
+            }
+            Call::NeighborAlltoallv { neighbors, recv, .. } => {
+                let edges = (0..recv.counts.len()).map(|index| index ^ usize::from(neighbors.grid));
+                edges.filter(|&index| neighbors.sources[index] == from).flat_map(|index| block(&recv, index)).collect()
             }
             _ => Vec::new(),
         }

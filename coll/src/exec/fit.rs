@@ -23,7 +23,8 @@ pub(super) fn needed_bytes(call: &Call, rank: usize, ranks: usize) -> (usize, us
     // In place, the input lies in the receive buffer too.
     let either = |in_place: bool, send: usize, recv: usize| if in_place { (0, send.max(recv)) } else { (send, recv) };
     match *call {
-        Call::Barrier => (0, 0),
+        // The block of a missing neighbour need not exist.
+        Call::Barrier | Call::NeighborAlltoallv { .. } => (0, 0),
         Call::Alltoall { block_bytes, in_place } => either(in_place, all(block_bytes), all(block_bytes)),
         Call::Alltoallv { send, recv, .. } => (extent(send), extent(recv)),
         Call::AlltoallvInPlace { blocks } => (0, extent(blocks)),

@@ -52,7 +52,11 @@ fn size(call: &Call) -> Result<usize, u64> {
         Call::Scan { count, .. } => Err(digest(count)),
         Call::Alltoallv { largest_block_bytes, .. } => largest_block_bytes.map_or(Ok(0), |bound| Err(digest(bound))),
         Call::Allgatherv { recv, .. } => Err(digest_of_all(recv.counts.iter().map(|count| count * recv.element_bytes))),
-        Call::Barrier | Call::AlltoallvInPlace { .. } | Call::Gatherv { .. } | Call::Scatterv { .. } => Ok(0),
+        Call::Barrier
+        | Call::AlltoallvInPlace { .. }
+        | Call::Gatherv { .. }
+        | Call::Scatterv { .. }
+        | Call::NeighborAlltoallv { .. } => Ok(0),
     }
 }
 
@@ -120,7 +124,7 @@ pub(super) fn salt_of(settings: &Settings) -> u64 {
 
 /// Puts a signature, which may be a peer's, into words such as `reduce (binomial; sum of f32; root 3; 64 bytes)`.
 pub fn describe_signature(signature: u64) -> String {
-    use Collective::{Alltoallv, AlltoallvInPlace, Barrier, Gatherv, Scatterv};
+    use Collective::{Alltoallv, AlltoallvInPlace, Barrier, Gatherv, NeighborAlltoallv, Scatterv};
     let mut fields = Fields(signature, 0);
     let kind = (fields.take(COLLECTIVE_BITS) as usize).wrapping_sub(1);
     let collective = Collective::ALL.get(kind).map(|&(collective, _)| collective);
@@ -128,7 +132,8 @@ pub fn describe_signature(signature: u64) -> String {
     let Some(name) = collective.map(Collective::name).or_else(multiphase) else { return "an unknown call".into() };
     let (algorithm, salt) = (fields.take(ALGORITHM_BITS) as usize, fields.take(SETTINGS_BITS));
     let (reduces, rooted) = collective.map_or((false, false), optional_fields);
-    let sizeless = matches!(collective, Some(Barrier | Alltoallv | AlltoallvInPlace | Gatherv | Scatterv));
+    let sizeless =
+        matches!(collective, Some(Barrier | Alltoallv | AlltoallvInPlace | Gatherv | Scatterv | NeighborAlltoallv));
     let details = [
         collective.and_then(|collective| collective.algorithms().get(algorithm).map(|name| name.to_string())),
         (salt != 0).then(|| format!("algorithm settings #{salt:03x}")),

@@ -28,6 +28,19 @@ impl Builder {
 
     /// The blocks of `buffer` for each of `ranks`. Those of the receive buffer must be disjoint.
     pub fn blocks(&mut self, buffer: Buffer, blocks: &BlockLayout, ranks: usize) -> Result<RangeTable, PlanError> {
+        let (table, ascending) = self.unchecked_blocks(buffer, blocks, ranks)?;
+        let overlap = if buffer == Buffer::Recv && !ascending { self.overlap(table) } else { None };
+        overlap.map_or(Ok(table), |[first, second]| Err(PlanError::Overlap { first, second }))
+    }
+
+    /// The same for blocks that may overlap, and whether they ascend, so that none does.
+    #[inline]
+    pub fn unchecked_blocks(
+        &mut self,
+        buffer: Buffer,
+        blocks: &BlockLayout,
+        ranks: usize,
+    ) -> Result<(RangeTable, bool), PlanError> {
         let side = if buffer == Buffer::Send { "send" } else { "receive" };
         one_each(side, "counts", blocks.counts.len(), ranks)?;
         one_each(side, "displacements", blocks.displacements.map_or(ranks, <[_]>::len), ranks)?;
@@ -52,14 +65,11 @@ impl Builder {
             };
             self.tables.push(range);
         }
-        if buffer == Buffer::Recv && !ascending {
-            self.refuse_overlap(table)?;
-        }
-        Ok(table)
+        Ok((table, ascending))
     }
 
-    /// Fails if two blocks of the newest table share a byte.
-    fn refuse_overlap(&mut self, table: RangeTable) -> Result<(), PlanError> {
+    /// Two blocks of the newest table that share a byte, the lower first.
+    pub fn overlap(&mut self, table: RangeTable) -> Option<[usize; 2]> {
         let (blocks, shapes) = (&self.tables[table.0..], &self.shapes);
         self.spans.clear();
         let filled = blocks.iter().enumerate().filter(|(_, block)| block.len > 0);
@@ -68,7 +78,7 @@ impl Builder {
         for_each_cluster(&mut self.spans, shapes, &mut |cluster| {
             found = found.or_else(|| first_overlap(cluster, blocks, shapes));
         });
-        found.map_or(Ok(()), |(a, b)| Err(PlanError::Overlap { first: a.min(b), second: a.max(b) }))
+        found.map(|(a, b)| [a.min(b), a.max(b)])
     }
 }
 

@@ -31,6 +31,7 @@ pub struct Builder {
     staging: Option<Range>,
     reduction: Option<ReductionTraits>,
     reserved: usize,
+    disjoint: bool,
     /// The tags that [`Self::next_tag`] has given for messages to and from each rank.
     tags: Vec<[u32; 2]>,
 }
@@ -44,6 +45,7 @@ impl Builder {
         self.edges.clear();
         self.fences.clear();
         self.tags.clear();
+        self.disjoint = false;
         (self.scratch_end, self.staging, self.reduction, self.reserved) = (0, None, reduction, 0);
     }
 
@@ -58,6 +60,11 @@ impl Builder {
         if !self.shapes.is_empty() {
             grow(&mut self.shapes, steps);
         }
+    }
+
+    /// Derives no edges from ranges: no step writes a byte that another touches.
+    pub fn assume_disjoint(&mut self) {
+        self.disjoint = true;
     }
 
     /// The steps so far.
@@ -275,7 +282,7 @@ impl Builder {
                 Some(span) => {
                     let extent = &mut extents[range.buffer as usize];
                     *extent = span.end.max(*extent);
-                    if range.buffer != Buffer::Send {
+                    if range.buffer != Buffer::Send && !self.disjoint {
                         self.spans.push(span);
                     }
                 }

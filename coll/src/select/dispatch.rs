@@ -5,8 +5,8 @@ use crate::algorithm::{Algorithm, Context, Planned, Selector};
 use crate::algorithms::rooted::Rooted::{Gather, Scatter};
 use crate::algorithms::rooted::RootedCall;
 use crate::algorithms::{
-    allgather, allreduce, alltoall, alltoallv, alltoallv_inplace, barrier, broadcast, reduce, reduce_scatter, rooted,
-    scan,
+    allgather, allreduce, alltoall, alltoallv, alltoallv_inplace, barrier, broadcast, neighbors, reduce,
+    reduce_scatter, rooted, scan,
 };
 use crate::call::Call;
 
@@ -30,6 +30,7 @@ impl Collective {
             Self::Gather | Self::Scatter => names(rooted::EQUAL),
             Self::Gatherv | Self::Scatterv => names(rooted::VARYING),
             Self::Allgather | Self::Allgatherv => names(allgather::ALGORITHMS),
+            Self::NeighborAlltoallv => names(neighbors::ALGORITHMS),
         }
     }
 }
@@ -66,6 +67,9 @@ pub(super) fn dispatch(call: &Call, cx: &Context, selector: &mut Selector) -> Pl
             rooted::plan_varying(cx, RootedCall { direction: Scatter, bytes, root, in_place }, send.as_ref(), selector)
         }
         Call::Allgather { block_bytes, in_place } => allgather::plan_equal(cx, block_bytes, in_place, selector),
+        Call::NeighborAlltoallv { ref neighbors, ref send, ref recv, in_place } => {
+            neighbors::plan(cx, neighbors, [send, recv], in_place, selector)
+        }
         Call::Allgatherv { ref recv, in_place } => allgather::plan_varying(cx, recv, in_place, selector),
     }
 }

@@ -41,11 +41,11 @@ impl Rules {
         from_bytes: Option<usize>,
         algorithm: &str,
     ) -> Result<(), SettingsError> {
-        use Collective::{Alltoallv, AlltoallvInPlace, Barrier, Gatherv, Scatterv};
+        use Collective::{Alltoallv, AlltoallvInPlace, Barrier, Gatherv, NeighborAlltoallv, Scatterv};
         let choice = Override::parse(collective, algorithm)?;
         let pads = choice.is_some_and(|choice| usize::from(choice.number) >= WITHOUT_SCRATCH);
         let why = match (collective, from_bytes) {
-            (Barrier | AlltoallvInPlace | Gatherv | Scatterv, Some(_)) => {
+            (Barrier | AlltoallvInPlace | Gatherv | Scatterv | NeighborAlltoallv, Some(_)) => {
                 "has no size that all ranks know; write `any` in place of the size"
             }
             (Alltoallv, None) if pads => {
@@ -95,6 +95,10 @@ fn common_bytes(call: &Call) -> Option<usize> {
         }
         Call::Allgatherv { recv, .. } => Some(mean(recv.counts, recv.element_bytes)),
         Call::Alltoallv { largest_block_bytes, .. } => largest_block_bytes,
-        Call::Barrier | Call::AlltoallvInPlace { .. } | Call::Gatherv { .. } | Call::Scatterv { .. } => None,
+        Call::Barrier
+        | Call::AlltoallvInPlace { .. }
+        | Call::Gatherv { .. }
+        | Call::Scatterv { .. }
+        | Call::NeighborAlltoallv { .. } => None,
     }
 }

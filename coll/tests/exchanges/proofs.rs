@@ -1,7 +1,7 @@
 //! Proves every alltoall, alltoallv and barrier algorithm at 1 to 33 ranks.
 
 use fastrand::Rng;
-use selvedge_coll::call::{BlockLayout, Call};
+use selvedge_coll::call::{BlockLayout, Call, Neighbors};
 use selvedge_coll::check::prove;
 use selvedge_coll::select::{Collective, Settings};
 use selvedge_fabric::{Axis, Shape};
@@ -119,6 +119,28 @@ fn every_in_place_alltoallv_trades_blocks_wherever_they_lie() {
             (0..ranks).map(|a| (0..ranks).map(|b| any[a.min(b)][a.max(b)]).collect()).collect();
         let placed = Placed::all(rng, &symmetric);
         case.prove(|rank| Call::AlltoallvInPlace { blocks: placed[rank].blocks() });
+    });
+}
+
+#[test]
+fn neighbors_get_the_blocks_of_repeated_edges_and_of_loops_in_order() {
+    for_each_case(Collective::NeighborAlltoallv, |case, rng, ranks| {
+        let mut ends = vec![[const { (Vec::new(), Vec::new()) }; 2]; ranks];
+        for _ in 0..rng.usize(..4 * ranks) {
+            let (from, to, count) = (rng.usize(..ranks), rng.usize(..ranks), rng.usize(..4));
+            let missing = rng.u8(..8) == 0;
+            for (side, (rank, peer)) in [(from, to), (to, from)].into_iter().enumerate() {
+                ends[rank][side].0.push(if missing { Neighbors::NONE } else { peer });
+                ends[rank][side].1.push(count);
+            }
+        }
+        let placed = Vec::from_iter(ends.iter().map(|sides| sides.each_ref().map(|side| Placed::new(rng, &side.1))));
+        case.prove(|rank| Call::NeighborAlltoallv {
+            neighbors: Neighbors { destinations: &ends[rank][0].0, sources: &ends[rank][1].0, grid: false },
+            send: placed[rank][0].blocks(),
+            recv: placed[rank][1].blocks(),
+            in_place: false,
+        });
     });
 }
 

@@ -95,11 +95,10 @@ pub fn main(args: Args) -> Outcome {
     }
     let Args { case: collective, size, in_place, reproducible, .. } = args;
     let typical = Typical { collective, size, in_place, reproducible, bounded: !args.unbounded };
-    let counts = vec![size; layout.size()];
-    if typical.call(0, &counts).reduction().is_some() && !size.is_multiple_of(ELEMENT_BYTES) {
+    if typical.with_calls(1, |calls| calls[0].reduction().is_some()) && !size.is_multiple_of(ELEMENT_BYTES) {
         return Err(format!("{collective} sums f32, so --size must be a multiple of {ELEMENT_BYTES}").into());
     }
-    let survey = survey(&layout, &settings, |rank| typical.call(rank, &counts))?;
+    let survey = typical.with_calls(layout.size(), |calls| survey(&layout, &settings, |rank| calls[rank]))?;
     let report = if args.json {
         serde_json::to_string_pretty(&to_json(&survey, entry)?)?
     } else {

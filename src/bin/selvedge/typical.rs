@@ -1,6 +1,6 @@
-//! The call that stands for a collective at a size: equal blocks of bytes, sums of `f32`, and root 0.
+//! The call that stands for a collective at a size: equal blocks of bytes, sums of `f32`, root 0, and a ring.
 
-use selvedge_coll::call::{BlockLayout, Call, ReductionTraits, Shares};
+use selvedge_coll::call::{BlockLayout, Call, Neighbors, ReductionTraits, Shares};
 use selvedge_coll::select::Collective;
 
 pub const ELEMENT_BYTES: usize = size_of::<f32>();
@@ -15,8 +15,15 @@ pub struct Typical {
 }
 
 impl Typical {
-    /// The call on `rank`. `counts` has the size for each rank.
-    pub fn call<'a>(&self, rank: usize, counts: &'a [usize]) -> Call<'a> {
+    /// Gives `visit` the call of each of `ranks` ranks.
+    pub fn with_calls<R>(&self, ranks: usize, visit: impl FnOnce(&[Call]) -> R) -> R {
+        let counts = vec![self.size; ranks.max(2)];
+        let ring = Vec::from_iter((0..ranks).map(|rank| [(rank + ranks - 1) % ranks, (rank + 1) % ranks]));
+        let listed = if self.collective == Collective::NeighborAlltoallv { 2 } else { ranks };
+        visit(&Vec::from_iter((0..ranks).map(|rank| self.call(rank, &counts[..listed], &ring[rank]))))
+    }
+
+    fn call<'a>(&self, rank: usize, counts: &'a [usize], ring: &'a [usize]) -> Call<'a> {
         let (bytes, block_bytes, count, root) = (self.size, self.size, self.size / ELEMENT_BYTES, 0);
         let blocks = BlockLayout { element_bytes: 1, counts, displacements: None, shapes: None };
         let (in_place, on_root) = (self.in_place, (rank == root).then_some(blocks));
@@ -45,6 +52,10 @@ impl Typical {
             Collective::Scatter => Call::Scatter { block_bytes, root, in_place: root_in_place },
             Collective::Scatterv => Call::Scatterv { bytes, send: on_root, root, in_place: root_in_place },
             Collective::Allgather => Call::Allgather { block_bytes, in_place },
+            Collective::NeighborAlltoallv => {
+                let neighbors = Neighbors { sources: ring, destinations: ring, grid: true };
+                Call::NeighborAlltoallv { neighbors, send: blocks, recv: blocks, in_place: false }
+            }
             Collective::Allgatherv => Call::Allgatherv { recv: blocks, in_place },
         }
     }

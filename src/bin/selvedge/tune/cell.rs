@@ -36,10 +36,11 @@ impl Cell {
     ) -> Result<Self, Box<dyn Error>> {
         let typical =
             Typical { collective, size, in_place: false, reproducible: false, bounded: case == Case::AlltoallvBounded };
-        let counts = vec![size; world.size()];
         let chosen = |comm: &Comm| {
-            let (core, call) = (raw::core(comm), typical.call(0, &counts));
-            plan(&call, 0, core.layout(), core.settings(), &mut Builder::default(), &mut Schedule::default())
+            let core = raw::core(comm);
+            typical.with_calls(world.size(), |calls| {
+                plan(&calls[0], 0, core.layout(), core.settings(), &mut Builder::default(), &mut Schedule::default())
+            })
         };
         let automatic = chosen(world)?.name;
         let mut entrants = vec![Entrant { name: automatic.into(), comm: world.duplicate(), eager_limit: None }];
