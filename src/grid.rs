@@ -43,7 +43,7 @@ impl Comm {
             let why = format_args!(
                 "{dimensions:?}, periodic in {periodic:?}, is no grid of {size} ranks; give a cell for each rank and a flag for each dimension"
             );
-            return Err(self.collective_error("grid", Cause::invalid(why)));
+            return Err(self.latest_call_error("grid", Cause::invalid(why)));
         }
         let order =
             if reorder { self.core().layout().order_for_grid(dimensions, periodic) } else { (0..size).collect() };

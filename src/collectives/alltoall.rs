@@ -167,7 +167,7 @@ impl Comm {
         };
         // SAFETY: both slices are borrowed until the call returns, and `Pod` elements take any bytes.
         unsafe { self.core().run_reporting(&call, buffers, hand_over) }
-            .map_err(|error| self.collective_error("alltoallv_each", error))
+            .map_err(|error| self.latest_call_error("alltoallv_each", error))
     }
 
     /// Trades the `i`th block of `data` with rank `i`, whose block for this rank is equally long.

@@ -232,7 +232,7 @@ impl Comm {
         };
         // A shuffle that is never started leaves the plan its scratch.
         let prepared = plan.prepare(Rows { counts: &vec![0; self.size()], width: 1 }, capacity_bytes);
-        prepared.map(|_| plan).map_err(|cause| self.collective_error(PLAN, cause))
+        prepared.map(|_| plan).map_err(|cause| self.latest_call_error(PLAN, cause))
     }
 }
 

@@ -115,8 +115,15 @@ impl Comm {
     }
 
     #[cold]
-    pub(crate) fn collective_error(&self, name: &'static str, cause: impl Into<Cause>) -> Error {
+    pub(super) fn collective_error(&self, name: &'static str, cause: impl Into<Cause>) -> Error {
         self.error(name, cause.into().of_collective())
+    }
+
+    /// The same for the communicator's latest call, which the start of a plan is not.
+    #[cold]
+    pub(crate) fn latest_call_error(&self, name: &'static str, cause: impl Into<Cause>) -> Error {
+        self.core().note_refusal();
+        self.collective_error(name, cause)
     }
 
     /// A refused call uses up its number all the same, as it does on the other ranks.
@@ -135,7 +142,7 @@ impl Comm {
     ) -> Result<()> {
         // SAFETY: both slices are borrowed until the call returns, and `Pod` elements take any bytes.
         let run = |call| Ok(unsafe { self.core().run(&call, reduction, borrowed(send, recv)) }?);
-        self.accept(call).and_then(run).map_err(|cause| self.collective_error(name, cause))
+        self.accept(call).and_then(run).map_err(|cause| self.latest_call_error(name, cause))
     }
 
     pub(super) fn nonblocking<B: Held>(
@@ -152,7 +159,7 @@ impl Comm {
         };
         match self.accept(call).and_then(start) {
             Ok((id, prepared)) => Ok(Request::new(self, name, Some(id), Schedule::Once(prepared), held)),
-            Err(cause) => Err(Failed { error: self.collective_error(name, cause), buffers: held }),
+            Err(cause) => Err(Failed { error: self.latest_call_error(name, cause), buffers: held }),
         }
     }
 
@@ -162,6 +169,6 @@ impl Comm {
         (call, reduction): (Checked, Option<&Reduction>),
     ) -> Result<P> {
         let prepared = self.accept(call).and_then(|call| Ok(self.core().plan(&call, reduction)?));
-        Ok(Planned::new(self, name, prepared.map_err(|cause| self.collective_error(name, cause))?).into())
+        Ok(Planned::new(self, name, prepared.map_err(|cause| self.latest_call_error(name, cause))?).into())
     }
 }

@@ -72,10 +72,11 @@ fn a_plan_runs_again_after_a_start_too_early_and_after_a_dropped_request() {
 }
 
 /// A call that is refused if it is to be `wrong`.
-const CALLS: [fn(&Comm, bool) -> Result<()>; 5] = [
+const CALLS: [fn(&Comm, bool) -> Result<()>; 6] = [
     |world, wrong| world.allreduce(&[1], &mut vec![0; 1 + usize::from(wrong)], Sum),
     |world, wrong| Ok(world.ialltoallv_in_place(vec![0u8; 3 - usize::from(wrong)], &[1; 3])?.wait().map(drop)?),
     |world, wrong| world.alltoall_in_place_plan(1)?.run(&mut vec![0u8; 3 - usize::from(wrong)]),
+    |world, wrong| world.broadcast_plan(1, 1 + 2 * usize::from(wrong))?.run(&mut [0u8]),
     |world, wrong| world.shuffle(&[0u8; 3], &[1 + usize::from(wrong); 3], 1).map(drop),
     |world, wrong| world.shuffle_in_place_plan(3, 1 << 20)?.run(&mut [0u8; 3], &[1; 3], usize::from(!wrong)).map(drop),
 ];
@@ -99,7 +100,7 @@ fn the_job_fails_if_a_rank_waits_for_one_whose_call_was_refused() {
                 1 => drop(refusal(call(world, true), SKIPPED)),
                 _ => call(world, false)?,
             }
-            world.barrier()
+            world.recv(&mut [0u8], selvedge::Source::Any, 0).map(drop)
         });
         outcome.errors().for_each(|error| assert_eq!(error.kind(), ErrorKind::Disagreement, "{error}"));
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use selvedge_fabric::{Rank, Region, Worker};
+use selvedge_fabric::{CallId, Rank, Region, Worker};
 use selvedge_topo::Layout;
 
 use super::cache::Cache;
@@ -149,7 +149,20 @@ impl CommCore {
     /// It is a 63-bit digest of this context and the call's number, so two of a million live ones are the same
     /// in one job of ten million.
     pub fn new_context(&self) -> u64 {
-        mix(mix(!self.context) ^ self.next_number()) & !1
+        self.context_of_call(self.next_number())
+    }
+
+    fn context_of_call(&self, number: u64) -> u64 {
+        mix(mix(!self.context) ^ number) & !1
+    }
+
+    /// Lets the peers find out that the latest call was refused here, and that a plan it was to make will never start.
+    #[cold]
+    pub fn note_refusal(&self) {
+        let number = self.calls.lock().count;
+        let mut engine = self.worker.lock();
+        engine.note_call(CallId::refused(self.context | 1, number));
+        engine.note_call(CallId::refused(self.context_of_call(number) | 1, u64::MAX));
     }
 
     /// A new context that `ranks` arrive at without talking, and without the communicator's other ranks.

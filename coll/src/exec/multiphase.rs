@@ -77,6 +77,15 @@ impl MultiphaseCounter {
         make: impl FnOnce(Participant, &mut Builder) -> Result<S, ExecError>,
     ) -> Result<PreparedMultiphase, ExecError> {
         self.number += 1;
+        self.prepare_numbered(core, make)
+            .inspect_err(|_| core.worker().lock().note_call(CallId::refused(self.context, self.number)))
+    }
+
+    fn prepare_numbered<S: Multiphase + 'static>(
+        &mut self,
+        core: &CommCore,
+        make: impl FnOnce(Participant, &mut Builder) -> Result<S, ExecError>,
+    ) -> Result<PreparedMultiphase, ExecError> {
         let mut builder = Builder::default();
         let collective = Box::new(make(core.member(), &mut builder)?);
         let needed = collective.scratch_bytes();

@@ -28,6 +28,13 @@ pub struct CallId {
 impl CallId {
     const STEP_BITS: u32 = 24;
 
+    const REFUSED: u64 = u64::MAX;
+
+    /// A call that this rank has skipped, as it has any before it that it has not made.
+    pub fn refused(context: u64, number: u64) -> Self {
+        Self { context, number, signature: Self::REFUSED, resumable: false }
+    }
+
     /// The tag of step 0 of call `number`. A step's own tag, below 2^24, is added to it.
     #[inline]
     pub fn first_tag(number: u64) -> u64 {
@@ -108,6 +115,7 @@ impl CallLog {
         }
         let later = self.calls.iter().any(|call| here(call) && own(call) > number);
         match self.calls.iter().find(|call| here(call) && own(call) == number) {
+            Some(call) if call.signature == CallId::REFUSED => CallStage::Past(None),
             Some(call) if call.resumable && !later && !requests.draining => CallStage::In(call.signature),
             Some(call) => CallStage::Past(Some(call.signature)),
             None if later => CallStage::Past(None),
