@@ -17,3 +17,8 @@ pub fn world(member: &Member, rank: usize, layout: Layout, settings: Settings) -
 pub fn finish(member: Member, world: &Comm, barrier: impl FnMut() -> Option<bool>) -> Result<()> {
     member.drain().and_then(|()| member.finish(barrier)).map_err(|error| world.error("finish", error))
 }
+
+/// The engine under a communicator.
+pub fn worker(comm: &Comm) -> &selvedge_fabric::Worker {
+    comm.worker()
+}

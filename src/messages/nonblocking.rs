@@ -29,7 +29,7 @@ impl Action {
     #[inline(always)]
     pub(super) fn start(self, engine: &mut selvedge_fabric::Engine, key: MatchKey, span: Span) -> Option<RequestId> {
         match self {
-            Self::Receive => Some(engine.recv(key, span)),
+            Self::Receive => Some(engine.recv_droppable(key, span)),
             send => engine.send(key, span, send == Self::SendSynchronous),
         }
     }
@@ -88,7 +88,8 @@ impl Comm {
 
 /// A receive in flight: a [`Request`] that also tells of its message, and can be cancelled.
 ///
-/// Dropping it cancels it. If a message has matched it already, that message is lost.
+/// It is safe to drop at any time, as `select!` and `timeout` do. A message that it has matched then goes to the next
+/// receive, ahead of its sender's messages that no receive has matched yet.
 #[must_use = "dropping a receive cancels it"]
 pub struct Receive<B: Held> {
     request: Request<B>,

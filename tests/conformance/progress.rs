@@ -83,3 +83,28 @@ fn a_long_chain_of_sends_ends_unattended(world: &Comm) {
     signals.wait_for(0);
     receives.into_iter().enumerate().for_each(|(number, receive)| assert_eq!(receive.wait().unwrap().0, [number]));
 }
+
+/// At the progress thread's usual few visits a second, it would outlast the deadline.
+#[test]
+fn a_large_message_on_a_node_moves_while_its_sender_or_its_receiver_computes() {
+    const LEN: usize = 256 << 20;
+    let job = selvedge::testing::ranks(2).path(selvedge::testing::Path::NodeLane).deadline(Duration::from_secs(45));
+    job.run(|job| {
+        let world = job.world();
+        for computes in [0, 1] {
+            let (signals, mut data) = (Signals::new(world), vec![0u8; LEN]);
+            let away = || _ = (world.rank() == computes).then(|| signals.wait_for(1 - computes));
+            if world.rank() == 0 {
+                data[LEN - 1] = 7;
+                let send = world.isend(data, 1, 0).unwrap();
+                away();
+                send.wait().unwrap();
+            } else {
+                let receive = world.irecv(data, 0, 0).unwrap();
+                away();
+                assert_eq!(receive.wait().unwrap().0[LEN - 1], 7);
+            }
+            signals.raise("done");
+        }
+    });
+}

@@ -203,6 +203,7 @@ fn a_scope_settles_what_it_lent(world: &Comm) {
         });
         out.fill(0);
         assert_same(&back, &payload(from, 0, len));
+        assert_same(&world.recv_vec(from, 0).unwrap().0, &back);
         step(world);
         world.sendrecv((&payload(world.rank(), 1, len), to, 1), (&mut back, from, 1)).unwrap();
         assert_same(&back, &payload(from, 1, len));

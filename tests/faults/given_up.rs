@@ -94,6 +94,10 @@ fn give_up_everything(world: &Comm, how: usize, len: usize) -> selvedge::Result<
     let send = world.isend(vec![2u8; len], other, 1)?;
     world.probe(other, 1)?;
     give_up(how, world.irecv(vec![0u8; len], other, 1)?);
+    if how != 1 {
+        world.recv(&mut back, other, 1)?;
+        assert!(back.iter().all(|&byte| byte == 2));
+    }
     send.wait()?;
 
     // One rank gives these up, and the other still gets their results.

@@ -33,7 +33,7 @@ fn the_command_logs_at_the_level_asked_for() {
     assert!(debug.0 && quiet.0 && !wrong.0 && !quiet.1.contains("DEBUG"), "{debug:?} {quiet:?}");
     assert_says(
         &debug.1,
-        &["joined the job rank=0", "joined the job rank=1", "planned a call", "closed the transports"],
+        &["joined the job rank=0", "joined the job rank=1", "planned allreduce (", "closed the transports"],
     );
     assert_says(&wrong.1, &["SELVEDGE_LOG", "debug"]);
 }

@@ -2,6 +2,7 @@
 
 use selvedge_fabric::{Error, FailureKind, MatchKey, Rank, RequestId};
 
+use crate::job::{Job, TRANSPORTS, compute};
 use crate::span;
 use crate::world::{World, pattern, seeds};
 
@@ -85,5 +86,28 @@ fn what_a_rank_sent_before_it_left_still_arrives() {
             assert!(world.engines[1].take(id).is_ok(), "seed {seed}");
         }
         assert!(rooms == data, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_panic_under_the_lock_closes_the_transports_before_it_unwinds_a_buffer_away() {
+    for nodes in TRANSPORTS {
+        let outcome = Job::new(0, 2, nodes).run(|world| {
+            if world.rank() == 0 {
+                return world.send(&vec![1u8; 4 << 20], 1, 0);
+            }
+            let (mut room, mut turns) = (vec![0; 4 << 20], 0..);
+            let unwound = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                let mut engine = selvedge::sim::worker(world).lock();
+                engine.recv(key(0), span(&mut room));
+                engine.wait_until(|_| turns.next() == Some(2) && std::panic::resume_unwind(Box::new(())));
+            }));
+            room.fill(9);
+            compute(std::time::Duration::from_secs(2));
+            assert!(unwound.is_err() && room.iter().all(|&byte| byte == 9));
+            world.barrier()
+        });
+        let error = outcome.results[1].as_ref().unwrap_err();
+        assert_eq!((error.kind(), error.culprit()), (selvedge::ErrorKind::Aborted, Some(1)), "{error}");
     }
 }

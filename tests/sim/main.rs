@@ -9,6 +9,7 @@ mod collectives;
 #[path = "../collectives/definitions.rs"]
 #[allow(dead_code, reason = "the tests on real ranks use the rest")]
 mod definitions;
+mod dropping;
 mod endings;
 mod grids;
 mod job;

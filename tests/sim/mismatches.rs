@@ -91,6 +91,24 @@ fn each_kind_of_disagreement_is_named_on_every_rank() {
             outcome.map(drop)
         });
         outcome.errors().for_each(|error| assert_named(error, words));
+        outcome.errors().for_each(|error| assert_eq!(error.culprit(), Some(ODD), "{error}"));
+    }
+}
+
+#[test]
+fn every_rank_blames_the_one_that_differs_or_was_refused_wherever_it_stands() {
+    let calls: [fn(&Comm, bool) -> Result<()>; 4] = [
+        |comm, odd| sum(comm, if odd { 3 } else { 4 }),
+        |comm, odd| if odd { comm.barrier() } else { sum(comm, 4) },
+        |comm, odd| comm.broadcast(&mut [0u8], odd.into()),
+        |comm, odd| comm.alltoall(&vec![0u8; comm.size()], &mut vec![0; comm.size() - usize::from(odd)]).or(Ok(())),
+    ];
+    for (seed, nodes, call) in on_both_transports(&calls) {
+        for (size, odd) in [(3, 0), (4, 2), (7, 6), (7, 0)] {
+            let outcome =
+                Job::new(seed, size, nodes).run(move |world| call(world, world.rank() == odd).and(world.barrier()));
+            outcome.errors().for_each(|error| assert_eq!(error.culprit(), Some(odd), "{error}"));
+        }
     }
 }
 

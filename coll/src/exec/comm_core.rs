@@ -193,11 +193,9 @@ impl CommCore {
         parts.run.reserve(steps);
         parts.run.reduction = None;
         parts.run.signature = sign(call, algorithm, reduction, self.salt);
-        tracing::debug!(
-            rank = self.members[self.rank],
-            call = describe_signature(parts.run.signature),
-            "planned a call"
-        );
+        if tracing::level_filters::LevelFilter::current() >= tracing::Level::DEBUG {
+            self.worker.lock().log(format_args!("planned {}", describe_signature(parts.run.signature)));
+        }
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 use std::task::Waker;
 
+use super::deferred::Errand;
 use super::{End, Engine, Owner, Receiving, RequestId};
 use crate::{Error, Rank};
 
@@ -73,7 +74,7 @@ impl Engine {
             End::Closed => self.closed_error(),
             End::Pending | End::Vacant => panic!("an outcome is taken once, when the request is done"),
         };
-        self.requests.table.remove(id.index);
+        self.requests.remove(id.index);
         error
     }
 
@@ -87,16 +88,18 @@ impl Engine {
         unmatched
     }
 
-    /// Gives up on a request: it is cancelled if it can be, and `memory` is dropped once it is done.
+    /// Gives up on a request: it is cancelled if it can be, and `memory` is dropped once it is done. A message that a
+    /// [droppable](Self::recv_droppable) receive has matched goes to the next.
     pub fn abandon(&mut self, id: RequestId, memory: Box<dyn Send>) {
+        let waker = self.requests.wakers.remove(&id.index);
+        self.requests.deferred.push(waker.map(|waker| Errand::Drop(Box::new(waker))));
         self.cancel(id);
-        if let Some(request) = self.requests.live(id) {
-            request.owner = Owner::Orphan;
-            self.requests.orphans.insert(id.index, memory);
-            self.requests.deferred.wakers.extend(self.requests.wakers.remove(&id.index));
-        } else {
-            let _ = self.take(id);
-            self.requests.deferred.orphans.push(memory);
+        let is_filler = self.put_back(id.index);
+        self.requests.orphans.insert(id.index, memory);
+        match self.requests.live(id) {
+            Some(_) if is_filler => {}
+            Some(request) => request.owner = Owner::Orphan,
+            None => self.requests.end_orphan(id.index),
         }
     }
 
@@ -113,7 +116,7 @@ impl Engine {
     pub fn wake_when_done(&mut self, id: RequestId, waker: Waker) {
         // Dropping a waker runs the caller's code; waking it instead would poll the future for ever.
         if let Some(earlier) = self.requests.wakers.insert(id.index, waker) {
-            self.requests.deferred.orphans.push(Box::new(earlier));
+            self.requests.deferred.push(Errand::Drop(Box::new(earlier)));
         }
     }
 

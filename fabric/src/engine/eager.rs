@@ -125,7 +125,7 @@ impl Engine {
         if !self.unexpected.is_empty()
             && let Some(arrival) = self.unexpected.peek(key.rebuilt())
         {
-            let taken = fits(arrival.envelope) && self.take_kept(arrival, span.rebuilt(), fold);
+            let taken = fits(arrival.envelope) && self.take_unexpected_eager(arrival, span.rebuilt(), fold);
             return if taken { Ok(arrival.envelope.len) } else { Err(Miss::Unfit) };
         }
         loop {
@@ -163,8 +163,8 @@ impl Engine {
 
     /// Delivers the oldest waiting message of its key, unless its bytes are still with its sender.
     #[inline(never)]
-    fn take_kept(&mut self, arrival: Arrival, span: Span, fold: Option<&Fold>) -> bool {
-        if matches!(arrival.body, Body::WithSender(_)) {
+    fn take_unexpected_eager(&mut self, arrival: Arrival, span: Span, fold: Option<&Fold>) -> bool {
+        if matches!(arrival.body, Body::WithSender(_) | Body::Kept(_)) {
             return false;
         }
         self.unexpected.take(arrival.key());
@@ -174,14 +174,18 @@ impl Engine {
 
     /// Gives `take` the bytes of an eager message that is no longer unexpected, and frees them.
     #[inline(always)]
-    pub(super) fn release(&mut self, Arrival { source, envelope, body }: Arrival, take: impl FnOnce(&mut Self, Span)) {
+    pub(super) fn release(
+        &mut self,
+        Arrival { source, envelope, body, .. }: Arrival,
+        take: impl FnOnce(&mut Self, Span),
+    ) {
         match body {
             Body::Inline(bytes) => Span::lend(&bytes[..envelope.len], |data| take(self, data)),
             Body::Buffered(buffered) => {
                 take(self, self.requests.buffer.span(buffered));
                 self.requests.buffer.free(buffered);
             }
-            Body::WithSender(_) => return,
+            Body::WithSender(_) | Body::Kept(_) => return,
         }
         self.return_credits(source, envelope.len);
     }

@@ -4,7 +4,9 @@
 //! is matched in its place, and its transport then moves the bytes.
 
 mod completion;
+mod deferred;
 mod eager;
+mod kept;
 pub(crate) mod matching;
 mod progress;
 mod receive;
@@ -19,18 +21,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use completion::Status;
+pub(crate) use deferred::{Deferred, Errand, contain_panic};
 pub use eager::Miss;
 use matching::{Body, Unexpected};
 pub(crate) use progress::WaitSet;
 pub use receive::Claimed;
 pub use request::RequestId;
 pub(crate) use request::{End, Owner, Receiving, Request, Sending};
-pub(crate) use requests::{Deferred, Requests};
-pub(crate) use task::contain_panic;
+pub(crate) use requests::Requests;
 pub use task::{Advance, Task, TaskContext};
 
 use crate::endpoint::{Access, Endpoint};
-use crate::health::{CallLog, Liveness, Shutdown, Stalls, Unmatchable};
+use crate::health::{CallLog, Dispute, Liveness, Shutdown, Stalls, Unmatchable};
 use crate::memory::RegionEntry;
 use crate::transport::net::NetTransport;
 use crate::transport::shm::doorbell::Doorbell;
@@ -115,6 +117,7 @@ pub struct Engine {
     liveness: Liveness,
     stalls: Stalls,
     calls: CallLog,
+    dispute: Option<Dispute>,
     unmatchable: Unmatchable,
     shutdown: Shutdown,
 
@@ -157,6 +160,7 @@ impl Engine {
             stalls: Stalls::new(checks, describe_signature),
             calls: CallLog::new(rank, describe_signature),
             unmatchable: Unmatchable::default(),
+            dispute: None,
             shutdown: Shutdown::default(),
             now: Duration::ZERO,
             idle_turns: 0,

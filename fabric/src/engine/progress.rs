@@ -128,7 +128,7 @@ impl Engine {
             return worked;
         }
         self.idle_turns = IDLE_NETWORK_TURNS;
-        let polled = self.network().poll();
+        let polled = self.network.as_mut().map_or(Ok(()), |network| network.poll(&mut self.requests.deferred));
         self.or_fail(polled);
         while let Some(event) = self.network().next_event() {
             worked = true;
@@ -226,24 +226,28 @@ impl Engine {
 
     #[inline(always)]
     pub(crate) fn has_deferred(&self) -> bool {
-        let Deferred { wakers, orphans, callouts, reports } = &self.requests.deferred;
-        !(reports.is_empty() && wakers.is_empty() && orphans.is_empty() && callouts.is_empty())
+        !self.requests.deferred.is_empty()
     }
 
     pub(crate) fn deferred(&mut self) -> &mut Deferred {
         &mut self.requests.deferred
     }
 
-    /// Runs wakers, drops and callouts here and now, for an engine that is behind no lock, and gives what it reports.
+    /// Logs at the level `DEBUG`, from another thread: the subscriber may block or panic.
+    pub fn log(&mut self, text: std::fmt::Arguments) {
+        self.requests.deferred.log(tracing::Level::DEBUG, format_args!("rank {}: {text}", self.peers.own()));
+    }
+
+    /// Runs wakers, drops and callouts here and now, for an engine that is behind no lock.
     #[cfg(feature = "sim")]
-    pub fn run_deferred(&mut self) -> Vec<String> {
-        self.requests.deferred.wakers.drain(..).for_each(|waker| waker.wake());
-        self.requests.deferred.orphans.clear();
-        while let Some(mut callout) = self.requests.deferred.callouts.pop() {
-            let outcome = callout.run();
-            self.end_callout(callout, outcome);
+    pub fn run_deferred(&mut self) {
+        while let Some(errand) = self.requests.deferred.next(|_| true) {
+            if !matches!(errand, super::Errand::Report(_))
+                && let Some((callout, outcome)) = errand.run(false)
+            {
+                self.end_callout(callout, outcome);
+            }
         }
-        std::mem::take(&mut self.requests.deferred.reports)
     }
 
     /// Tells the transports that this rank will sleep, unless there is work. [`disarm`](Self::disarm) follows either way.

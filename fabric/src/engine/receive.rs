@@ -2,10 +2,10 @@
 
 use super::matching::{Arrival, Body};
 use super::{Engine, Owner, Receiving, Request, RequestId, Status};
-use crate::health::CallStage;
-use crate::transport::{Fault, Presence, Route};
+use crate::health::{CallStage, Deed};
+use crate::transport::{Presence, Route};
 use crate::wire::{Envelope, Rts, Wait};
-use crate::{Error, Fold, MatchKey, Rank, Span};
+use crate::{Error, MatchKey, Rank, Span};
 
 /// A message that a probe has taken out of matching, so that no other receive can get it.
 #[derive(Debug)]
@@ -27,7 +27,15 @@ impl Engine {
     /// Starts to receive into `span` the oldest message that `key` matches. Its peer is a rank of the job, or any.
     #[inline(always)]
     pub fn recv(&mut self, key: MatchKey, span: Span) -> RequestId {
-        let id = self.start_recv(key, 0, span, None, Owner::Caller);
+        let id = self.start_recv(key, span, Owner::Caller, |_| {});
+        self.set_off_receive(id);
+        id
+    }
+
+    /// The same, for a contiguous span. If the receive is [abandoned](Self::abandon), its message goes to the next.
+    #[inline(always)]
+    pub fn recv_droppable(&mut self, key: MatchKey, span: Span) -> RequestId {
+        let id = self.start_recv(key, span, Owner::Caller, |receive| receive.is_droppable = true);
         self.set_off_receive(id);
         id
     }
@@ -43,18 +51,15 @@ impl Engine {
     pub(super) fn start_recv(
         &mut self,
         key: MatchKey,
-        signature: u64,
         span: Span,
-        fold: Option<Fold>,
         owner: Owner,
+        complete: impl FnOnce(&mut Request),
     ) -> RequestId {
         if !self.accepts(owner) {
             return self.refuse(key.rebuilt(), owner);
         }
-        let id = self.insert(key, signature, span, owner, Receiving::Posted);
-        if fold.is_some() {
-            self.requests[id.index].fold = fold;
-        }
+        let id = self.insert(key, 0, span, owner, Receiving::Posted);
+        complete(&mut self.requests[id.index]);
         self.post(id.index);
         id
     }
@@ -106,21 +111,27 @@ impl Engine {
         Ok(self.probe(key)?.and_then(|_| self.unexpected.take(key)).map(Claimed))
     }
 
-    /// Starts to receive a message that was claimed from this engine.
+    /// Starts to receive a message that was claimed from this engine, as a [droppable](Self::recv_droppable) receive.
     pub fn recv_claimed(&mut self, Claimed(arrival): Claimed, span: Span) -> RequestId {
         if !self.accepts(Owner::Caller) {
             return self.refuse(arrival.key(), Owner::Caller);
         }
         let id = self.insert(arrival.key(), 0, span, Owner::Caller, Receiving::Matched);
+        self.requests[id.index].is_droppable = true;
         self.take_arrival(id.index, arrival);
         self.set_off_receive(id);
         id
     }
 
     fn take_arrival(&mut self, index: u32, arrival: Arrival) {
-        let Arrival { source, envelope, body } = arrival;
+        let Arrival { source, envelope, body, order } = arrival;
+        self.requests[index].order = order;
         match body {
             Body::WithSender(rts) => self.take_rts(index, source, envelope, rts),
+            Body::Kept(kept) => {
+                self.requests[index].note_match(source, envelope);
+                self.requests.take_kept(index, kept);
+            }
             _ => self.release(arrival, |engine, data| engine.take_eager(index, source, envelope, data)),
         }
     }
@@ -140,7 +151,7 @@ impl Engine {
         let key = MatchKey { context: envelope.context, tag: envelope.tag, peer };
         self.requests.posted.take_match(key, |index| {
             let request = &self.requests.table[index];
-            (request.key.rebuilt(), request.serial)
+            (request.key.rebuilt(), request.order)
         })
     }
 
@@ -148,6 +159,7 @@ impl Engine {
     pub(super) fn on_eager(&mut self, source: Rank, envelope: Envelope, data: Span) {
         match self.find_receive(source, envelope) {
             Some(index) => {
+                self.requests[index].order = self.unexpected.next_order();
                 self.take_eager(index, source, envelope, data);
                 self.return_credits(source, envelope.len);
             }
@@ -162,58 +174,64 @@ impl Engine {
         } else {
             self.requests.buffer.put(data).map(Body::Buffered)
         };
+        let order = self.unexpected.next_order();
         match body {
-            Ok(body) => self.unexpected.push(Arrival { source, envelope, body }),
+            Ok(body) => self.unexpected.push(Arrival { source, envelope, body, order }),
             Err(error) => self.fail_with(error.into()),
         }
     }
 
     pub(super) fn on_rts(&mut self, source: Rank, envelope: Envelope, rts: Rts) {
-        match self.find_receive(source, envelope) {
-            Some(index) => self.take_rts(index, source, envelope, rts),
-            None => self.unexpected.push(Arrival { source, envelope, body: Body::WithSender(rts) }),
+        let order = self.unexpected.next_order();
+        self.on_arrival(Arrival { source, envelope, body: Body::WithSender(rts), order });
+    }
+
+    pub(super) fn on_arrival(&mut self, arrival: Arrival) {
+        match self.find_receive(arrival.source, arrival.envelope) {
+            Some(index) => self.take_arrival(index, arrival),
+            None => self.unexpected.push(arrival),
         }
     }
 
-    /// Gives a receive its message. False if the two ranks disagree on it, which fails the job.
+    /// Gives a receive its message, and says which request the bytes go to. `None` if the two ranks disagree on it,
+    /// which fails the job.
     #[inline(always)]
-    fn pair(&mut self, index: u32, source: Rank, envelope: Envelope) -> bool {
-        let request = &mut self.requests[index];
-        (request.key.peer, request.key.tag) = (source, envelope.tag);
-        (request.receiving, request.message_len) = (Receiving::Matched, envelope.len);
-        let agreed = !matches!(request.owner, Owner::Step { .. })
-            || (request.signature == envelope.signature && request.capacity() == envelope.len);
-        if !agreed {
-            self.refuse_message(index, source, envelope.rebuilt());
+    fn pair(&mut self, index: u32, source: Rank, envelope: Envelope) -> Option<u32> {
+        let receive = &mut self.requests[index];
+        receive.note_match(source, envelope);
+        if !matches!(receive.owner, Owner::Step { .. }) {
+            return Some(if envelope.len > receive.span.len() && receive.is_droppable {
+                self.spill(index)
+            } else {
+                index
+            });
         }
-        agreed
+        if receive.signature != envelope.signature || receive.capacity() != envelope.len {
+            self.refuse_message(index, source, envelope.rebuilt());
+            return None;
+        }
+        Some(index)
     }
 
     #[cold]
     fn refuse_message(&mut self, index: u32, source: Rank, envelope: Envelope) {
         let request = &mut self.requests[index];
-        let deed = match (envelope.len, request.capacity()) {
-            (sent, expected) if sent == expected => format!("sent {sent} bytes"),
-            (sent, expected) => format!("sent {sent} bytes where {expected} were expected"),
-        };
+        let deed = Deed::SentForExpected(envelope.len, request.capacity());
         let stage = CallStage::In(request.signature);
-        let failure =
-            self.calls.disagreement((source, envelope.signature, &deed), (self.peers.own(), stage), envelope.tag);
-        self.fail_with(Fault::Failed(failure));
+        let (sender, own) = ((source, envelope.signature, deed), (self.peers.own(), stage));
+        self.fail_with(self.calls.disagreement(sender, own, (envelope.context, envelope.tag)));
     }
 
     #[inline(always)]
     fn take_eager(&mut self, index: u32, source: Rank, envelope: Envelope, data: Span) {
-        if self.pair(index, source, envelope) {
+        if let Some(index) = self.pair(index, source, envelope) {
             let delivered = self.requests.deliver_whole(index, data);
             self.or_fail(delivered);
         }
     }
 
     fn take_rts(&mut self, index: u32, source: Rank, envelope: Envelope, rts: Rts) {
-        if !self.pair(index, source, envelope) {
-            return;
-        }
+        let Some(index) = self.pair(index, source, envelope) else { return };
         let Self { requests, peers, .. } = self;
         requests[index].rts = rts;
         let outcome = match (peers[source].route, &mut self.shm, &mut self.network) {

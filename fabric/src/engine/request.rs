@@ -3,10 +3,11 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::memory::Buffered;
-use crate::wire::Rts;
-use crate::{Fold, MatchKey, Span};
+use crate::wire::{Envelope, Rts};
+use crate::{Fold, MatchKey, Rank, Span};
 
-/// Names a request until its outcome is taken. Peers use it too, and a stale one names nothing.
+/// Names a request until its outcome is taken. Peers use it too. No two are ever the same, so a stale one names
+/// nothing, however long a peer holds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct RequestId {
@@ -20,6 +21,8 @@ pub(crate) enum Owner {
     Caller,
     /// Nobody: its request was dropped.
     Orphan,
+    /// The kept message that it fills.
+    Kept(u32),
     Step {
         task: u32,
         step: u32,
@@ -63,7 +66,8 @@ pub(crate) enum Receiving {
 /// The fields that a small message needs come first, to share cache lines.
 #[repr(C, align(128))]
 pub(crate) struct Request {
-    pub serial: u64,
+    /// Until a receive is matched, when it was posted. Then, when its message arrived.
+    pub order: u64,
     /// Once a receive is matched, the message's.
     pub key: MatchKey,
     pub owner: Owner,
@@ -79,6 +83,10 @@ pub(crate) struct Request {
     pub remote: bool,
     /// Incoming segments that hold staging.
     pub staged: u8,
+    /// How many requests its slot has held.
+    pub generation: u32,
+    /// It is a receive whose message goes to the next if it is dropped.
+    pub is_droppable: bool,
     /// Outgoing segments that are granted and not complete.
     pub segments_out: u32,
     pub span: Span,
@@ -100,6 +108,8 @@ pub(crate) struct Request {
     pub received: usize,
     /// A swap's whole incoming message, until its own has gone.
     pub held: Option<Buffered>,
+    /// The kept message that it has matched.
+    pub kept: Option<u32>,
     /// Rounds in a row in which it was waited for and stood at the bytes `moved`.
     pub waited: u32,
     pub moved: usize,
@@ -109,7 +119,10 @@ impl Request {
     #[inline(always)]
     pub(crate) fn vacant() -> Self {
         Self {
-            serial: 0,
+            order: 0,
+            generation: 0,
+            is_droppable: false,
+            kept: None,
             key: MatchKey { context: 0, tag: 0, peer: 0 },
             owner: Owner::Caller,
             end: End::Vacant,
@@ -141,6 +154,12 @@ impl Request {
         self.end == End::Pending && self.receiving != Receiving::Task
     }
 
+    #[inline(always)]
+    pub(super) fn note_match(&mut self, source: Rank, envelope: Envelope) {
+        (self.key.peer, self.key.tag) = (source, envelope.tag);
+        (self.receiving, self.message_len) = (Receiving::Matched, envelope.len);
+    }
+
     /// The longest message that a receive can take.
     #[inline]
     pub(crate) fn capacity(&self) -> usize {
@@ -167,6 +186,6 @@ impl Request {
     /// Its name, if it is the one at `index`.
     #[inline(always)]
     pub(super) fn id(&self, index: u32) -> RequestId {
-        RequestId { index, generation: self.serial as u32 }
+        RequestId { index, generation: self.generation }
     }
 }

@@ -10,11 +10,13 @@ pub(crate) struct RequestTable {
     /// The slots from here on are vacant, and not in `free`.
     used: u32,
     free: Vec<u32>,
+    /// The slots below this have used up their generations.
+    retired: u32,
 }
 
 impl RequestTable {
     pub(crate) fn new() -> Self {
-        let mut table = Self { slots: Vec::new(), used: 0, free: Vec::new() };
+        let mut table = Self { slots: Vec::new(), used: 0, free: Vec::new(), retired: 0 };
         table.reserve(crate::INITIAL_REQUESTS);
         table
     }
@@ -61,12 +63,22 @@ impl RequestTable {
     #[inline(always)]
     pub(crate) fn remove(&mut self, index: u32) {
         self[index].end = End::Vacant;
+        if self[index].generation == u32::MAX {
+            return self.retire();
+        }
         self.free.push(index);
         // Requests end in any order. Starting afresh keeps the next ones side by side.
-        if self.free.len() == self.used as usize {
+        if self.free.len() == (self.used - self.retired) as usize {
             self.free.clear();
-            self.used = 0;
+            self.used = self.retired;
         }
+    }
+
+    /// A slot that could only repeat an id is never used again, which costs 256 bytes in four billion requests.
+    #[cold]
+    fn retire(&mut self) {
+        let is_spent = |slot: &&Request| slot.end == End::Vacant && slot.generation == u32::MAX;
+        self.retired += self.slots[self.retired as usize..].iter().take_while(is_spent).count() as u32;
     }
 
     /// Starts to fetch the part of a request that a small message needs.
@@ -96,5 +108,28 @@ impl IndexMut<u32> for RequestTable {
     #[inline]
     fn index_mut(&mut self, index: u32) -> &mut Request {
         &mut self.slots[index as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_id_comes_twice_as_generations_run_out() {
+        let (mut table, mut random) = (RequestTable::new(), fastrand::Rng::with_seed(1));
+        let (mut live, mut seen) = (Vec::new(), std::collections::HashSet::new());
+        for _ in 0..5000 {
+            if random.usize(..6) < live.len() {
+                table.remove(live.swap_remove(random.usize(..live.len())));
+                continue;
+            }
+            let index = table.vacant();
+            assert_eq!(table[index].end, End::Vacant);
+            (table[index].end, table[index].generation) = (End::Pending, table[index].generation.max(u32::MAX - 9) + 1);
+            assert!(seen.insert(table[index].id(index)));
+            live.push(index);
+        }
+        assert!(table.retired > 100 && table.slots() < 300, "{} of {}", table.retired, table.slots());
     }
 }

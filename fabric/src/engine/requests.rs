@@ -4,24 +4,17 @@ use std::ops::{Index, IndexMut};
 use std::task::Waker;
 
 use hashbrown::HashMap;
+use slab::Slab;
 
 use super::completion::Delivery;
+use super::deferred::{Deferred, Errand};
+use super::kept::Kept;
 use super::matching::Posted;
 use super::request::{End, Owner, Receiving, Request, RequestId, Sending};
 use super::request_table::RequestTable;
-use super::task::{Callout, Tasks};
+use super::task::Tasks;
 use crate::memory::{RegionTable, UnexpectedBuffer};
 use crate::{MatchKey, ResourceError, Span};
-
-/// Work that must be done outside the engine's lock, because it runs the caller's code.
-#[derive(Default)]
-pub(crate) struct Deferred {
-    pub wakers: Vec<Waker>,
-    pub orphans: Vec<Box<dyn Send>>,
-    pub callouts: Vec<Callout>,
-    /// Lines for the user.
-    pub reports: Vec<String>,
-}
 
 pub(crate) struct Requests {
     pub(super) table: RequestTable,
@@ -31,6 +24,7 @@ pub(crate) struct Requests {
     /// The memory of requests that were dropped in flight.
     pub(super) orphans: HashMap<u32, Box<dyn Send>>,
     pub(super) deliveries: HashMap<u32, Delivery>,
+    pub(super) kept: Slab<Kept>,
     pub tasks: Tasks,
     pub regions: RegionTable,
     pub deferred: Deferred,
@@ -57,7 +51,8 @@ impl Requests {
             deliveries: HashMap::new(),
             tasks: Tasks::new(),
             regions: RegionTable::default(),
-            deferred: Deferred { callouts: Vec::with_capacity(64), ..Deferred::default() },
+            deferred: Deferred::new(),
+            kept: Slab::new(),
             draining: false,
             activity: 0,
             ended: 0,
@@ -108,8 +103,10 @@ impl Requests {
         self.receiving += usize::from(receiving != Receiving::No);
         let index = self.table.vacant();
         let new = &mut self.table[index];
+        let generation = new.generation + 1;
         *new = Request::vacant();
-        (new.serial, new.key, new.signature, new.span) = (self.serial, key.rebuilt(), signature, span.rebuilt());
+        new.generation = generation;
+        (new.order, new.key, new.signature, new.span) = (self.serial, key.rebuilt(), signature, span.rebuilt());
         (new.owner, new.end, new.receiving, new.remote) = (owner, End::Pending, receiving, remote);
         new.id(index)
     }
@@ -236,8 +233,14 @@ impl Requests {
     #[inline(never)]
     fn tell_owner(&mut self, index: u32, end: End) {
         match self[index].owner {
-            Owner::Caller => self.deferred.wakers.extend(self.wakers.remove(&index)),
+            Owner::Caller => self.deferred.push(self.wakers.remove(&index).map(Errand::Wake)),
             Owner::Orphan => self.end_orphan(index),
+            Owner::Kept(kept) => {
+                if end == End::Success {
+                    self.fill_kept(kept, index);
+                }
+                self.end_orphan(index);
+            }
             Owner::Step { task, step } => {
                 self.table.remove(index);
                 if end == End::Success {
@@ -247,6 +250,15 @@ impl Requests {
         }
     }
 
+    /// Frees the slot of a request that has ended.
+    pub(super) fn remove(&mut self, index: u32) {
+        // Otherwise its kept message may still be being filled.
+        if self[index].end == End::Success {
+            self.forget_kept(index);
+        }
+        self.table.remove(index);
+    }
+
     /// Clears away a request that has ended with nobody to take its outcome.
     #[inline(never)]
     pub(super) fn end_orphan(&mut self, index: u32) {
@@ -254,10 +266,10 @@ impl Requests {
             if self[index].end == End::Success {
                 delivery(self[index].wanted());
             }
-            self.deferred.orphans.push(Box::new(delivery));
+            self.deferred.push(Errand::Drop(Box::new(delivery)));
         }
-        self.table.remove(index);
-        self.deferred.orphans.extend(self.orphans.remove(&index));
+        self.remove(index);
+        self.deferred.push(self.orphans.remove(&index).map(Errand::Drop));
     }
 }
 

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytemuck::Zeroable;
 use nix::errno::Errno;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::request::End;
 use super::{Engine, Owner};
-use crate::health::{CallId, Phase};
+use crate::health::{CallId, CallStage, Dispute, Phase};
 use crate::transport::shm::RankState;
 use crate::transport::{Fault, Presence, Route};
 use crate::wire::{Answer, Record, Wait};
@@ -21,19 +22,28 @@ impl Engine {
         self.poll_network_soon();
         let outcome = self.inspect_node().and_then(|()| if self.is_running() { self.review() } else { Ok(()) });
         self.or_fail(outcome);
+        self.dispute.iter_mut().for_each(|dispute| dispute.ask(&mut self.peers));
+        self.settle_dispute(false);
     }
 
     fn review(&mut self) -> Result<(), Fault> {
         let Self { requests, peers, liveness, stalls, calls, shutdown, network, unexpected, now, .. } = self;
         liveness.review(*now, requests, peers, network.as_mut())?;
         if liveness.is_round_due(*now) {
-            calls.review_unexpected(requests, unexpected).map_err(Fault::Failed)?;
+            calls.review_unexpected(requests, unexpected)?;
             stalls.count_waits(*now, requests, peers, liveness).map_err(Fault::Failed)?;
             shutdown.unanswered().iter().for_each(|&peer| liveness.note_awaited(peer));
             liveness.ping_silent_peers(peers, network.as_mut(), shutdown.is_leaving())?;
         }
         stalls.advance_report(*now, requests, peers);
         Ok(())
+    }
+
+    /// Fails the job with the verdict of the dispute, if there is one, and it is decided or must end `now`.
+    fn settle_dispute(&mut self, now: bool) {
+        if let Some(dispute) = self.dispute.take_if(|dispute| now || dispute.is_decided(self.now)) {
+            self.fail_with(Fault::Failed(dispute.verdict()));
+        }
     }
 
     /// Learns which of the node's ranks have died, failed, finished or left.
@@ -71,9 +81,14 @@ impl Engine {
         let Self { requests, peers, stalls, calls, shutdown, now, .. } = self;
         let network = self.network.as_mut().filter(|_| peers[source].route == Route::Network);
         match (record, network) {
+            (Record::Answer { about, following: false }, _) if about == RequestId::zeroed() => {
+                let Answer { stage, signature, .. } = payload.get(0);
+                self.dispute.iter_mut().for_each(|dispute| dispute.hear(source, CallStage::decode(stage, signature)));
+                self.settle_dispute(false);
+            }
             (Record::Answer { about, following: false }, _) => {
                 stalls.note_answered(source);
-                calls.compare_with_answer(requests, source, about, &payload.get(0)).map_err(Fault::Failed)?;
+                calls.compare_with_answer(requests, source, about, &payload.get(0))?;
             }
             (Record::Answer { .. }, _) => stalls.on_answer(*now, requests, peers, source, payload.get(0)),
             (Record::Reported, _) => stalls.suppress(*now, peers),
@@ -125,6 +140,7 @@ impl Engine {
 
     /// Fails the job because a wait has lasted `timeout`.
     pub(crate) fn time_out(&mut self, timeout: Duration) {
+        self.settle_dispute(true);
         self.fail_with(Fault::Failed(self.stalls.timed_out(&self.requests, self.peers.own(), timeout)));
     }
 
@@ -159,10 +175,18 @@ impl Engine {
                 let Some(network) = &mut self.network else { return };
                 return self.shutdown.forget(&mut self.peers, network, peer);
             }
+            Fault::Disagreed(disagreement) if self.dispute.is_none() && self.is_running() => {
+                let others = self.unmatchable.others(disagreement.call.0 & !1, &self.peers);
+                self.dispute.insert(Dispute::new(*disagreement, others, self.now)).ask(&mut self.peers);
+                return self.settle_dispute(false);
+            }
+            Fault::Disagreed(_) => return,
+            // The peer's end is only a consequence.
+            Fault::Absent(_) if self.dispute.is_some() => return self.settle_dispute(true),
             fault => self.explain(fault),
         };
         if self.is_running() {
-            tracing::debug!(rank = self.peers.own(), %failure, "the job has failed");
+            self.log(format_args!("the job has failed: {failure}"));
             self.requests.activity += 1;
             self.shm.iter_mut().for_each(|shm| shm.publish_failure(&failure));
             self.shutdown.fail(failure, self.now, &self.peers, self.network.as_ref());
@@ -173,6 +197,7 @@ impl Engine {
         let rank = self.peers.own();
         match fault {
             Fault::Failed(failure) => failure,
+            Fault::Disagreed(disagreement) => disagreement.failure,
             Fault::Local(cause) => Failure::new(FailureKind::Local, rank, format!("rank {rank} failed: {cause}")),
             Fault::Lost(peer, cause) => {
                 // A provider that cannot open or accept a connection may only refuse, as it does for a dead peer.
@@ -241,7 +266,7 @@ impl Engine {
             return false;
         }
         self.network = None;
-        tracing::debug!(rank = self.peers.own(), ?state, "closed the transports");
+        self.log(format_args!("closed the transports ({state:?})"));
         self.shutdown.note_closed();
         self.requests.activity += 1;
         self.requests.select(|_| true).into_iter().for_each(|index| self.requests.end(index, End::Closed));
@@ -285,12 +310,14 @@ impl Engine {
             return false;
         }
         let reviewed = self.calls.review_leftovers(&mut self.requests, &self.unexpected);
-        self.or_fail(reviewed.map_err(Fault::Failed));
+        self.or_fail(reviewed);
+        self.settle_dispute(true);
         true
     }
 
     /// Says goodbye to the peers on the network.
     pub fn leave(&mut self) {
+        self.settle_dispute(true);
         self.shutdown.leave(&mut self.peers, self.network.as_ref());
     }
 

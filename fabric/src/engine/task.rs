@@ -1,10 +1,10 @@
 //! Requests made of many steps, such as collectives, which the engine advances without knowing what they are.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 
 use slab::Slab;
 
+use super::deferred::{Errand, contain_panic};
 use super::{End, Engine, Miss, Owner, Receiving, RequestId};
 use crate::queue::{Queue, Queues};
 use crate::{CallId, FailureKind, Fold, MatchKey, Rank, Span};
@@ -58,7 +58,9 @@ impl TaskContext<'_> {
     /// Starts a receive.
     #[inline]
     pub fn recv(&mut self, step: u32, key: MatchKey, signature: u64, into: Span, fold: Option<Fold>) {
-        self.engine.start_recv(key, signature, into, fold, Owner::Step { task: self.task, step });
+        self.engine.start_recv(key, into, Owner::Step { task: self.task, step }, |receive| {
+            (receive.signature, receive.fold) = (signature, fold)
+        });
     }
 
     /// Starts to trade `span` for that of the peer's swap.
@@ -151,12 +153,6 @@ impl Tasks {
     pub(crate) fn is_called_out(&self) -> bool {
         self.slots.iter().any(|(_, slot)| slot.stage == TaskState::CalledOut)
     }
-}
-
-/// Runs the caller's code, whose panic must not unwind a call while its memory is in flight.
-pub(crate) fn contain_panic<R>(code: impl FnOnce() -> R) -> Option<R> {
-    // Dropping the payload could panic too.
-    catch_unwind(AssertUnwindSafe(code)).map_err(std::mem::forget).ok()
 }
 
 /// The sole right to use a task, until it is given to [`Engine::end_callout`].
@@ -276,7 +272,7 @@ impl Engine {
             }
             Advance::CallOut => {
                 slot.stage = TaskState::CalledOut;
-                self.requests.deferred.callouts.push(Callout { task: pointer, slot: task });
+                self.requests.deferred.push(Errand::CallOut(Callout { task: pointer, slot: task }));
             }
             Advance::Done => {
                 let request = self.requests.tasks.slots.remove(task as usize).request;

@@ -3,8 +3,10 @@
 //! Ranks in different calls may exchange nothing that matches. Then one holds a message for a call that it is in
 //! differently or has passed, or waits for one that the other will never send, which it finds out by asking.
 
+use super::Disagreement;
 use crate::engine::matching::{Arrival, Unexpected};
 use crate::engine::{Receiving, Requests, Sending};
+use crate::transport::Fault;
 use crate::wire::Answer;
 use crate::{Failure, FailureKind, MatchKey, Rank, RequestId};
 
@@ -64,7 +66,7 @@ impl CallStage {
         }
     }
 
-    fn decode(stage: u32, signature: u64) -> Self {
+    pub(crate) fn decode(stage: u32, signature: u64) -> Self {
         match stage {
             1 => Self::In(signature),
             2 => Self::Past((signature != 0).then_some(signature)),
@@ -75,6 +77,26 @@ impl CallStage {
     /// Whether a rank at this stage can still take its part in a call with `signature`.
     fn admits(self, signature: u64) -> bool {
         self == Self::NotYet || self == Self::In(signature)
+    }
+}
+
+/// What one side of a disagreement did, in bytes.
+#[derive(Clone, Copy)]
+pub(crate) enum Deed {
+    Sent(usize),
+    SentForExpected(usize, usize),
+    Expects(usize),
+}
+
+impl std::fmt::Display for Deed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Self::SentForExpected(sent, expected) if sent != expected => {
+                write!(f, "sent {sent} bytes where {expected} were expected")
+            }
+            Self::Sent(sent) | Self::SentForExpected(sent, _) => write!(f, "sent {sent} bytes"),
+            Self::Expects(bytes) => write!(f, "expects {bytes} bytes from it"),
+        }
     }
 }
 
@@ -123,14 +145,14 @@ impl CallLog {
         }
     }
 
-    /// The failure in which `first`, which did `deed` in a call, and `second`, at `stage` of it, disagree.
+    /// The fault in which `first`, which did `deed` in a call, and `second`, at `stage` of it, disagree.
     #[cold]
     pub(crate) fn disagreement(
         &self,
-        (first, signature, deed): (Rank, u64, &str),
+        (first, signature, deed): (Rank, u64, Deed),
         (second, stage): (Rank, CallStage),
-        tag: u64,
-    ) -> Failure {
+        call @ (_, tag): (u64, u64),
+    ) -> Fault {
         let describe = self.describe;
         let other = match stage {
             CallStage::In(theirs) => format!("is in {}", describe(theirs)),
@@ -145,7 +167,17 @@ impl CallLog {
             CallId::number_in(tag),
             describe(signature),
         );
-        Failure::new(FailureKind::Disagreement, if first == self.rank { second } else { first }, message)
+        // Both sides must come to the same verdict, since both may find this at once.
+        let (culprit, sides) = match stage {
+            CallStage::NotYet | CallStage::Past(None) => (second, None),
+            CallStage::In(theirs) | CallStage::Past(Some(theirs)) if theirs != signature => {
+                (first.max(second), Some([(first, signature), (second, theirs)]))
+            }
+            // They differ on one block's length, and its sender is taken to be wrong.
+            _ => (if matches!(deed, Deed::Expects(_)) { second } else { first }, None),
+        };
+        let failure = Failure::new(FailureKind::Disagreement, culprit, message);
+        Fault::Disagreed(Box::new(Disagreement { failure, call, sides }))
     }
 
     /// Checks a step that is still unmatched against what its peer has said of the call.
@@ -155,27 +187,27 @@ impl CallLog {
         peer: Rank,
         step: RequestId,
         answer: &Answer,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Fault> {
         let stage = CallStage::decode(answer.stage, answer.signature);
         let step = requests.live(step).filter(|step| step.key.peer == peer && !stage.admits(step.signature));
         // The answer came in order, after anything that would have matched.
         let (deed, step) = match step.map(|step| (step.receiving, step.sending, step)) {
-            Some((Receiving::Posted, _, step)) => (format!("expects {} bytes from it", step.capacity()), step),
-            Some((Receiving::No, Sending::RtsSent, step)) => (format!("sends it {} bytes", step.span.len()), step),
+            Some((Receiving::Posted, _, step)) => (Deed::Expects(step.capacity()), step),
+            Some((Receiving::No, Sending::RtsSent, step)) => (Deed::Sent(step.span.len()), step),
             _ => return Ok(()),
         };
-        Err(self.disagreement((self.rank, step.signature, &deed), (peer, stage), step.key.tag))
+        Err(self.disagreement((self.rank, step.signature, deed), (peer, stage), (step.key.context, step.key.tag)))
     }
 
-    fn blame(&self, requests: &Requests, arrival: Option<Arrival>) -> Result<(), Failure> {
+    fn blame(&self, requests: &Requests, arrival: Option<Arrival>) -> Result<(), Fault> {
         let Some(Arrival { source, envelope, .. }) = arrival else { return Ok(()) };
         let stage = self.stage_of(requests, envelope.context, envelope.tag);
-        let deed = format!("sent {} bytes", envelope.len);
-        Err(self.disagreement((source, envelope.signature, &deed), (self.rank, stage), envelope.tag))
+        let deed = Deed::Sent(envelope.len);
+        Err(self.disagreement((source, envelope.signature, deed), (self.rank, stage), (envelope.context, envelope.tag)))
     }
 
     /// Looks among the unexpected messages for one that no call of this rank will take.
-    pub(crate) fn review_unexpected(&self, requests: &Requests, unexpected: &Unexpected) -> Result<(), Failure> {
+    pub(crate) fn review_unexpected(&self, requests: &Requests, unexpected: &Unexpected) -> Result<(), Fault> {
         let hopeless = |Arrival { envelope, .. }: &Arrival| {
             !self.stage_of(requests, envelope.context, envelope.tag).admits(envelope.signature)
         };
@@ -183,11 +215,11 @@ impl CallLog {
     }
 
     /// At the end of the job: a collective's message that nobody took fails it, and any other is reported.
-    pub(crate) fn review_leftovers(&self, requests: &mut Requests, unexpected: &Unexpected) -> Result<(), Failure> {
+    pub(crate) fn review_leftovers(&self, requests: &mut Requests, unexpected: &Unexpected) -> Result<(), Fault> {
         self.blame(requests, unexpected.signed().next())?;
         if let Some((first, count)) = unexpected.oldest_and_count() {
             let MatchKey { peer, tag, .. } = first.key();
-            requests.deferred.reports.push(format!(
+            requests.deferred.report(format!(
                 "rank {} finished without receiving {count} message(s); the first is {} bytes from rank {peer} with tag {tag}",
                 self.rank, first.envelope.len
             ));

@@ -196,7 +196,7 @@ impl Stalls {
                 }
             }
             Report::Following(chain, deadline) if now >= *deadline => {
-                requests.deferred.reports.push(self.describe(chain, Ending::Silent(chain[chain.len() - 1].1.peer)));
+                requests.deferred.report(self.describe(chain, Ending::Silent(chain[chain.len() - 1].1.peer)));
                 self.suppress(now, peers);
             }
             _ => {}
@@ -212,7 +212,7 @@ impl Stalls {
             Some(Presence::Running) => chain.iter().position(|link| link.0 == next).map(Ending::Cycle),
         };
         if let Some(ending) = ending {
-            requests.deferred.reports.push(self.describe(&chain, ending));
+            requests.deferred.report(self.describe(&chain, ending));
             return self.suppress(now, peers);
         }
         self.report = Report::Following(chain, now + ANSWER_WITHIN);
@@ -234,7 +234,7 @@ impl Stalls {
             Wait::NONE => Ending::Busy(peer),
             _ => return self.follow(now, requests, peers, [chain, &[(peer, answer.wait)][..]].concat()),
         };
-        requests.deferred.reports.push(self.describe(chain, ending));
+        requests.deferred.report(self.describe(chain, ending));
         self.suppress(now, peers);
     }
 

@@ -33,14 +33,20 @@ impl Unmatchable {
         }
     }
 
+    /// The ranks that can send under `context`, from the one after this rank round to the one before.
+    pub(crate) fn others(&self, context: u64, peers: &Peers) -> impl Iterator<Item = Rank> + Clone + use<> {
+        let members = self.members.get(&context).and_then(Weak::upgrade);
+        let count = members.as_ref().map_or(peers.len(), |members| members.len());
+        let member = move |at: usize| members.as_ref().map_or(at as Rank, |members| members[at]);
+        let own = (0..count).position(|at| member(at) == peers.own()).unwrap_or(0);
+        (own + 1..count).chain(0..own).map(member)
+    }
+
     /// Whether all others that could send under `context` have finished. A rank on the network says so only when
     /// asked, so more are asked as more turn out to have.
     fn have_all_finished(&self, context: u64, peers: &Peers, liveness: &mut Liveness) -> bool {
-        let members = self.members.get(&context).and_then(Weak::upgrade);
-        let count = members.as_ref().map_or(peers.len(), |members| members.len());
-        let member = |at: usize| members.as_ref().map_or(at as Rank, |members| members[at]);
-        let own = (0..count).position(|at| member(at) == peers.own()).unwrap_or(0);
-        let others = (own + 1..count).chain(0..own).map(member);
+        let others = self.others(context, peers);
+        let count = others.clone().count() + 1;
         let running = others.filter(|&rank| peers[rank].presence() == Presence::Running);
         let left = running.clone().count();
         running.take(MOST_ASKED.min(count - left)).for_each(|rank| liveness.note_awaited(rank));

@@ -58,6 +58,13 @@ impl Mapping {
         Ok(Self { start: start.cast(), len: length.get() })
     }
 
+    /// Keeps it out of core dumps, which would make every page of it present.
+    pub(crate) fn undumped(self) -> Self {
+        // SAFETY: the advice changes no contents.
+        let _ = unsafe { mman::madvise(self.start.cast(), self.len, MmapAdvise::MADV_DONTDUMP) };
+        self
+    }
+
     /// Makes every page present, on the calling thread's NUMA node.
     pub(crate) fn touch(&self) {
         for offset in (0..self.len).step_by(page_bytes()) {

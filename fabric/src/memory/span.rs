@@ -192,6 +192,14 @@ impl Span {
         bytes
     }
 
+    /// Adds the bytes of a contiguous span to `bytes`.
+    pub(crate) fn append_to(self, bytes: &mut Vec<u8>) {
+        if !self.is_empty() {
+            // SAFETY: `part` checks that they are contiguous, and their maker vouched for them.
+            bytes.extend_from_slice(unsafe { std::slice::from_raw_parts(self.part(0, self.len).start, self.len) });
+        }
+    }
+
     pub(crate) fn to_vec(self) -> Vec<u8> {
         self.read_into(vec![0; self.len])
     }

@@ -1,11 +1,10 @@
 //! A rank's place in a job, from starting its engine to closing it.
 
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::{os, progress_thread};
-use crate::runtime::worker::Backoff;
+use crate::runtime::worker::{Backoff, Locked};
 use crate::transport::Fault;
 use crate::transport::shm::doorbell::Doorbell;
 use crate::{Config, Engine, Error, Failure, FailureKind, MatchKey, Rank, ResourceError, Worker};
@@ -13,14 +12,14 @@ use crate::{Config, Engine, Error, Failure, FailureKind, MatchKey, Rank, Resourc
 /// How long a rank that leaves waits for the requests that it has dropped. What it has completed is never given up.
 const LEAVING_DRAIN: Duration = Duration::from_secs(2);
 
-/// How long a rank that cannot close, being inside the caller's own operation, passes on why it ends.
+/// How long a rank that cannot close, being inside the caller's own operation, passes on why it ends. And how
+/// long one that has closed waits for its last events to be logged.
 const TELLING: Duration = Duration::from_millis(500);
 
 /// Owns a running engine. Dropping it leaves the job, or in a panic fails it.
 pub struct Member {
     worker: Worker,
     rank: Rank,
-    progress_thread: Option<JoinHandle<()>>,
 }
 
 impl Member {
@@ -28,11 +27,10 @@ impl Member {
     pub fn start(config: Config, continuous: bool) -> Result<Self, ResourceError> {
         let (rank, doorbell) = (config.rank, Arc::new(Doorbell::new()?));
         let worker = Worker::new(Engine::with_doorbell(config, doorbell.clone())?, doorbell, continuous);
-        Ok(Self {
-            progress_thread: (!os::is_simulated()).then(|| progress_thread::spawn(&worker)).transpose()?,
-            worker,
-            rank,
-        })
+        if !os::is_simulated() {
+            worker.lock().threads().spawn(&worker)?;
+        }
+        Ok(Self { worker, rank })
     }
 
     /// The engine.
@@ -90,8 +88,17 @@ impl Member {
             let failure = Failure { kind: FailureKind::Aborted, culprit: self.rank, message, abort_code };
             self.worker.lock().fail_with(Fault::Failed(failure));
             let (began, may_close) = (os::now(), !self.worker.is_called_out());
-            let told = |engine: &mut Engine| engine.is_closed() || (!may_close && os::now() - began > TELLING);
+            let told = |engine: &mut Locked<'_>| engine.is_closed() || (!may_close && os::now() - began > TELLING);
             self.worker.lock().drive(Backoff { spins: 0, yields: 256 }, None, told);
+            self.dismiss_threads();
+        }
+    }
+
+    /// Lets the progress threads of a closed engine log their last events and end, unless the program's code holds them up.
+    fn dismiss_threads(&self) {
+        let began = os::now();
+        while !self.worker.lock().threads().dismiss() && os::now() - began < TELLING {
+            std::thread::sleep(Duration::from_micros(50));
         }
     }
 
@@ -107,7 +114,7 @@ impl Drop for Member {
     fn drop(&mut self) {
         if self.worker.is_forked() || !self.worker.can_lock() {
             // The thread does not exist here, or cannot be stopped. The process is about to end, which peers notice.
-            return std::mem::forget(self.progress_thread.take());
+            return;
         }
         if self.worker.is_called_out() {
             return self
@@ -121,12 +128,7 @@ impl Drop for Member {
         self.worker.lock().leave();
         let timeout = self.worker.lock().timeout();
         self.wait_at_most(timeout.unwrap_or(Duration::MAX), Engine::may_leave);
-        self.worker.lock().drive(Backoff { spins: 0, yields: 256 }, None, Engine::close);
-        if let Some(progress_thread) = self.progress_thread.take() {
-            progress_thread.thread().unpark();
-            if progress_thread.thread().id() != std::thread::current().id() {
-                let _ = progress_thread.join();
-            }
-        }
+        self.worker.lock().drive(Backoff { spins: 0, yields: 256 }, None, |engine| engine.close());
+        self.dismiss_threads();
     }
 }

@@ -1,6 +1,5 @@
 //! The clock, the scheduler and standard error, as a wait uses them. A simulation puts its own in their place.
 
-use std::io::Write;
 use std::time::Instant;
 
 /// What stands in for the operating system on one thread.
@@ -43,6 +42,7 @@ pub(crate) fn yield_now() {
 pub(crate) fn report(line: &str) {
     match simulation() {
         Some(simulation) => (simulation.report)(line),
-        None => _ = std::io::stderr().write_all(format!("selvedge: {line}\n").as_bytes()),
+        // Past the lock on standard error, which the program may hold.
+        None => _ = nix::unistd::write(std::io::stderr(), format!("selvedge: {line}\n").as_bytes()),
     }
 }

@@ -1,6 +1,9 @@
 //! Tells whether the program has one thread, among those that selvedge and its providers have started.
 
 use std::ffi::OsString;
+use std::path::Path;
+
+use super::progress_thread::NAME;
 
 /// Some of this process's threads.
 #[derive(Debug, Default)]
@@ -17,5 +20,13 @@ impl Threads {
     /// Whether the process has no threads but these and the calling one.
     pub fn are_the_only_others(&self) -> bool {
         Self::others().is_some_and(|others| others.0.iter().all(|thread| self.0.contains(thread)))
+    }
+
+    /// The same, but for progress threads too.
+    pub(super) fn are_the_only_others_that_call(&self) -> bool {
+        let name = |thread: &OsString| std::fs::read_to_string(Path::new("/proc/self/task").join(thread).join("comm"));
+        let never_calls =
+            |thread: &OsString| self.0.contains(thread) || name(thread).is_ok_and(|name| name.trim_end() == NAME);
+        Self::others().is_some_and(|others| others.0.iter().all(never_calls))
     }
 }

@@ -3,16 +3,16 @@
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
-use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::progress_thread::{self, ProgressThreads};
 use super::{fork, os};
-use crate::engine::{WaitSet, contain_panic};
+use crate::engine::{Errand, WaitSet, contain_panic};
 use crate::transport::shm::doorbell::Doorbell;
 use crate::{Engine, Error, Miss, RequestId, Status, Threads};
 
@@ -37,25 +37,23 @@ pub(crate) struct Backoff {
     pub yields: u32,
 }
 
-pub(crate) struct Guarded {
+struct Guarded {
     engine: Engine,
     /// One thread at a time sleeps on the descriptors. The rest are parked until it wakes.
     has_sleeper: bool,
     /// The engine's activity when they last looked.
     seen: u64,
-    /// The progress thread will not look in for a while unless it is woken.
-    pub progress_thread_dozes: bool,
+    threads: ProgressThreads,
     /// The caller makes one call at a time, so its own operations must not run on the progress thread.
     serial_caller: bool,
     /// Those that never make a call.
     own_threads: Threads,
 }
 
-pub(crate) struct WorkerState {
+struct WorkerState {
     guarded: Mutex<Guarded>,
     doorbell: Arc<Doorbell>,
     parked: Condvar,
-    pub progress_thread: OnceLock<Thread>,
     /// The progress thread drives whatever is in flight while the caller computes.
     continuous: bool,
     epoch: Instant,
@@ -64,17 +62,9 @@ pub(crate) struct WorkerState {
     standing: AtomicUsize,
 }
 
-impl WorkerState {
-    /// Whether the progress thread should drive the engine without a break.
-    #[inline(always)]
-    pub(crate) fn needs_driver(&self, engine: &Engine) -> bool {
-        engine.has_wakers() || (self.continuous && engine.has_pending())
-    }
-}
-
 /// A handle on one rank's engine, for any thread.
 #[derive(Clone)]
-pub struct Worker(pub(crate) Arc<WorkerState>);
+pub struct Worker(Arc<WorkerState>);
 
 impl Worker {
     pub(crate) fn new(engine: Engine, doorbell: Arc<Doorbell>, continuous: bool) -> Self {
@@ -82,18 +72,17 @@ impl Worker {
             engine,
             has_sleeper: false,
             seen: 0,
-            progress_thread_dozes: false,
+            threads: ProgressThreads::default(),
             serial_caller: false,
             own_threads: Threads::default(),
         });
-        let (parked, progress_thread, epoch, forks) = (Condvar::new(), OnceLock::new(), os::now(), fork::watch());
+        let (parked, epoch, forks) = (Condvar::new(), os::now(), fork::watch());
         // parking_lot allocates its table of sleepers for the first of them, which must not be a persistent request.
         parked.wait_for(&mut guarded.lock(), Duration::ZERO);
         Self(Arc::new(WorkerState {
             guarded,
             doorbell,
             parked,
-            progress_thread,
             continuous,
             epoch,
             forks,
@@ -104,11 +93,11 @@ impl Worker {
     /// Takes the engine. Hold it for one call: nothing else moves meanwhile.
     #[inline(always)]
     pub fn lock(&self) -> Locked<'_> {
-        Locked { guard: self.0.guarded.lock(), shared: &self.0 }
+        Locked { guard: self.0.guarded.lock(), worker: self, was_panicking: std::thread::panicking() }
     }
 
     pub(crate) fn try_lock(&self) -> Option<Locked<'_>> {
-        self.0.guarded.try_lock().map(|guard| Locked { guard, shared: &self.0 })
+        self.0.guarded.try_lock().map(|guard| Locked { guard, worker: self, was_panicking: std::thread::panicking() })
     }
 
     /// Makes room for something persistent that has up to `requests` in flight, so that starting it allocates nothing.
@@ -155,8 +144,9 @@ impl Drop for Standing {
 
 /// The engine, while one thread has it.
 pub struct Locked<'a> {
-    pub(crate) guard: MutexGuard<'a, Guarded>,
-    shared: &'a WorkerState,
+    guard: MutexGuard<'a, Guarded>,
+    worker: &'a Worker,
+    was_panicking: bool,
 }
 
 impl Deref for Locked<'_> {
@@ -177,7 +167,17 @@ impl DerefMut for Locked<'_> {
 
 impl Locked<'_> {
     pub(crate) fn elapsed(&self) -> Duration {
-        os::now() - self.shared.epoch
+        os::now() - self.worker.0.epoch
+    }
+
+    pub(super) fn threads(&mut self) -> &mut ProgressThreads {
+        &mut self.guard.threads
+    }
+
+    /// Whether the progress thread should drive the engine without a break.
+    #[inline(always)]
+    pub(super) fn needs_driver(&self) -> bool {
+        self.has_wakers() || (self.worker.0.continuous && self.has_pending())
     }
 
     /// Says that the caller makes one call at a time. Its own operations then run only inside those calls.
@@ -230,13 +230,13 @@ impl Locked<'_> {
 
     /// Drives the engine until `done`, which must hold at the latest once the engine is closed.
     #[inline]
-    pub fn wait_until(&mut self, done: impl FnMut(&mut Engine) -> bool) {
+    pub fn wait_until(&mut self, mut done: impl FnMut(&mut Engine) -> bool) {
         let backoff = match self.is_oversubscribed() {
             _ if os::is_simulated() => Backoff { spins: 0, yields: 16 },
             true => Backoff { spins: 0, yields: 256 },
             false => Backoff { spins: 2048, yields: 4096 },
         };
-        if let Some(began) = self.drive(backoff, self.timeout(), done) {
+        if let Some(began) = self.drive(backoff, self.timeout(), |engine| done(engine)) {
             let waited = self.elapsed() - began;
             self.note_waited(waited);
         }
@@ -248,7 +248,7 @@ impl Locked<'_> {
         &mut self,
         Backoff { spins, yields }: Backoff,
         timeout: Option<Duration>,
-        mut done: impl FnMut(&mut Engine) -> bool,
+        mut done: impl FnMut(&mut Self) -> bool,
     ) -> Option<Duration> {
         let (mut turns, mut idle, mut began) = (0u32, 0u32, None);
         while !done(self) {
@@ -280,20 +280,20 @@ impl Locked<'_> {
     #[cold]
     fn sleep(&mut self) {
         let Guarded { engine, serial_caller, own_threads, .. } = &mut *self.guard;
-        let is_alone = || *serial_caller || own_threads.are_the_only_others();
-        if !super::progress_thread::is_this_thread() && engine.end_unmatchable_waits(is_alone) {
+        let is_alone = || *serial_caller || own_threads.are_the_only_others_that_call();
+        if !progress_thread::is_this_thread() && engine.end_unmatchable_waits(is_alone) {
             return;
         }
         self.notify();
         self.guard.seen = self.activity();
         if self.guard.has_sleeper {
-            self.shared.parked.wait(&mut self.guard);
+            self.worker.0.parked.wait(&mut self.guard);
             return;
         }
         let now = self.elapsed();
         if let Some(WaitSet { descriptors, longest }) = self.arm(now) {
             self.guard.has_sleeper = true;
-            let doorbell = &self.shared.doorbell;
+            let doorbell = &self.worker.0.doorbell;
             MutexGuard::unlocked(&mut self.guard, || {
                 if os::is_simulated() {
                     return os::yield_now();
@@ -311,7 +311,7 @@ impl Locked<'_> {
             self.guard.has_sleeper = false;
         }
         self.disarm();
-        self.shared.parked.notify_all();
+        self.worker.0.parked.notify_all();
     }
 
     /// Wakes this rank's sleeping threads, if anything has happened since they looked.
@@ -319,63 +319,80 @@ impl Locked<'_> {
     fn notify(&mut self) {
         if self.guard.has_sleeper && self.guard.seen != self.activity() {
             self.guard.seen = self.activity();
-            self.shared.doorbell.ring(self.shared.doorbell.name());
+            self.worker.0.doorbell.ring(self.worker.0.doorbell.name());
         }
     }
 
     /// False if there was nothing that this thread may do.
     #[cold]
     fn run_deferred_unlocked(&mut self) -> bool {
-        let abstains = self.guard.serial_caller && super::progress_thread::is_this_thread();
-        let mut worked = false;
-        while self.has_deferred() {
-            self.notify();
-            let failed = self.failure().is_some();
-            let deferred = self.deferred();
-            let allowed = deferred.callouts.iter().rposition(|callout| failed || !abstains || !callout.calls_caller());
-            let (wakers, orphans) = (std::mem::take(&mut deferred.wakers), std::mem::take(&mut deferred.orphans));
-            let (mut callout, reports) =
-                (allowed.map(|at| deferred.callouts.remove(at)), std::mem::take(&mut deferred.reports));
-            if callout.is_none() && wakers.is_empty() && orphans.is_empty() && reports.is_empty() {
-                break;
-            }
+        let (is_own, mut worked) = (progress_thread::is_this_thread(), false);
+        loop {
+            let Guarded { engine, threads, serial_caller, .. } = &mut *self.guard;
+            let failed = engine.failure().is_some();
+            let allowed = |errand: &Errand| match errand {
+                Errand::CallOut(_) if failed => true,
+                _ if !is_own || !errand.is_foreign() => true,
+                Errand::CallOut(_) if *serial_caller => false,
+                _ => threads.may_leave(),
+            };
+            let Some(errand) = engine.deferred().next(allowed) else { return worked };
+            self.run_unlocked(errand);
             worked = true;
-            let outcome = MutexGuard::unlocked(&mut self.guard, || {
-                contain_panic(|| {
-                    for report in reports {
-                        tracing::warn!("{report}");
-                        os::report(&report);
-                    }
-                    wakers.into_iter().for_each(|waker| waker.wake());
-                    drop(orphans);
-                });
-                let outer = CALLED_OUT.replace(true);
-                // A failed job needs no result, only to close.
-                let outcome = callout.as_mut().map(|callout| if failed { Ok(()) } else { callout.run() });
-                CALLED_OUT.set(outer);
-                outcome
-            });
-            if let Some((callout, outcome)) = callout.zip(outcome) {
-                self.end_callout(callout, outcome);
-            }
         }
-        worked
+    }
+
+    /// On the progress thread, gives the events so far to their subscribers.
+    pub(super) fn log_events(&mut self) {
+        while self.guard.threads.may_leave()
+            && !self.guard.threads.logging
+            && let Some(event) = self.deferred().next_event()
+        {
+            self.guard.threads.logging = true;
+            self.run_unlocked(event);
+            self.guard.threads.logging = false;
+        }
+    }
+
+    fn run_unlocked(&mut self, errand: Errand) {
+        self.wake_peers();
+        self.notify();
+        let (failed, is_callout) = (self.failure().is_some(), matches!(errand, Errand::CallOut(_)));
+        let leaves = self.guard.threads.is_on_duty() && errand.is_foreign() && !(failed && is_callout);
+        if leaves {
+            self.guard.threads.leave(self.worker);
+        }
+        let outer = CALLED_OUT.replace(CALLED_OUT.get() || is_callout);
+        let called = MutexGuard::unlocked(&mut self.guard, || errand.run(failed));
+        CALLED_OUT.set(outer);
+        if leaves {
+            self.guard.threads.come_back();
+        }
+        if let Some((callout, outcome)) = called {
+            self.end_callout(callout, outcome);
+        }
     }
 }
 
 impl Drop for Locked<'_> {
     #[inline(always)]
     fn drop(&mut self) {
+        if std::thread::panicking() && !self.was_panicking {
+            self.take_memory_back();
+        }
         self.wake_peers();
-        let dozes_wrongly =
-            self.guard.progress_thread_dozes && (self.is_holding_back() || self.shared.needs_driver(self));
-        if self.has_deferred() || self.guard.has_sleeper || dozes_wrongly {
+        if self.has_deferred() || self.guard.has_sleeper || self.is_dozing_wrongly() {
             self.hand_on();
         }
     }
 }
 
 impl Locked<'_> {
+    #[inline(always)]
+    fn is_dozing_wrongly(&self) -> bool {
+        self.guard.threads.dozes && (self.is_holding_back() || self.needs_driver())
+    }
+
     /// Does what this thread's turn with the engine has left to do, or wakes the thread that will.
     #[inline(never)]
     fn hand_on(&mut self) {
@@ -383,12 +400,25 @@ impl Locked<'_> {
             self.run_deferred_unlocked();
         }
         self.notify();
-        if self.guard.progress_thread_dozes && (self.is_holding_back() || self.shared.needs_driver(self)) {
-            self.guard.progress_thread_dozes = false;
-            if let Some(progress_thread) = self.shared.progress_thread.get() {
-                // It may take this core at once, and would give it up for a whole time slice if it found the lock held.
-                MutexGuard::unlocked(&mut self.guard, || progress_thread.unpark());
-            }
+        if self.is_dozing_wrongly() {
+            self.guard.threads.dozes = false;
+            let progress_thread = self.guard.threads.on_duty();
+            // It may take this core at once, and would give it up for a whole time slice if it found the lock held.
+            MutexGuard::unlocked(&mut self.guard, || progress_thread.inspect(|thread| thread.unpark()));
+        }
+    }
+
+    /// A panic is unwinding a call, whose buffers may be in flight and are about to be freed. So the job fails and the
+    /// transports close first. If they cannot, only the end of the process keeps that memory safe.
+    #[cold]
+    fn take_memory_back(&mut self) {
+        let closed = contain_panic(|| {
+            self.fail_for_panic();
+            self.drive(Backoff { spins: 0, yields: 256 }, None, |engine| engine.is_closed() || CALLED_OUT.get());
+            self.is_closed()
+        });
+        if closed != Some(true) {
+            std::process::abort();
         }
     }
 }

@@ -11,10 +11,10 @@ pub(crate) mod shm;
 pub use peers::Transport;
 pub(crate) use peers::{Outgoing, Peers, Presence, Route};
 
+use crate::health::Disagreement;
 use crate::{Failure, Rank, ResourceError};
 
 /// Something that ends the job, unless it is ending anyway.
-#[derive(Debug)]
 pub(crate) enum Fault {
     /// The network has lost a peer, for this cause.
     Lost(Rank, String),
@@ -24,6 +24,8 @@ pub(crate) enum Fault {
     Garbled(Rank),
     /// A peer that this rank needs has finished, failed or left.
     Absent(Rank),
+    /// Two ranks have made different calls.
+    Disagreed(Box<Disagreement>),
     /// The cause is known in full.
     Failed(Failure),
 }

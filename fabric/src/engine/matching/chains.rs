@@ -57,22 +57,32 @@ impl Chains {
         self.heads.len() + entries <= self.heads.capacity() && (id as usize) < self.links.capacity()
     }
 
+    /// Adds an entry after all of its key that are `older`, which is usually all.
     #[inline(always)]
-    pub(super) fn push(&mut self, key: MatchKey, id: u32, key_of: impl Fn(u32) -> MatchKey) {
+    pub(super) fn insert(&mut self, id: u32, key_of: impl Fn(u32) -> MatchKey, older: impl Fn(u32) -> bool) {
         if self.links.len() <= id as usize {
             self.links.resize(id as usize + 1, Link::default());
         }
+        let (key, links) = (key_of(id), &mut self.links);
         let hash = hash(key);
         let same = |head: &Head| head.hash == hash && key_of(head.id) == key;
-        self.links[id as usize] = match self.heads.entry(spread(hash), same, |head| spread(head.hash)) {
+        links[id as usize] = match self.heads.entry(spread(hash), same, |head| spread(head.hash)) {
             Entry::Vacant(vacant) => {
                 vacant.insert(Head { id, hash });
                 Link { previous: id, next: id }
             }
-            Entry::Occupied(occupied) => {
-                let next = occupied.get().id;
-                let previous = std::mem::replace(&mut self.links[next as usize].previous, id);
-                self.links[previous as usize].next = id;
+            Entry::Occupied(mut head) => {
+                // From both ends at once, so that neither a backlog nor many entries put back make it slow.
+                let (mut front, mut back) = (head.get().id, head.get().id);
+                while !older(links[back as usize].previous) && older(front) {
+                    (front, back) = (links[front as usize].next, links[back as usize].previous);
+                }
+                let next = if older(links[back as usize].previous) { back } else { front };
+                if !older(head.get().id) {
+                    head.get_mut().id = id;
+                }
+                let previous = std::mem::replace(&mut links[next as usize].previous, id);
+                links[previous as usize].next = id;
                 Link { previous, next }
             }
         };

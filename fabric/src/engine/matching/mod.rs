@@ -86,7 +86,12 @@ mod tests {
                     assert_eq!(found, expected.map(|at| receives.remove(at).1), "seed {seed}");
                     if found.is_none() {
                         let envelope = Envelope { context: key.context, tag: key.tag, len: turn, signature: 0 };
-                        unexpected.push(Arrival { source: key.peer, envelope, body: Body::Inline([0; _]) });
+                        unexpected.push(Arrival {
+                            source: key.peer,
+                            envelope,
+                            body: Body::Inline([0; _]),
+                            order: turn as u64,
+                        });
                         messages.push((key, turn));
                     }
                 } else if random.u8(..8) == 0 && !receives.is_empty() {
@@ -97,6 +102,10 @@ mod tests {
                     // Wildcards start late, when messages already wait.
                     let wanted = key.widened(if turn < 100 { 0 } else { random.usize(..MatchKey::CLASSES) });
                     let expected = messages.iter().position(|&(key, _)| matches(wanted, key));
+                    // Some are taken and put back first, in any order.
+                    let mut taken = Vec::from_iter((0..random.u8(..4)).filter_map(|_| unexpected.take(wanted)));
+                    random.shuffle(&mut taken);
+                    taken.into_iter().for_each(|arrival| unexpected.push(arrival));
                     let found = unexpected.take(wanted).map(|arrival| arrival.envelope.len);
                     assert_eq!(found, expected.map(|at| messages.remove(at).1), "seed {seed}");
                     if found.is_none() {

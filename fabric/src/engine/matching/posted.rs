@@ -52,7 +52,7 @@ impl Posted {
         let wanted = key_of(id);
         self.counts[wanted.class()] += 1;
         self.chained += 1;
-        self.chains.push(wanted, id, key_of);
+        self.chains.insert(id, key_of, |_| true);
     }
 
     /// Takes the first in the line that is `wanted`, if it is near the front. If not, a long line is chained.

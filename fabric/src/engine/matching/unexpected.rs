@@ -14,6 +14,8 @@ pub(crate) enum Body {
     Inline([u8; Body::INLINE_BYTES]),
     Buffered(Buffered),
     WithSender(Rts),
+    /// A receive had matched it, and was dropped.
+    Kept(u32),
 }
 
 impl Body {
@@ -27,6 +29,8 @@ pub(crate) struct Arrival {
     pub source: Rank,
     pub envelope: Envelope,
     pub body: Body,
+    /// From [`Unexpected::next_order`].
+    pub order: u64,
 }
 
 impl Arrival {
@@ -37,8 +41,7 @@ impl Arrival {
 }
 
 pub(crate) struct Unexpected {
-    /// Each with its place in the order of arrival.
-    arrivals: Slab<(Arrival, u64)>,
+    arrivals: Slab<Arrival>,
     arrived: u64,
     /// How many of them are collectives'.
     signed: usize,
@@ -66,26 +69,32 @@ impl Unexpected {
         self.arrivals.is_empty()
     }
 
-    pub(crate) fn push(&mut self, arrival: Arrival) {
+    /// A new message's place in the order of arrival, whether or not it is expected.
+    #[inline(always)]
+    pub(crate) fn next_order(&mut self) -> u64 {
         self.arrived += 1;
+        self.arrived
+    }
+
+    pub(crate) fn push(&mut self, arrival: Arrival) {
         self.signed += usize::from(arrival.envelope.signature != 0);
-        let id = self.arrivals.insert((arrival, self.arrived)) as u32;
+        let id = self.arrivals.insert(arrival) as u32;
         for (class, chains) in self.chains.iter_mut().enumerate() {
             if let Some(chains) = chains {
-                let key_of = |id| self.arrivals[id as usize].0.key().widened(class);
-                chains.push(key_of(id), id, key_of);
+                let key_of = |id| self.arrivals[id as usize].key().widened(class);
+                chains.insert(id, key_of, |other| self.arrivals[other as usize].order < arrival.order);
             }
         }
     }
 
     /// The messages of collectives.
     pub(crate) fn signed(&self) -> impl Iterator<Item = Arrival> {
-        let all = self.arrivals.iter().map(|(_, &(arrival, _))| arrival);
+        let all = self.arrivals.iter().map(|(_, &arrival)| arrival);
         all.filter(|arrival| arrival.envelope.signature != 0).take(self.signed)
     }
 
     pub(crate) fn oldest_and_count(&self) -> Option<(Arrival, usize)> {
-        self.arrivals.iter().min_by_key(|(_, entry)| entry.1).map(|(_, entry)| (entry.0, self.arrivals.len()))
+        self.arrivals.iter().min_by_key(|(_, entry)| entry.order).map(|(_, &entry)| (entry, self.arrivals.len()))
     }
 
     /// Starts to keep the chains that `wanted` needs.
@@ -93,11 +102,11 @@ impl Unexpected {
         let class = wanted.class();
         self.chains[class].get_or_insert_with(|| {
             let mut ids: Vec<u32> = self.arrivals.iter().map(|(id, _)| id as u32).collect();
-            ids.sort_unstable_by_key(|&id| self.arrivals[id as usize].1);
-            let key_of = |id| self.arrivals[id as usize].0.key().widened(class);
+            ids.sort_unstable_by_key(|&id| self.arrivals[id as usize].order);
+            let key_of = |id| self.arrivals[id as usize].key().widened(class);
             let mut chains = Chains::default();
             chains.reserve(crate::INITIAL_REQUESTS, self.arrivals.capacity());
-            ids.into_iter().for_each(|id| chains.push(key_of(id), id, key_of));
+            ids.into_iter().for_each(|id| chains.insert(id, key_of, |_| true));
             chains
         });
     }
@@ -109,19 +118,19 @@ impl Unexpected {
         }
         self.prepare(wanted);
         let class = wanted.class();
-        self.chains[class].as_ref()?.oldest(wanted, |id| self.arrivals[id as usize].0.key().widened(class))
+        self.chains[class].as_ref()?.oldest(wanted, |id| self.arrivals[id as usize].key().widened(class))
     }
 
     /// The oldest message that `wanted` matches.
     pub(crate) fn peek(&mut self, wanted: MatchKey) -> Option<Arrival> {
-        self.oldest(wanted).map(|id| self.arrivals[id as usize].0)
+        self.oldest(wanted).map(|id| self.arrivals[id as usize])
     }
 
     /// Removes the oldest message that `wanted` matches.
     #[inline]
     pub(crate) fn take(&mut self, wanted: MatchKey) -> Option<Arrival> {
         let id = self.oldest(wanted)?;
-        let (arrival, _) = self.arrivals.remove(id as usize);
+        let arrival = self.arrivals.remove(id as usize);
         self.signed -= usize::from(arrival.envelope.signature != 0);
         for (class, chains) in self.chains.iter_mut().enumerate() {
             if let Some(chains) = chains {

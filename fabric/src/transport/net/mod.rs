@@ -18,6 +18,7 @@ use transfers::{Direction, Transfer};
 
 use super::Fault;
 use crate::endpoint::{Access, Completion, Endpoint, EndpointError, Limits, Registration, Sleep};
+use crate::engine::Deferred;
 use crate::memory::{Buffered, UnexpectedBuffer};
 use crate::queue::Worklist;
 use crate::wire::{Header, PacketHeader};
@@ -164,14 +165,16 @@ impl NetTransport {
     }
 
     /// Drives the endpoint once. [`next_event`](Self::next_event) tells what came of it.
-    pub(crate) fn poll(&mut self) -> Result<(), Fault> {
+    pub(crate) fn poll(&mut self, deferred: &mut Deferred) -> Result<(), Fault> {
         self.polls += 1;
         self.post_ring().map_err(|error| Fault::new(None, error))?;
         let polled = self.endpoint.poll(&mut self.completions);
         self.completions.reverse();
         match polled {
             // Nothing says which peer's it was; the probes of a stalled wait will.
-            Err(EndpointError::Connection(cause)) => tracing::debug!(rank = self.rank, cause, "a connection broke"),
+            Err(EndpointError::Connection(cause)) => {
+                deferred.log(tracing::Level::DEBUG, format_args!("rank {}: a connection broke: {cause}", self.rank));
+            }
             polled => polled.map_err(|error| Fault::new(None, error))?,
         }
         Ok(())

@@ -11,14 +11,16 @@ use hashbrown::HashMap;
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::{Whence, lseek};
 
 use super::segment::Geometry;
 use crate::memory::{Mapping, page_bytes};
 use crate::{ResourceError, Span};
 
 const FILE_BYTES: u64 = 1 << 62;
-const WINDOW_BYTES: u64 = 256 << 20;
-const MOST_WINDOWS: usize = 512;
+/// Peers' buffers are mapped in windows of this size, as they are reached.
+const WINDOW_BYTES: u64 = 2 << 20;
+const MOST_WINDOWS: usize = 4096;
 /// The most that one [`Heap::view`] shows. Windows overlap by this much.
 pub(crate) const VIEW_BYTES: usize = 256 << 10;
 
@@ -63,6 +65,8 @@ pub(super) struct Heap {
     /// The range of all ranks.
     whole: Range<u64>,
     windows: HashMap<u64, Mapping>,
+    /// How many were left when those on freed buffers were last unmapped.
+    swept_to: usize,
 }
 
 impl Heap {
@@ -84,6 +88,7 @@ impl Heap {
             unused,
             whole: share..FILE_BYTES,
             windows: HashMap::with_capacity(MOST_WINDOWS),
+            swept_to: 0,
         })
     }
 
@@ -114,10 +119,25 @@ impl Heap {
         if let Some(window) = self.windows.get(&start) {
             return Ok(window.span(offset, len));
         }
-        if self.windows.len() == MOST_WINDOWS {
-            self.windows.clear();
+        if self.windows.len() >= (2 * self.swept_to + 8).min(MOST_WINDOWS) {
+            self.sweep();
         }
-        let window = Mapping::shared(self.file.as_fd(), start, WINDOW_BYTES as usize + VIEW_BYTES)?;
-        Ok(self.windows.entry(start).or_insert(window).span(offset, len))
+        let map = || Mapping::shared(self.file.as_fd(), start, WINDOW_BYTES as usize + VIEW_BYTES);
+        // Under a limit on address space, one window at a time still gets the data across.
+        let window = map().or_else(|_| (self.windows.clear(), map()).1)?;
+        Ok(self.windows.entry(start).or_insert(window.undumped()).span(offset, len))
+    }
+
+    /// Unmaps the windows whose buffers their owners have freed, which leaves a hole in the file.
+    fn sweep(&mut self) {
+        let has_data = |start: u64| {
+            lseek(&self.file, start as _, Whence::SeekData).is_ok_and(|at| (at as u64) < start + WINDOW_BYTES)
+        };
+        self.windows.retain(|&start, _| has_data(start));
+        if self.windows.len() > MOST_WINDOWS / 4 * 3 {
+            let mut random = fastrand::Rng::with_seed(self.windows.len() as u64);
+            self.windows.retain(|_, _| random.u8(..4) > 0);
+        }
+        self.swept_to = self.windows.len();
     }
 }

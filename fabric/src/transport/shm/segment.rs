@@ -119,7 +119,7 @@ pub(super) struct Segment {
 impl Segment {
     /// `file` is at least as long as the geometry.
     pub(super) fn map(file: BorrowedFd<'_>, geometry: Geometry) -> Result<Self, ResourceError> {
-        Ok(Self { mapping: Mapping::shared(file, 0, geometry.total_bytes())?, geometry })
+        Ok(Self { mapping: Mapping::shared(file, 0, geometry.total_bytes())?.undumped(), geometry })
     }
 
     fn part(&self, rank: usize) -> Span {
