@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use selvedge_coll::select::{Collective, Settings};
+use selvedge_fabric::Way;
 use selvedge_topo::{Bind, Map, Policy};
 
 use crate::tuning::Tuning;
@@ -44,6 +45,7 @@ pub struct Options {
     pub(crate) policy: Policy,
     pub(crate) timeout: Option<Duration>,
     pub(crate) eager_limit: Option<usize>,
+    pub(crate) shm_copy: Option<Way>,
     pub(crate) progress_thread: bool,
     pub(crate) algorithm: Option<String>,
     pub(crate) tuning: Option<PathBuf>,
@@ -81,6 +83,9 @@ const VARIABLES: &[(&str, Setter)] = &[
     ("SELVEDGE_CPUS_PER_RANK", |o, text| set(&mut o.policy.cpus_per_rank, count(text).map(Some))),
     ("SELVEDGE_TIMEOUT", |o, text| set(&mut o.timeout, timeout(text))),
     ("SELVEDGE_EAGER_LIMIT", |o, text| set(&mut o.eager_limit, parse_size(text).map(Some))),
+    ("SELVEDGE_SHM_COPY", |o, text| {
+        set(&mut o.shm_copy, (!text.eq_ignore_ascii_case("auto")).then(|| text.parse()).transpose())
+    }),
     ("SELVEDGE_PROGRESS_THREAD", |o, text| set(&mut o.progress_thread, switch(text))),
     ("SELVEDGE_ALGORITHM", |o, text| set(&mut o.algorithm, Ok(Some(text.into())))),
     ("SELVEDGE_TUNING", |o, text| set(&mut o.tuning, Ok(Some(text.into())))),

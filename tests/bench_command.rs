@@ -7,7 +7,16 @@ use serde_json::Value;
 
 fn results(cases: &str, ranks: &str) -> Vec<Value> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_selvedge"));
-    command.args(["bench", cases, "-n", ranks, "--sizes", "12,40000", "--budget-ms", "1", "--format", "json"]);
+    command.arg("bench").args(cases.split(' ')).args([
+        "-n",
+        ranks,
+        "--sizes",
+        "12,40000",
+        "--budget-ms",
+        "1",
+        "--format",
+        "json",
+    ]);
     let output = command.args(["--timeout", "60"]).output().unwrap();
     assert!(output.status.success(), "{cases}: {}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice::<Value>(&output.stdout).unwrap()["results"].as_array().unwrap().clone()
@@ -23,6 +32,11 @@ fn each_case_gives_a_time_for_each_size() {
         assert_eq!(names, cases.split(',').flat_map(|case| [case; 2]).collect::<Vec<_>>());
         assert!(results.iter().all(|result| result["usec"].as_f64().unwrap() > 0.0));
     }
+}
+
+#[test]
+fn the_data_is_right_under_the_harder_conditions() {
+    assert_eq!(results("alltoallv,alltoallv_inplace,alltoall --vary --pending --read", "3").len(), 6);
 }
 
 #[test]

@@ -2,8 +2,8 @@
  *
  *   peer CASE SIZE[,SIZE...]
  *
- * It prints lines of "case,ranks,size,usec". BUDGET_MS is the time for each size. It exits with 1 on wrong data, and
- * with 3 if the library lacks the case. */
+ * It prints lines of "case,ranks,size,usec". BUDGET_MS is the time for each size. VARY, PENDING and READ, set to 1,
+ * are the flags of those names. It exits with 1 on wrong data, and with 3 if the library lacks the case. */
 #define _POSIX_C_SOURCE 200809L
 #include <fcntl.h>
 #include <mpi.h>
@@ -33,7 +33,8 @@ static const char *const NAMES[NCASES] = {
     "pingpong", "stream", "alltoall", "alltoall_persistent", "alltoallv",
     "alltoallv_inplace", "reduce_scatter", "allreduce", "barrier", "reqs"};
 
-static int rank, ranks, mate, which, size;
+static int rank, ranks, mate, which, size, vary, reading;
+static void *volatile sink;
 static unsigned char *sbuf, *rbuf;
 static size_t slen, rlen;
 static int *scount, *sdispl, *rcount, *rdispl, *order;
@@ -44,6 +45,8 @@ static double now(void) {
     clock_gettime(CLOCK_MONOTONIC, &t);
     return t.tv_sec * 1e6 + t.tv_nsec * 1e-3;
 }
+
+static int is_set(const char *name) { return getenv(name) && !strcmp(getenv(name), "1"); }
 
 static void die(const char *why) {
     fprintf(stderr, "peer: rank %d: %s\n", rank, why);
@@ -192,15 +195,26 @@ static double slowest(double mine) {
     return max;
 }
 
+/* Takes up to 63 bytes off each block, alike at both ends. */
+static void shorten(unsigned seed) {
+    for (int p = 0; p < ranks; p++) {
+        unsigned less = (seed + 7 * (rank + p)) % 64;
+        scount[p] = count(rank, p) - less % (count(rank, p) + 1);
+        rcount[p] = count(p, rank) - less % (count(p, rank) + 1);
+    }
+}
+
 /* The slowest rank's mean over n steps, the rewrite of the send buffer included. */
 static double batch(long n) {
-    static unsigned turn;
+    static unsigned turn, calls;
     MPI_Barrier(WORLD);
     double start = now();
     for (long i = 0; i < n; i++) {
         /* Bytes 0x30..0x3f repeat into ordinary, finite floats. */
         if (which != STREAM || rank < mate) memset(sbuf, 0x30 + (turn++ & 15), slen);
+        if (vary && (which == ALLTOALLV || which == INPLACE)) shorten(++calls * 2654435761u >> 8);
         step();
+        if (reading) sink = memchr(rbuf, 0xff, rlen);
     }
     return slowest((now() - start) / n);
 }
@@ -274,8 +288,12 @@ int main(int argc, char **argv) {
 #ifndef ALLTOALL_INIT
     if (which == PERSISTENT) return MPI_Finalize(), EXIT_UNSUPPORTED;
 #endif
-    const char *ms = getenv("BUDGET_MS"), *p = getenv("PROBE");
-    int probing = p && !strcmp(p, "1") && ranks == 2;
+    const char *ms = getenv("BUDGET_MS");
+    int probing = is_set("PROBE") && ranks == 2;
+    vary = is_set("VARY"), reading = is_set("READ");
+    static char unrelated;
+    MPI_Request pending = MPI_REQUEST_NULL;
+    if (is_set("PENDING")) MPI_Irecv(&unrelated, 1, MPI_BYTE, (rank + 1) % ranks, 32000, WORLD, &pending);
     mate = rank ^ 1;
     scount = alloc(4 * sizeof(int) * ranks);
     sdispl = scount + ranks, rcount = sdispl + ranks, rdispl = rcount + ranks;
@@ -297,5 +315,7 @@ int main(int argc, char **argv) {
         teardown();
     }
     free(scount);
+    if (pending != MPI_REQUEST_NULL) MPI_Send(&rank, 0, MPI_BYTE, (rank + ranks - 1) % ranks, 32000, WORLD);
+    MPI_Wait(&pending, MPI_STATUS_IGNORE);
     return MPI_Finalize();
 }

@@ -23,7 +23,7 @@ pub use memory::{Axis, Combine, Fold, Region, Shape, Span};
 pub use runtime::member::Member;
 pub use runtime::threads::Threads;
 pub use runtime::worker::{Locked, Standing, Worker};
-pub use transport::shm::ShmConfig;
+pub use transport::shm::{ShmConfig, Way};
 pub use transport::{Transport, net::endpoint, ofi};
 pub use wire::WIRE_VERSION;
 

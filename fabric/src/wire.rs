@@ -111,10 +111,10 @@ pub(crate) enum Record {
     Eager(Envelope),
     /// A message that waits for its receive. The payload is an [`Rts`].
     Rts(Envelope),
-    /// On a node: the message is matched, so its fragments may take the pool's last slots.
-    Matched { sender: RequestId },
-    /// On a node: part of a message lies in this slot of the sender's pool.
-    Fragment { sender: RequestId, slot: u32, offset: usize, len: usize },
+    /// On a node: the message is matched, so its fragments may take the pool's last slots. They start at `offset`.
+    Matched { sender: RequestId, offset: usize },
+    /// On a node: part of a message lies in a slot, which the ring tells.
+    Fragment { sender: RequestId, offset: usize, len: usize },
     /// On a node: the receiver is done with the sender's shared memory.
     Fin { sender: RequestId },
     /// On a network: a receive for these bytes is posted under `wire_tag`.
@@ -151,10 +151,8 @@ impl Header {
         let (kind, flag, words) = match record {
             Record::Eager(e) => (1, false, envelope(e)),
             Record::Rts(e) => (2, false, envelope(e)),
-            Record::Matched { sender } => (3, false, [id(sender), 0, 0, 0]),
-            Record::Fragment { sender, slot, offset, len } => {
-                (4, false, [id(sender), slot.into(), offset as u64, len as u64])
-            }
+            Record::Matched { sender, offset } => (3, false, [id(sender), 0, offset as u64, 0]),
+            Record::Fragment { sender, offset, len } => (4, false, [id(sender), 0, offset as u64, len as u64]),
             Record::Fin { sender } => (5, false, [id(sender), 0, 0, 0]),
             Record::Cts { sender, wire_tag, offset, len, last } => {
                 (6, last, [id(sender), wire_tag, offset as u64, len as u64])
@@ -203,8 +201,8 @@ impl Header {
         Some(match self.kind {
             1 if payload == envelope.len => Record::Eager(envelope),
             2 if payload == size_of::<Rts>() => Record::Rts(envelope),
-            3 => Record::Matched { sender },
-            4 => Record::Fragment { sender, slot: second.try_into().ok()?, offset, len },
+            3 => Record::Matched { sender, offset },
+            4 => Record::Fragment { sender, offset, len },
             5 => Record::Fin { sender },
             6 => Record::Cts { sender, wire_tag: second, offset, len, last: flag },
             7 => Record::Fetch { sender, receiver: bytemuck::cast(second), len },

@@ -165,7 +165,7 @@ fn start(bootstrap: &mut Bootstrap<'_>, options: Options) -> Result<Started, Cau
     };
     let members = node.members.iter().map(|member| (member.rank as Rank, member.pid)).collect();
     let config = Config {
-        shm: settings.shm.then_some(selvedge_fabric::ShmConfig { members, memory: node.memory }),
+        shm: settings.shm.then_some(selvedge_fabric::ShmConfig { members, memory: node.memory, way: options.shm_copy }),
         endpoint,
         eager_bytes: options.eager_limit,
         describe_signature,

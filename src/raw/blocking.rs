@@ -4,10 +4,21 @@
 //! Until such a call returns, its bytes are initialised, nothing else writes them, and nothing else reads those that it
 //! receives into. A [`Claimed`] or a [`Reduction`] is used only in the job that it came from.
 
-use selvedge_fabric::Engine;
+use selvedge_fabric::{Engine, Locked, Span};
 
 use super::{Buffers, Call, Claimed, Error, ExecError, MatchKey, RawComm, Reduction, Status};
 use crate::memory::span;
+
+#[inline(always)]
+fn receive(engine: &mut Locked<'_>, key: MatchKey, into: Span) -> Result<Status, Error> {
+    if engine.may_run_inline()
+        && let Ok(len) = engine.try_recv(key, None, (into, None), true)
+    {
+        return Ok(Status { peer: key.peer, tag: key.tag, len });
+    }
+    let id = engine.recv(key, into);
+    engine.wait(id)
+}
 
 impl RawComm {
     /// Makes a collective call.
@@ -27,28 +38,25 @@ impl RawComm {
         id.map_or(Ok(()), |id| engine.wait(id).map(drop))
     }
 
-    /// Receives, with no request if the message is eager and the engine has nothing else to do.
+    /// Receives, with no request if the message is eager.
     #[inline(always)]
     pub unsafe fn recv(&self, key: MatchKey, into: *mut [u8]) -> Result<Status, Error> {
-        // SAFETY: the caller's promise, and the wait below.
-        let (mut engine, into) = (self.0.worker().lock(), unsafe { span(into) });
-        if engine.is_idle()
-            && let Ok(len) = engine.try_recv(key, None, (into, None), true)
-        {
-            return Ok(Status { peer: key.peer, tag: key.tag, len });
-        }
-        let id = engine.recv(key, into);
-        engine.wait(id)
+        // SAFETY: the caller's promise.
+        receive(&mut self.0.worker().lock(), key, unsafe { span(into) })
     }
 
     /// Sends and receives at once.
     #[inline(always)]
     pub unsafe fn sendrecv(&self, send: (MatchKey, *const [u8]), recv: (MatchKey, *mut [u8])) -> Result<Status, Error> {
-        let mut engine = self.0.worker().lock();
         // SAFETY: the caller's promise, and the waits below.
-        let (send, recv) = unsafe { (engine.send(send.0, span(send.1), false), engine.recv(recv.0, span(recv.1))) };
+        let (mut engine, data, into) = unsafe { (self.0.worker().lock(), span(send.1), span(recv.1)) };
+        let Some(send) = engine.send(send.0, data, false) else {
+            engine.flush();
+            return receive(&mut engine, recv.0, into);
+        };
+        let recv = engine.recv(recv.0, into);
         engine.flush();
-        let sent = send.map(|id| engine.wait(id)).transpose();
+        let sent = engine.wait(send);
         if sent.is_err() {
             engine.cancel(recv);
         }

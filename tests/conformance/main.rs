@@ -15,6 +15,7 @@ mod signals;
 mod sizes;
 #[path = "../support/mod.rs"]
 mod support;
+mod ways;
 
 use selvedge::Comm;
 

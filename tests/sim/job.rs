@@ -138,7 +138,7 @@ impl Job {
             let members = local.map(|peer| (peer as Rank, std::process::id() as i32)).collect();
             let memory = memories[self.node_of(rank)].as_ref().unwrap().try_clone().unwrap();
             let config = Config {
-                shm: Some(ShmConfig { members, memory }),
+                shm: Some(ShmConfig { members, memory, way: crate::world::way_of(self.seed, rank) }),
                 endpoint: (layout.node_count() > 1).then(|| network.endpoint(rank as Rank)),
                 describe_signature,
                 checks: self.checks,

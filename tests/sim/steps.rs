@@ -30,7 +30,7 @@ impl Task for AllAtOnce {
             self.left += 1;
             match step {
                 Step::Send => self.left -= usize::from(context.send(0, key, self.signature, span)),
-                Step::Recv(fold) => context.recv(0, key, self.signature, span, fold),
+                Step::Recv(fold) => _ = context.recv(0, key, self.signature, span, fold),
                 Step::Swap => context.swap(0, key, self.signature, span),
             }
         }

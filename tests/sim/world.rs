@@ -66,7 +66,8 @@ impl World {
             for &rank in node {
                 let members = node.iter().map(|&rank| (rank, std::process::id() as i32)).collect();
                 let mut config = Config { checks, ..Config::new(rank, size, seed ^ 0x5eed) };
-                config.shm = Some(ShmConfig { members, memory: memory.try_clone().unwrap() });
+                config.shm =
+                    Some(ShmConfig { members, memory: memory.try_clone().unwrap(), way: way_of(seed, rank as usize) });
                 config.eager_bytes = node_eager_bytes.filter(|_| per_node > 1);
                 config.endpoint = (per_node < size).then(|| network.endpoint(rank));
                 let mut engine = Engine::new(config).unwrap();
@@ -139,4 +140,11 @@ pub fn pattern(label: u64, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     fastrand::Rng::with_seed(label).fill(&mut bytes);
     bytes
+}
+
+/// How a rank moves bulk on its node: as the chooser asks, all ranks in one way, or each in its own.
+pub fn way_of(seed: u64, rank: usize) -> Option<selvedge_fabric::Way> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let way = random.usize(..7) + if random.u8(..4) == 0 { rank } else { 0 };
+    selvedge_fabric::Way::ALL.get(way % 7).map(|way| way.1)
 }

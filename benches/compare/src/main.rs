@@ -57,6 +57,15 @@ struct Args {
     /// Keep only the samples taken while the two ranks' cores shared no cache, and take their median
     #[arg(long, requires = "c_abi", conflicts_with = "ranks")]
     far: bool,
+    /// The counts of alltoallv and alltoallv_inplace change in each call
+    #[arg(long)]
+    vary: bool,
+    /// An unrelated receive stays posted
+    #[arg(long)]
+    pending: bool,
+    /// Each rank reads its whole result after each call
+    #[arg(long)]
+    read: bool,
     /// Also the Open MPI, MPICH or Intel MPI that is installed there, as by conda or pip
     #[arg(long, value_name = "FOLDER", value_delimiter = ',')]
     prefix: Vec<PathBuf>,

@@ -40,6 +40,10 @@ fn run_once(args: &Args, contender: &Contender, series: &mut Series) -> Result<O
     command.args((contender.name == OURS && args.c_abi.is_none()).then_some("--sizes")).arg(sizes.join(","));
     command.envs(contender.variables.iter().cloned()).stdin(Stdio::null());
     command.env("BUDGET_MS", args.budget_ms.to_string()).env("PROBE", u8::from(args.far).to_string());
+    for (condition, holds) in [("vary", args.vary), ("pending", args.pending), ("read", args.read)] {
+        command.env(condition.to_uppercase(), u8::from(holds).to_string());
+        command.args((holds && contender.name == OURS && args.c_abi.is_none()).then(|| format!("--{condition}")));
+    }
     let began = Instant::now();
     let output = command.output().map_err(|error| format!("cannot run timeout: {error}; install coreutils"))?;
     if series.case == Case::Startup {
@@ -69,8 +73,8 @@ fn failure(args: &Args, output: &Output) -> Option<String> {
 }
 
 pub fn run(args: &Args, case: Case, ours: &Contender, peers: &[Contender]) -> Result<Series> {
-    let &Args { lane, ranks, shared, far, .. } = args;
-    let setting = Setting { lane, ranks, shared, c_abi: args.c_abi.is_some(), far };
+    let &Args { lane, ranks, shared, far, vary, pending, read, .. } = args;
+    let setting = Setting { lane, ranks, shared, c_abi: args.c_abi.is_some(), far, vary, pending, read };
     let mut series = Series { case, setting, usec: Default::default(), stopped: Default::default() };
     let mut running: Vec<&Contender> = peers.iter().collect();
     for round in 1..=args.rounds {

@@ -60,12 +60,25 @@ pub struct Setting {
     pub shared: bool,
     pub c_abi: bool,
     pub far: bool,
+    #[serde(default)]
+    pub vary: bool,
+    #[serde(default)]
+    pub pending: bool,
+    #[serde(default)]
+    pub read: bool,
 }
 
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}, {} ranks", name(&self.lane), self.ranks)?;
-        let notes = [(self.shared, "shared buffers"), (self.c_abi, "C ABI"), (self.far, "cores far apart")];
+        let notes = [
+            (self.shared, "shared buffers"),
+            (self.c_abi, "C ABI"),
+            (self.far, "cores far apart"),
+            (self.vary, "changing counts"),
+            (self.pending, "a receive pending"),
+            (self.read, "result read"),
+        ];
         notes.iter().filter(|note| note.0).try_for_each(|note| write!(f, ", {}", note.1))
     }
 }

@@ -13,8 +13,8 @@ pub(super) struct Cache(Vec<Prepared>);
 
 impl Cache {
     #[inline(always)]
-    pub(super) fn is_latest(&self, call: &Call, reduction: Option<&Reduction>) -> bool {
-        self.0.last().is_some_and(|entry| entry.key().is(call, reduction))
+    pub(super) fn is_latest(&mut self, call: &Call, reduction: Option<&Reduction>) -> bool {
+        self.0.last_mut().is_some_and(|entry| entry.parts().serves(call, reduction))
     }
 
     #[inline(always)]
@@ -24,7 +24,7 @@ impl Cache {
 
     /// The entry for this call and true, or else false and one to rebuild: a new one, or the stalest with its arrays.
     pub(super) fn take(&mut self, call: &Call, reduction: Option<&Reduction>) -> (Option<Prepared>, bool) {
-        match self.0.iter().rposition(|entry| entry.key().is(call, reduction)) {
+        match self.0.iter_mut().rposition(|entry| entry.parts().serves(call, reduction)) {
             Some(at) => (Some(self.0.remove(at)), true),
             None => ((self.0.len() >= CAPACITY).then(|| self.0.remove(0)), false),
         }

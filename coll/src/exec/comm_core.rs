@@ -11,6 +11,7 @@ use super::cache::Cache;
 use super::fit::needed_bytes;
 use super::prepared::{Parts, UNPLANNED};
 use super::signature::{describe_signature, salt_of, sign};
+use super::template::{Template, TemplateKind};
 use super::{Buffers, ExecError, Prepared};
 use crate::call::Call;
 use crate::multiphase::Participant;
@@ -21,12 +22,17 @@ use crate::select::{PlanError, Settings, plan};
 /// Scratch up to this size is kept for the next call.
 const KEPT_SCRATCH_BYTES: usize = 256 << 20;
 
+/// After this, a communicator's algorithm or its caller's blocks are taken not to suit a template.
+const MOST_MISSED: u8 = 4;
+
 #[derive(Default)]
 struct Calls {
     /// How many have been made. Every rank counts alike, refused calls included.
     count: u64,
     builder: Builder,
     cache: Cache,
+    /// By kind, how often in a row a template was planned in vain.
+    templates_missed: [u8; 2],
     scratch: Option<Region>,
 }
 
@@ -223,11 +229,28 @@ impl CommCore {
     fn find(&self, calls: &mut Calls, call: &Call, reduction: Option<&Reduction>) -> Result<Prepared, ExecError> {
         let (entry, hit) = calls.cache.take(call, reduction);
         let mut prepared = entry.unwrap_or_else(|| Prepared::new(self.members.clone()));
-        if !hit {
+        if !hit && !self.build_template(calls, prepared.parts(), call) {
             self.build(&mut calls.builder, prepared.parts(), call, reduction)?;
-            prepared.parts().key.set(call, reduction);
+            prepared.parts().set_key(call, reduction, None);
         }
         Ok(prepared)
+    }
+
+    /// Makes `parts` a template that serves `call`, if there can be one.
+    fn build_template(&self, calls: &mut Calls, parts: &mut Parts, call: &Call) -> bool {
+        let Some(kind) = TemplateKind::of(call).filter(|&kind| calls.templates_missed[kind as usize] < MOST_MISSED)
+        else {
+            return false;
+        };
+        let ones = vec![1; self.members.len()];
+        let built = self.build(&mut calls.builder, parts, &kind.call(&ones), None).ok().and_then(|()| {
+            let engine = self.worker.lock();
+            let inline_bytes = self.members.iter().filter_map(|&peer| engine.inline_bytes(peer)).min().unwrap_or(0);
+            Template::new(kind, &parts.run.schedule, [self.rank, ones.len()], inline_bytes)
+        });
+        let serves = built.is_some() && (parts.set_key(call, None, built), parts.serves(call, None)).1;
+        calls.templates_missed[kind as usize] = if serves { 0 } else { calls.templates_missed[kind as usize] + 1 };
+        serves
     }
 
     /// Makes an entry of the cache the communicator's `count`th call, with all that it needs to run.

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use selvedge_fabric::{Advance, CallId, Engine, Fold, MatchKey, Miss, Rank, Span, Task, TaskContext};
+use selvedge_fabric::{Advance, CallId, Engine, Fold, MatchKey, Miss, Rank, RequestId, Span, Task, TaskContext};
 
 use super::inline::{InlineOrder, InlineStep};
 use super::local::{self, Bases};
 use crate::reduction::Reduction;
-use crate::schedule::{Range, Schedule, Step};
+use crate::schedule::{Buffer, Range, Schedule, Step};
 
 /// The local work of one turn. More would keep the transports waiting.
 const TURN_BYTES: usize = 32 << 10;
@@ -17,6 +17,8 @@ const AT_ONCE_BYTES: usize = 4 << 10;
 /// In place of a count of predecessors: an inline run has done the step, or sent a swap's half.
 const DONE: u32 = u32::MAX;
 const HALF_SWAPPED: u32 = u32::MAX - 1;
+/// The step has started before its predecessor has ended.
+const FOLLOWING: u32 = u32::MAX - 2;
 
 /// Steps in the order that they became ready. Each enters once a run, so the array never grows.
 #[derive(Default)]
@@ -44,6 +46,8 @@ pub(super) struct Run {
     pub reduction: Option<Reduction>,
     pub inline: InlineOrder,
     pub steps_done: usize,
+    /// The schedule is a template, in which a message of no bytes is not sent.
+    pub skips_empty: bool,
     /// The graph is not walked until an inline run has got as far as it can.
     walking: bool,
     /// The job's rank for each of the communicator's.
@@ -67,6 +71,7 @@ impl Run {
             reduction: None,
             inline: InlineOrder::default(),
             steps_done: 0,
+            skips_empty: false,
             walking: false,
             members,
             context: 0,
@@ -156,6 +161,11 @@ impl Run {
     fn start(&mut self, step: u32, context: &mut TaskContext<'_>) {
         let (what, signature) = (&self.schedule.steps()[step as usize], self.signature);
         match what {
+            Step::Send { from: range, .. } | Step::Recv { into: range, .. } | Step::Swap { range, .. }
+                if self.skips_empty && range.len == 0 =>
+            {
+                self.finish(step)
+            }
             Step::Send { peer, tag, from } => {
                 if context.send(step, self.key(*peer, *tag), signature, self.span(from)) {
                     self.finish(step);
@@ -167,19 +177,54 @@ impl Run {
             Step::Recv { peer, tag, into }
             | Step::RecvReduce { peer, tag, into, .. }
             | Step::Swap { peer, tag, range: into } => {
-                context.recv(step, self.key(*peer, *tag), signature, self.span(into), self.fold(what));
+                let id = context.recv(step, self.key(*peer, *tag), signature, self.span(into), self.fold(what));
+                if into.len > TURN_BYTES {
+                    self.start_followers(step, id, context);
+                }
             }
             Step::Copy { .. } | Step::Reduce { .. } | Step::Convert { .. } => self.local.steps.push(step),
             Step::Join => self.finish(step),
         }
     }
 
+    /// Starts the reductions that wait only for `step`, each for the one before, and add to the same result.
+    #[inline(never)]
+    fn start_followers(&mut self, mut step: u32, mut id: RequestId, context: &mut TaskContext<'_>) {
+        let (steps, traits) = (self.schedule.steps(), self.reduction.as_ref().map(Reduction::traits));
+        let is_fit = |context: &TaskContext<'_>, step: u32| match (&steps[step as usize], traits) {
+            (&Step::RecvReduce { peer, tag, with, into, .. }, Some(traits))
+                if traits.element_bytes == traits.partial_bytes && context.may_follow(self.members[peer], into.len) =>
+            {
+                Some((peer, tag, with, into))
+            }
+            _ => None,
+        };
+        let Some((.., result)) = is_fit(context, step) else { return };
+        while let &[next] = self.schedule.successors(step as usize)
+            && let Some((peer, tag, with, into)) = is_fit(context, next)
+            && (with, into, self.waits_for[next as usize]) == (result, result, 1)
+        {
+            self.waits_for[next as usize] = FOLLOWING;
+            let (key, fold) = (self.key(peer, tag), self.fold(&steps[next as usize]));
+            (step, id) = (next, context.reduce_after(id, next, (key, self.signature), self.span(&into), fold));
+        }
+    }
+
     /// Does at most about `most_bytes` of the first local step, and says how many it did.
     #[inline]
-    fn work(&mut self, step: u32, most_bytes: usize) -> usize {
+    fn work(&mut self, step: u32, most_bytes: usize, streaming: bool) -> usize {
         let what = &self.schedule.steps()[step as usize];
         let from = self.local_done;
-        self.local_done = self.do_locally(what, from, most_bytes);
+        self.local_done = match what {
+            Step::Copy { from: source, into }
+                if streaming && (source.buffer, into.buffer) == (Buffer::Send, Buffer::Recv) =>
+            {
+                let len = most_bytes.min(into.len - from);
+                self.span(source).stream_to(self.span(into), from, len);
+                from + len
+            }
+            _ => self.do_locally(what, from, most_bytes),
+        };
         let done = self.local_done - from;
         if self.local_done == local::bytes(what) {
             self.local_done = 0;
@@ -223,7 +268,8 @@ impl Task for Run {
             if allowance < TURN_BYTES && local::bytes(what) - self.local_done > allowance {
                 return Advance::Busy;
             }
-            allowance = allowance.saturating_sub(self.work(step, allowance));
+            let streaming = local::bytes(what) > TURN_BYTES && context.streams_copy(local::bytes(what));
+            allowance = allowance.saturating_sub(self.work(step, allowance, streaming));
         }
     }
 
@@ -233,7 +279,7 @@ impl Task for Run {
 
     fn call_out(&mut self) -> Result<(), String> {
         if let Some(step) = self.local.front() {
-            self.work(step, usize::MAX);
+            self.work(step, usize::MAX, false);
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ use crate::schedule::{Schedule, Step};
 
 /// Longer schedules gain little, and longer local steps would keep the transports waiting.
 const MOST_STEPS: usize = 512;
-const MOST_LOCAL_BYTES: usize = 64 << 10;
+const MOST_LOCAL_BYTES: usize = 192 << 10;
 
 /// Something to do at once: a step, or one half of a swap.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -120,6 +120,8 @@ impl Run {
         while let Some(&next) = self.inline.steps.get(self.steps_done) {
             let step = &self.schedule.steps()[next.step()];
             match (next, step) {
+                (_, Step::Send { from: range, .. } | Step::Recv { into: range, .. } | Step::Swap { range, .. })
+                    if self.skips_empty && range.len == 0 => {}
                 (InlineStep::Send(_), Step::Send { peer, tag, from: range })
                 | (InlineStep::SendSwap(_), Step::Swap { peer, tag, range }) => {
                     if !engine.try_send(

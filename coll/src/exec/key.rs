@@ -40,7 +40,8 @@ impl CallKey {
         (call, reduction.map(Reduction::code)).hash(self);
     }
 
-    #[inline(always)]
+    /// With this its only caller, the hashing is inlined here, and the comparison stays in registers.
+    #[inline(never)]
     pub(super) fn is(&self, call: &Call, reduction: Option<&Reduction>) -> bool {
         let mut rest = Rest(Some(&self.0));
         (call, reduction.map(Reduction::code)).hash(&mut rest);

@@ -12,6 +12,7 @@ mod local;
 mod multiphase;
 mod prepared;
 mod signature;
+mod template;
 
 pub use comm_core::CommCore;
 pub use multiphase::{MultiphaseCounter, PreparedMultiphase};

@@ -10,6 +10,9 @@ use super::graph::Run;
 use super::key::CallKey;
 use super::lengths::Lengths;
 use super::local::Bases;
+use super::template::{Template, TemplateKind};
+use crate::call::Call;
+use crate::reduction::Reduction;
 use crate::schedule::Builder;
 
 /// The caller's memory for one call. A call in place has only `recv`.
@@ -46,6 +49,10 @@ pub(super) struct Parts {
     pub run: Run,
     pub lengths: Lengths,
     pub key: CallKey,
+    /// In place of a key, if the schedule serves any counts.
+    pub template: Option<Template>,
+    /// Its messages are short enough for the inline run, if it has one.
+    is_small: bool,
     pub scratch: Option<Region>,
     /// A plan's room in the engine.
     pub room: Option<Standing>,
@@ -63,7 +70,7 @@ pub struct Prepared(NonNull<Parts>);
 
 // SAFETY: it owns its parts as a box would, and they are `Send`.
 unsafe impl Send for Prepared {}
-// SAFETY: a shared reference gives nothing outside this crate, which uses one only on an entry that is not running.
+// SAFETY: a shared reference gives nothing.
 unsafe impl Sync for Prepared {}
 
 impl Prepared {
@@ -72,6 +79,8 @@ impl Prepared {
             run: Run::new(members),
             lengths: Lengths::new(),
             key: CallKey::default(),
+            template: None,
+            is_small: true,
             scratch: None,
             room: None,
             needed: (0, 0),
@@ -80,12 +89,6 @@ impl Prepared {
             builder: None,
         };
         Self(NonNull::from(Box::leak(Box::new(parts))))
-    }
-
-    #[inline]
-    pub(super) fn key(&self) -> &CallKey {
-        // SAFETY: the parts are this value's, and the engine does not use the key.
-        unsafe { &(*self.0.as_ptr()).key }
     }
 
     #[inline]
@@ -118,9 +121,10 @@ impl Prepared {
     /// else writes either; and nothing else reads `recv`.
     #[inline]
     pub unsafe fn start(&mut self, engine: &mut Engine, buffers: Buffers) -> Result<RequestId, ExecError> {
+        let may_run_inline = self.parts().may_run_inline(engine);
         // SAFETY: the caller's promise.
         let parts = unsafe { self.aim(engine, buffers) }?;
-        Ok(match parts.run_inline(engine, false) {
+        Ok(match parts.run_inline(engine, may_run_inline, false) {
             Ok(()) => engine.done_task(),
             // SAFETY: the caller's promise, which also leaves the parts, on the heap, to the engine.
             Err(miss) => unsafe { parts.go_on(engine, miss) },
@@ -133,18 +137,38 @@ impl Prepared {
     /// The buffers are as [`start`](Self::start) requires, until this returns.
     #[inline(always)]
     pub unsafe fn run(&mut self, engine: &mut Locked<'_>, buffers: Buffers) -> Result<(), ExecError> {
+        let may_run_inline = self.parts().may_run_inline(engine);
         // SAFETY: the caller's promise.
         let parts = unsafe { self.aim(engine, buffers) }?;
         // SAFETY: the caller's promise.
-        parts.run_inline(engine, true).or_else(|miss| unsafe { parts.run_on(engine, miss) })
+        parts.run_inline(engine, may_run_inline, true).or_else(|miss| unsafe { parts.run_on(engine, miss) })
     }
 }
 
 impl Parts {
+    /// Whether its schedule is that of the call, or has been made so.
     #[inline(always)]
-    fn run_inline(&mut self, engine: &mut Engine, polling: bool) -> Result<(), Miss> {
-        let fit = !self.run.inline.steps.is_empty() && engine.is_idle();
-        if fit { self.run.run_inline(engine, polling) } else { Err(Miss::Unfit) }
+    pub(super) fn serves(&mut self, call: &Call, reduction: Option<&Reduction>) -> bool {
+        let Some(template) = &self.template else { return self.key.is(call, reduction) };
+        let filled =
+            (TemplateKind::of(call) == Some(template.kind)).then(|| template.fill(call, &mut self.run.schedule));
+        filled.flatten().map(|filled| (self.needed, self.is_small) = (filled.needed, filled.is_small)).is_some()
+    }
+
+    /// Makes it a template, or else the schedule of just this call.
+    pub(super) fn set_key(&mut self, call: &Call, reduction: Option<&Reduction>, template: Option<Template>) {
+        self.key.set(call, reduction);
+        (self.run.skips_empty, self.template, self.is_small) = (template.is_some(), template, true);
+    }
+
+    #[inline(always)]
+    fn may_run_inline(&self, engine: &mut Engine) -> bool {
+        self.is_small && !self.run.inline.steps.is_empty() && engine.may_run_inline()
+    }
+
+    #[inline(always)]
+    fn run_inline(&mut self, engine: &mut Engine, may: bool, polling: bool) -> Result<(), Miss> {
+        if may { self.run.run_inline(engine, polling) } else { Err(Miss::Unfit) }
     }
 
     /// Hands the engine what is left after an inline run. The parts are then left alone until it is done.

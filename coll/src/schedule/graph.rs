@@ -25,6 +25,11 @@ impl Schedule {
         &self.steps
     }
 
+    /// For a template, whose ranges change while its edges and extents stay as they are.
+    pub(crate) fn steps_mut(&mut self) -> &mut [Step] {
+        &mut self.steps
+    }
+
     /// The most steps that the same call can have with other counts.
     pub fn room(&self) -> usize {
         self.room

@@ -5,6 +5,7 @@
 use super::matching::{Arrival, Body};
 use super::{Engine, NETWORK_EAGER_BYTES, Owner, SHM_EAGER_BYTES};
 use crate::memory::UnexpectedBuffer;
+use crate::transport::shm::SMALL_BYTES;
 use crate::transport::{Presence, Route};
 use crate::wire::{Envelope, Record, Rts};
 use crate::{Fold, MatchKey, Rank, Span};
@@ -15,6 +16,11 @@ const EAGER_POLLS: u32 = 512;
 /// How many gentler polls follow; and how many if ranks outnumber cores, but the sender has another.
 const GENTLE_POLLS: u32 = 256;
 const OVERSUBSCRIBED_POLLS: u32 = 48;
+
+/// While other requests are pending, one inline run in this many starts with a turn of the engine.
+const SHARED_RUNS: u32 = 32;
+/// How many other messages of its sender a receive passes before it leaves the rest to a request.
+const MOST_PASSED: u32 = 8;
 
 /// Why a message could not pass at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,17 +50,40 @@ impl Engine {
         self.oversubscribed && shm.may_share_cpu(position as usize)
     }
 
-    /// Whether the engine has nothing else to do, so that a caller may poll for one message alone.
-    #[inline]
+    /// Whether a call may poll for its own messages alone for a few microseconds. Requests that only wait are no
+    /// obstacle, and now and then get a turn here. A collective asks before it is [noted](Self::note_call).
+    #[inline(always)]
+    pub fn may_run_inline(&mut self) -> bool {
+        if self.requests.pending() == 0 {
+            return self.peers.backlogged() == 0 && self.accepts(Owner::Caller);
+        }
+        self.inline_runs += 1;
+        if self.inline_runs == SHARED_RUNS {
+            self.share_turn();
+        }
+        self.is_idle()
+    }
+
+    #[inline(never)]
+    fn share_turn(&mut self) {
+        self.inline_runs = 0;
+        self.progress();
+    }
+
+    /// Whether all that is pending waits for peers.
+    #[inline(always)]
     pub fn is_idle(&self) -> bool {
-        self.requests.pending() == 0 && self.peers.backlogged() == 0 && self.accepts(Owner::Caller)
+        self.accepts(Owner::Caller)
+            && self.peers.backlogged() == 0
+            && !self.requests.tasks.has_runnable()
+            && !self.is_streaming()
     }
 
     /// Sends a message, or one half of a `swap`, if it can best go eagerly now.
     #[inline(always)]
     pub fn try_send(&mut self, key: MatchKey, signature: u64, span: Span, swap: bool) -> bool {
         let sent = !self.peers[key.peer].is_backlogged()
-            && self.try_eager(key, signature, span, |engine| engine.place(key.peer, span, swap));
+            && self.try_eager(key, signature, span, |engine| engine.place(key.peer, (span, signature), swap));
         if sent {
             self.count(key.peer, span);
         }
@@ -85,7 +114,9 @@ impl Engine {
         peer.credits -= cost;
         let record = Record::Eager(Envelope { context: key.context, tag: key.tag, len, signature });
         let sent = match (peer.route, peer.presence()) {
-            (Route::Shm(position), Presence::Running) => self.shm().try_send(position as usize, record, span),
+            (Route::Shm(position), Presence::Running) if len <= SMALL_BYTES => {
+                self.shm().try_send(position as usize, record, span)
+            }
             _ => self.emit(key.peer, record, span.rebuilt()),
         };
         if !sent {
@@ -107,7 +138,7 @@ impl Engine {
 
     /// Receives a message with no wildcard, if it is eager, fits, and has come or is the next from its sender; with
     /// `polling`, also if it comes within microseconds. With a `signature`, it must have that and fill `span`. Gives
-    /// its length. The engine [is idle](Self::is_idle).
+    /// its length. The call [may run inline](Self::may_run_inline).
     #[inline(always)]
     pub fn try_recv(
         &mut self,
@@ -128,21 +159,34 @@ impl Engine {
             let taken = fits(arrival.envelope) && self.take_unexpected_eager(arrival, span.rebuilt(), fold);
             return if taken { Ok(arrival.envelope.len) } else { Err(Miss::Unfit) };
         }
+        if signature.is_none() && self.requests.receiving() > 0 && self.is_expected(key.rebuilt()) {
+            return Err(Miss::Unfit);
+        }
+        let mut passed = 0;
         loop {
             if !(self.shm().has_record(position) || polling && self.poll_for_record(position)) {
                 return Err(Miss::NotYet);
             }
-            let Some((envelope, data)) = self.shm().eager_record(position) else {
-                if self.take_credit(position) { continue } else { return Err(Miss::Unfit) }
-            };
-            if !fits(envelope) || (envelope.context, envelope.tag) != (key.context, key.tag) {
-                return Err(Miss::Unfit);
+            match self.shm().eager_record(position) {
+                Some((envelope, data)) if (envelope.context, envelope.tag) == (key.context, key.tag) => {
+                    if !fits(envelope) {
+                        return Err(Miss::Unfit);
+                    }
+                    span.accept(fold, 0, data);
+                    self.shm().consume(position, data);
+                    self.return_credits(key.peer, data.len());
+                    return Ok(data.len());
+                }
+                _ if passed < MOST_PASSED && self.pass_record(position) => passed += 1,
+                _ => return Err(Miss::Unfit),
             }
-            span.accept(fold, 0, data);
-            self.shm().consume(position, Record::Eager(envelope), data);
-            self.return_credits(key.peer, data.len());
-            return Ok(data.len());
         }
+    }
+
+    /// Whether a receive that is posted may have the first claim on a message with `key`.
+    #[inline(never)]
+    fn is_expected(&self, key: MatchKey) -> bool {
+        self.requests.posted.may_match(key, |index| self.requests[index].key)
     }
 
     #[inline(always)]
@@ -156,9 +200,13 @@ impl Engine {
         !(oversubscribed && transport.may_share_cpu(position)) && transport.await_record(position, polls, true)
     }
 
+    /// Takes another eager message, or credits. Any other record could be a question about the call that is running,
+    /// which has no task to be answered from.
     #[inline(never)]
-    fn take_credit(&mut self, position: usize) -> bool {
-        matches!(self.shm().record(position), Some((Record::Credit { .. }, _))) && self.take_other_record(position)
+    fn pass_record(&mut self, position: usize) -> bool {
+        matches!(self.shm().record(position), Some((Record::Credit { .. } | Record::Eager(_), _)))
+            && self.take_other_record(position)
+            && self.is_running()
     }
 
     /// Delivers the oldest waiting message of its key, unless its bytes are still with its sender.

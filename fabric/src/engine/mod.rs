@@ -125,6 +125,8 @@ pub struct Engine {
     now: Duration,
     /// How many more turns pass over a network that has nothing outstanding.
     idle_turns: u32,
+    /// Inline runs since pending requests last had a turn.
+    inline_runs: u32,
     /// Ranks outnumber cores.
     oversubscribed: bool,
     counters: Counters,
@@ -164,6 +166,7 @@ impl Engine {
             shutdown: Shutdown::default(),
             now: Duration::ZERO,
             idle_turns: 0,
+            inline_runs: 0,
             oversubscribed: false,
             counters: Counters::default(),
         };
@@ -231,6 +234,7 @@ impl Engine {
     /// Starts to count traffic afresh.
     pub fn forget_traffic(&mut self) {
         (self.counters.node, self.counters.network, self.counters.waited) = Default::default();
+        self.shm.iter_mut().for_each(ShmTransport::forget_traffic);
     }
 
     /// Makes room for this many requests at once, and as many early messages, beyond those of an ordinary job.

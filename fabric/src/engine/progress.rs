@@ -69,14 +69,18 @@ impl Engine {
         }
     }
 
-    /// Takes one record from each neighbour, since looking for a second would wait for a line that is being written.
+    /// Takes one record from each active ring, since looking for a second would wait for a line that is being written.
     /// With many receives posted a stream is likely, and then a run of them is taken.
     #[inline]
     pub(crate) fn poll_shm(&mut self) -> bool {
-        let mut worked = false;
-        let run =
-            if self.requests.receiving() > self.peers.len() + 1 && !self.is_streaming() { RUN_RECORDS } else { 1 };
-        for position in 0..self.shm.as_ref().map_or(0, |transport| transport.peer_count()) {
+        let (mut worked, mut next) = (false, 0);
+        while let Some(position) = self.shm.as_ref().and_then(|shm| shm.next_active(next)) {
+            next = position + 1;
+            if !self.shm().has_record(position) {
+                continue;
+            }
+            let run =
+                if self.requests.receiving() > self.peers.len() + 1 && !self.is_streaming() { RUN_RECORDS } else { 1 };
             if let Some(transport) = self.shm.as_ref().filter(|_| self.requests.posted.is_vast()) {
                 self.foresee(transport.rank_of(position), transport.upcoming(position).take(run));
             }
@@ -99,7 +103,7 @@ impl Engine {
         let source = transport.rank_of(position);
         let Some((envelope, data)) = transport.eager_record(position) else { return self.take_other_record(position) };
         self.on_eager(source, envelope, data);
-        self.shm().consume(position, Record::Eager(envelope), data);
+        self.shm().consume(position, data);
         true
     }
 
@@ -112,7 +116,7 @@ impl Engine {
             return false;
         };
         self.handle(source, record, payload);
-        self.shm().consume(position, record, payload);
+        self.shm().consume(position, payload);
         true
     }
 
@@ -198,7 +202,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn is_streaming(&self) -> bool {
+    pub(super) fn is_streaming(&self) -> bool {
         self.shm.as_ref().is_some_and(|shm| shm.is_streaming())
             || self.network.as_ref().is_some_and(|network| network.is_streaming())
     }

@@ -108,6 +108,8 @@ pub(crate) struct Request {
     pub received: usize,
     /// A swap's whole incoming message, until its own has gone.
     pub held: Option<Buffered>,
+    /// A reduction into the same elements, which must have got past each byte before this one takes it.
+    pub after: Option<RequestId>,
     /// The kept message that it has matched.
     pub kept: Option<u32>,
     /// Rounds in a row in which it was waited for and stood at the bytes `moved`.
@@ -123,6 +125,7 @@ impl Request {
             generation: 0,
             is_droppable: false,
             kept: None,
+            after: None,
             key: MatchKey { context: 0, tag: 0, peer: 0 },
             owner: Owner::Caller,
             end: End::Vacant,
@@ -181,6 +184,14 @@ impl Request {
     #[inline(always)]
     pub(crate) fn deliver(&self, offset: usize, data: Span) {
         self.span.accept(self.fold.as_ref(), offset, data);
+    }
+
+    pub(crate) fn deliver_bulk(&self, offset: usize, data: Span, streaming: bool) {
+        if streaming {
+            self.span.accept_streaming(self.fold.as_ref(), offset, data)
+        } else {
+            self.deliver(offset, data)
+        }
     }
 
     /// Its name, if it is the one at `index`.

@@ -1,6 +1,7 @@
 //! Starts sends, and gets records into their transports in order, now or when there is room.
 
 use super::{Engine, Owner, Receiving, Request, RequestId, Sending};
+use crate::transport::shm::SMALL_BYTES;
 use crate::transport::{Outgoing, Presence, Route};
 use crate::wire::{Envelope, Record, Rts};
 use crate::{MatchKey, Rank, Span};
@@ -79,9 +80,9 @@ impl Engine {
     }
 
     fn queue_message(&mut self, id: RequestId) {
-        let Request { key, span, swap, .. } = self.requests[id.index];
+        let Request { key, span, signature, swap, .. } = self.requests[id.index];
         self.count(key.peer, span);
-        self.requests[id.index].place = self.place(key.peer, span, swap);
+        self.requests[id.index].place = self.place(key.peer, (span, signature), swap);
         self.requests[id.index].sending = Sending::Queued;
         self.say(key.peer, Outgoing::Message(id));
     }
@@ -98,10 +99,10 @@ impl Engine {
     }
 
     /// The [`Rts::place`] of a new message.
-    pub(super) fn place(&self, peer: Rank, span: Span, swap: bool) -> u64 {
+    pub(super) fn place(&self, peer: Rank, (span, signature): (Span, u64), swap: bool) -> u64 {
         let shared = match (self.peers[peer].route, &self.shm) {
-            (Route::Shm(position), Some(shm)) => {
-                shm.shared_place(&self.requests.regions, (position as usize, self.peers[peer].eager_bytes), span, swap)
+            (Route::Shm(at), Some(shm)) => {
+                shm.offered_place(&self.requests.regions, at as usize, (span, signature), swap)
             }
             _ => None,
         };
@@ -113,7 +114,12 @@ impl Engine {
     pub(super) fn emit(&mut self, peer: Rank, record: Record, payload: Span) -> bool {
         match (self.peers[peer].route, &mut self.network) {
             _ if self.peers[peer].presence() == Presence::Gone => false,
-            (Route::Shm(position), _) => self.shm().try_send(position as usize, record, payload),
+            (Route::Shm(position), _) => match (record, &mut self.shm) {
+                (Record::Eager(envelope), Some(shm)) if envelope.len > SMALL_BYTES => {
+                    shm.try_send_bulk(&self.requests.regions, position as usize, envelope, payload)
+                }
+                _ => self.shm().try_send(position as usize, record, payload),
+            },
             (Route::Network, network) => {
                 let sent = network.as_mut().map_or(Ok(false), |it| it.emit(&mut self.peers, peer, record, payload));
                 self.or_fail(sent)

@@ -20,6 +20,7 @@ impl Engine {
     pub fn handle_timeout(&mut self, now: Duration) {
         self.now = self.now.max(now);
         self.poll_network_soon();
+        self.shm.iter_mut().for_each(|shm| shm.review(now));
         let outcome = self.inspect_node().and_then(|()| if self.is_running() { self.review() } else { Ok(()) });
         self.or_fail(outcome);
         self.dispute.iter_mut().for_each(|dispute| dispute.ask(&mut self.peers));

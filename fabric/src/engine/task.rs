@@ -5,9 +5,9 @@ use std::ptr::NonNull;
 use slab::Slab;
 
 use super::deferred::{Errand, contain_panic};
-use super::{End, Engine, Miss, Owner, Receiving, RequestId};
+use super::{End, Engine, Miss, Owner, Receiving, Request, RequestId};
 use crate::queue::{Queue, Queues};
-use crate::{CallId, FailureKind, Fold, MatchKey, Rank, Span};
+use crate::{CallId, FailureKind, Fold, MatchKey, Rank, Span, Transport};
 
 /// What a task needs next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +36,7 @@ pub trait Task: Send {
     }
 
     /// Goes on [at once](Engine::try_recv), to its end if it can. Only a task that is [suspended](Engine::suspend_task) is
-    /// asked, and only while the engine has nothing else to do.
+    /// asked, and only while the engine [is idle](Engine::is_idle).
     fn resume(&mut self, _: &mut Engine) -> Result<(), Miss> {
         Err(Miss::Unfit)
     }
@@ -57,10 +57,34 @@ impl TaskContext<'_> {
 
     /// Starts a receive.
     #[inline]
-    pub fn recv(&mut self, step: u32, key: MatchKey, signature: u64, into: Span, fold: Option<Fold>) {
-        self.engine.start_recv(key, into, Owner::Step { task: self.task, step }, |receive| {
-            (receive.signature, receive.fold) = (signature, fold)
-        });
+    pub fn recv(&mut self, step: u32, key: MatchKey, signature: u64, into: Span, fold: Option<Fold>) -> RequestId {
+        let complete = |receive: &mut Request| (receive.signature, receive.fold) = (signature, fold);
+        self.engine.start_recv(key, into, Owner::Step { task: self.task, step }, complete)
+    }
+
+    /// Whether reductions of `len` bytes from `peer` may [follow](Self::reduce_after) others, and be followed.
+    pub fn may_follow(&self, peer: Rank, len: usize) -> bool {
+        self.engine.shm.as_ref().is_some_and(|shm| len > shm.largest_payload())
+            && self.engine.peers[peer].route.is(Transport::Shm)
+    }
+
+    /// Starts a reduction into the same elements as the one `before`, which need not have ended: each part is reduced
+    /// from all sources while it is in the cache. Both messages are equally long, and [may follow](Self::may_follow).
+    pub fn reduce_after(
+        &mut self,
+        before: RequestId,
+        step: u32,
+        (key, signature): (MatchKey, u64),
+        into: Span,
+        fold: Option<Fold>,
+    ) -> RequestId {
+        let complete = |it: &mut Request| (it.signature, it.fold, it.after) = (signature, fold, Some(before));
+        self.engine.start_recv(key, into, Owner::Step { task: self.task, step }, complete)
+    }
+
+    /// Whether a local copy of `len` bytes into a result had better bypass the caches.
+    pub fn streams_copy(&self, len: usize) -> bool {
+        self.engine.shm.as_ref().is_some_and(|shm| shm.streams_local_copy(len))
     }
 
     /// Starts to trade `span` for that of the peer's swap.
@@ -197,10 +221,14 @@ impl Engine {
     /// As for [`start_task`](Self::start_task).
     #[inline(always)]
     pub unsafe fn suspend_task(&mut self, task: NonNull<dyn Task>) -> RequestId {
-        debug_assert!(self.requests.tasks.suspended.is_none());
-        let id;
+        let (id, slot);
         // SAFETY: the caller's promise.
-        (id, self.requests.tasks.suspended) = unsafe { self.insert_task(task) };
+        (id, slot) = unsafe { self.insert_task(task) };
+        // Only the latest is resumed.
+        let tasks = &mut self.requests.tasks;
+        if let Some(earlier) = std::mem::replace(&mut tasks.suspended, slot) {
+            tasks.queues.push(&mut tasks.runnable, earlier);
+        }
         id
     }
 
@@ -235,11 +263,10 @@ impl Engine {
             && self.requests.tasks.suspended.take().map(|task| self.run_task(task)).is_some()
     }
 
-    /// Resumes the suspended task, if that is all there is to do.
+    /// Resumes the suspended task, if the engine is idle.
     #[inline(always)]
     pub(crate) fn resume_task(&mut self) -> Result<(), Miss> {
-        let alone = || self.requests.pending() == 1 && self.peers.backlogged() == 0 && self.accepts(Owner::Caller);
-        let task = self.requests.tasks.suspended.filter(|_| alone()).ok_or(Miss::Unfit)? as usize;
+        let task = self.requests.tasks.suspended.filter(|_| self.is_idle()).ok_or(Miss::Unfit)? as usize;
         let TaskSlot { task: mut pointer, request, .. } = self.requests.tasks.slots[task];
         // SAFETY: `suspend_task`'s contract gives the engine the task, and it is not called out.
         unsafe { pointer.0.as_mut() }.resume(self)?;

@@ -123,6 +123,8 @@ impl Liveness {
         match (peer.presence(), peer.route) {
             (Presence::Running, _) => false,
             _ if request.receiving == Receiving::Task => false,
+            // Its bytes may all be here, behind an earlier reduction.
+            _ if request.after.is_some() && !unmatched => false,
             (Presence::Finished, _) => unmatched,
             (Presence::Gone, Route::Network) => {
                 unmatched || request.sending == Sending::Queued || self.has_straggled(request.key.peer)

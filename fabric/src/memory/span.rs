@@ -138,15 +138,15 @@ impl Span {
 
     /// Copies `len` covered bytes from `offset` to the start of `room`, where another core will read them.
     #[inline(always)]
-    pub(crate) fn copy_for_peer(&self, offset: usize, room: Span, len: usize, far: bool) {
+    pub(crate) fn copy_for_peer(&self, offset: usize, room: Span, len: usize, non_temporal: bool) {
         if self.shape.is_null() {
-            // SAFETY: `part` checks both ranges, and the room, which is the transport's, is no caller's memory.
+            // SAFETY: `part` checks both ranges, and a room never overlaps what is copied to it.
             unsafe {
                 crate::transport::shm::copy::copy_for_peer(
                     self.part(offset, len).start,
                     room.part(0, len).start,
                     len,
-                    far,
+                    non_temporal,
                 )
             }
         } else {
@@ -161,6 +161,25 @@ impl Span {
             Some(fold) => fold.apply(*self, offset, data),
             None if offset < self.len => data.copy_to(0, *self, offset, data.len.min(self.len - offset)),
             None => {}
+        }
+    }
+
+    /// Copies `len` covered bytes at `offset` to the same place in a disjoint span, past the caches if it can.
+    pub fn stream_to(&self, into: Span, offset: usize, len: usize) {
+        match into.contiguous() {
+            Some(_) => self.copy_for_peer(offset, into.part(offset, len), len, true),
+            None => self.copy_to(offset, into, offset, len),
+        }
+    }
+
+    /// Like [`accept`](Self::accept), but past the caches if it can.
+    pub(crate) fn accept_streaming(&self, fold: Option<&Fold>, offset: usize, data: Span) {
+        match fold {
+            Some(fold) if fold.with != self.start => fold.apply_streaming(*self, offset, data),
+            None if self.shape.is_null() && self.holds(offset, data.len) => {
+                data.copy_for_peer(0, self.part(offset, data.len), data.len, true);
+            }
+            _ => self.accept(fold, offset, data),
         }
     }
 
@@ -244,6 +263,20 @@ impl Fold {
     pub(crate) fn message_bytes(&self, into: Span) -> usize {
         let (incoming, _, out) = self.shifts();
         into.len >> out << incoming
+    }
+
+    /// The same as [`apply`](Self::apply), by way of a little room in the cache.
+    fn apply_streaming(&self, into: Span, offset: usize, data: Span) {
+        let (mut room, (incoming, with, out)) = ([0u8; 4096], self.shifts());
+        let (room, elements) =
+            (Span { start: room.as_mut_ptr(), len: room.len(), shape: ptr::null() }, data.len >> incoming);
+        for done in (0..elements).step_by(room.len >> out) {
+            let (first, count) = ((offset >> incoming) + done, (elements - done).min(room.len >> out));
+            let result = into.part(first << out, count << out);
+            let fold = Self { with: self.with.wrapping_add(first << with), ..*self };
+            fold.apply(room, 0, data.part(done << incoming, count << incoming));
+            room.copy_for_peer(0, result, result.len, true);
+        }
     }
 
     /// Reduces `data`, which is whole elements of the message from byte `offset`.

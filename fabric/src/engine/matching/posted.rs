@@ -94,6 +94,14 @@ impl Posted {
         oldest.inspect(|&id| self.unchain(key_of(id), id))
     }
 
+    /// False only if no receive matches `message`.
+    pub(crate) fn may_match(&self, message: MatchKey, key_of: impl Fn(u32) -> MatchKey) -> bool {
+        let mut classes = (0..MatchKey::CLASSES).filter(|&class| self.counts[class] > 0);
+        self.line.len() > SEARCHED
+            || self.line.iter().any(|&id| key_of(id).takes(message))
+            || (self.chained > 0 && classes.any(|class| self.chains.oldest(message.widened(class), &key_of).is_some()))
+    }
+
     /// Whether so many wait, in no order, that each will miss in the cache.
     #[inline]
     pub(crate) fn is_vast(&self) -> bool {

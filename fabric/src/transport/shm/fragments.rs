@@ -6,7 +6,8 @@
 use hashbrown::HashMap;
 
 use super::ShmTransport;
-use super::pool::{MOST_SLOTS_FOR_A_PEER, SLOT_BYTES};
+use super::bulk::Note;
+use super::pool::MOST_SLOTS_FOR_A_PEER;
 use crate::engine::{Receiving, Request, Requests, Sending};
 use crate::queue::{Queue, Queues, Worklist};
 use crate::transport::{Fault, Peers};
@@ -16,7 +17,7 @@ use crate::{INITIAL_REQUESTS, Rank, RequestId, Span};
 #[derive(Clone, Copy)]
 pub(super) struct Fragment {
     pub sender: RequestId,
-    pub slot: u32,
+    pub note: Note,
     pub offset: usize,
     pub data: Span,
 }
@@ -94,10 +95,16 @@ impl ShmTransport {
         streaming.add(peer as Rank);
     }
 
-    pub(super) fn on_matched(&mut self, requests: &mut Requests, peer: usize, id: RequestId) -> Result<(), Fault> {
+    pub(super) fn on_matched(
+        &mut self,
+        requests: &mut Requests,
+        peer: usize,
+        id: RequestId,
+        offset: usize,
+    ) -> Result<(), Fault> {
         // The send may have gone whole into the pool, and ended.
         let Some(send) = requests.live(id).filter(|send| send.sending == Sending::RtsSent) else { return Ok(()) };
-        send.sending = Sending::Matched;
+        (send.sending, send.sent) = (Sending::Matched, offset.clamp(send.sent, send.span.len()));
         if send.sent == send.span.len() {
             return self.end_sending(requests, peer, id.index);
         }
@@ -162,13 +169,11 @@ impl ShmTransport {
         peer: usize,
         ready: bool,
     ) -> Result<bool, Fault> {
-        let Some((slot, room)) = self.take_slot(peer, ready) else { return Ok(false) };
+        let Request { span, signature, sent, .. } = requests[id.index];
+        let class = Self::class_of(&requests.regions, span, signature);
+        let Some(len) = self.try_send_fragment(peer, (id, class, ready), (span, sent)) else { return Ok(false) };
         let send = &mut requests[id.index];
-        let (offset, len) = (send.sent, SLOT_BYTES.min(send.span.len() - send.sent));
-        send.span.copy_for_peer(offset, room, len, self.is_cross_cache(peer));
-        (send.sent, send.settled) = (offset + len, offset + len);
-        let sent = self.try_send(peer, Record::Fragment { sender: id, slot, offset, len }, Span::EMPTY);
-        debug_assert!(sent, "a slot comes with room for its record");
+        (send.sent, send.settled) = (sent + len, sent + len);
         if send.sent == send.span.len() && (!send.synchronous || send.sending == Sending::Matched) {
             self.end_sending(requests, peer, id.index)?;
         } else if send.swap {
@@ -184,9 +189,9 @@ impl ShmTransport {
         peer: usize,
         index: u32,
     ) -> Result<(), Fault> {
-        let Request { rts, message_len, .. } = requests[index];
-        self.tell(peers, peer, Record::Matched { sender: rts.sender });
-        if message_len == 0 {
+        let Request { rts, message_len, received, .. } = requests[index];
+        self.tell(peers, peer, Record::Matched { sender: rts.sender, offset: received });
+        if message_len == received {
             requests.end_receiving(index);
             return Ok(());
         }
@@ -201,7 +206,7 @@ impl ShmTransport {
         peer: usize,
         fragment: Fragment,
     ) -> Result<(), Fault> {
-        let Fragment { sender, slot, offset, data } = fragment;
+        let Fragment { sender, note, offset, data } = fragment;
         if let Some(&index) = self.fragments.receives.get(&(peer, sender)) {
             let (receive, end) = (&mut requests[index], offset.saturating_add(data.len()));
             if end > receive.message_len || receive.receiving != Receiving::Matched {
@@ -209,9 +214,10 @@ impl ShmTransport {
             }
             receive.requested = receive.requested.max(end);
             if receive.may_overwrite(end) {
-                receive.deliver(offset, data);
+                let began = note.start_reading();
+                receive.deliver_bulk(offset, data, self.streams_noted(peer, note));
                 receive.received += data.len();
-                self.release_slot(peer, slot);
+                self.end_reading(peer, note, began, [data.len(), receive.message_len]);
                 if receive.received == receive.message_len {
                     self.fragments.receives.remove(&(peer, sender));
                     requests.end_receiving(index);

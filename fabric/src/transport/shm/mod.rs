@@ -2,11 +2,14 @@
 //!
 //! Here a *peer* is a position among the node's other ranks.
 
+mod active;
+mod bulk;
+mod chooser;
 pub(crate) mod copy;
+mod cross_memory;
 #[cfg(feature = "sim")]
 mod damage;
 mod deaths;
-mod distance;
 pub(crate) mod doorbell;
 mod fragments;
 mod handshake;
@@ -16,31 +19,42 @@ mod pool;
 mod ring;
 mod segment;
 mod single_copy;
+mod way;
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use bulk::Note;
+use chooser::Chooser;
+use cross_memory::Canary;
 use deaths::Deaths;
 pub(crate) use deaths::has_ended;
-use distance::Gauge;
 use fragments::{Fragment, Fragments};
 use heap::Heap;
 pub(crate) use heap::SharedBlock;
-use pool::{Pool, SLOT_BYTES};
+use pool::{Hand, Pool, Slot};
 use ring::{LINE_BYTES, Reader, Writer};
 use segment::{Channel, ControlBlock, Geometry, Segment};
+use way::Class;
+pub use way::Way;
 
 use crate::engine::{Requests, Sending};
+use crate::memory::Mapping;
 use crate::queue::Worklist;
 use crate::sync::{AtomicU32, Ordering};
 use crate::transport::{Fault, Peers};
-use crate::wire::{Envelope, Header, Record, Rts};
+use crate::wire::{Envelope, Header, Record};
 use crate::{Failure, INITIAL_REQUESTS, Rank, ResourceError, Span};
 use doorbell::Doorbell;
 
 const FLAG_BYTES: usize = 8;
 const PREFIX_BYTES: usize = FLAG_BYTES + Header::BYTES;
+/// A payload up to this length is simply copied into the ring. A longer one is [bulk].
+pub(crate) const SMALL_BYTES: usize = 1 << 10;
+/// A pair that has said nothing for this long is no longer polled, and gives its slots back.
+const SILENCE: Duration = Duration::from_millis(20);
 /// In a stream of small records, a line takes as long to come as about this many bytes of them take to handle.
 const LOOK_AHEAD_BYTES: usize = 4 * LINE_BYTES;
 
@@ -51,6 +65,8 @@ pub struct ShmConfig {
     pub members: Vec<(Rank, i32)>,
     /// An empty memfd that all of them hold.
     pub memory: OwnedFd,
+    /// How to move all bulk, in place of finding the quickest way.
+    pub way: Option<Way>,
 }
 
 /// How far a rank is in its life, as the others on its node see it.
@@ -85,7 +101,16 @@ struct ShmPeer {
     writer: Writer,
     inbound: Channel,
     reader: Reader,
-    gauge: Gauge,
+    /// This rank's position among the peer's peers.
+    position_there: usize,
+    process: i32,
+    hand: Hand,
+    /// Decides which writes of bulk are timed.
+    writes: u32,
+    /// The reader's position at the last review.
+    reviewed: u64,
+    /// The kernel does not let this rank read the peer's private memory.
+    kernel_refuses: bool,
     /// Its process has ended.
     dead: bool,
 }
@@ -103,13 +128,22 @@ pub(crate) struct ShmTransport {
     doorbell: Arc<Doorbell>,
     /// Peers that have news since their sleep was last checked.
     to_notify: Worklist,
-    largest_payload: usize,
-    /// How long a load from memory takes.
-    memory_ticks: u64,
+    largest_in_ring: usize,
+    forced: Option<Way>,
+    /// For each peer, one for each [`Class`].
+    choosers: Vec<Chooser>,
+    /// The latest way for a call with long results streams them.
+    streams_results: bool,
+    /// When the reading of the eager message in hand began, if that is timed.
+    reading_since: Option<Instant>,
+    canary: Canary,
+    /// Where the kernel puts what must be reduced or spread out.
+    staging: Mapping,
+    next_review: Duration,
     _segment: Segment,
 }
 
-/// Where a payload starts in its record, and the record's length. Only a payload that fits shares the first line,
+/// Where a small payload starts in its record, and the record's length. Only a payload that fits shares the first line,
 /// since the reader polls that line while the rest is written.
 #[inline]
 fn record_layout(payload_bytes: usize) -> (usize, usize) {
@@ -120,38 +154,42 @@ fn record_layout(payload_bytes: usize) -> (usize, usize) {
     }
 }
 
-/// Whether a record stands for enough bytes that it matters how they are written.
-#[inline(always)]
-fn is_large(record: Record, payload: Span) -> bool {
-    payload.len() >= 2 << 10 || matches!(record, Record::Fragment { .. } | Record::Rts(_))
-}
-
 impl ShmTransport {
     pub(crate) fn new(
         rank: Rank,
-        ShmConfig { members, memory }: ShmConfig,
+        ShmConfig { members, memory, way }: ShmConfig,
         key: u64,
         doorbell: Arc<Doorbell>,
     ) -> Result<Self, ResourceError> {
         let me = members.iter().position(|member| member.0 == rank);
         let me = me.ok_or_else(|| ResourceError(format!("rank {rank} is not among its node's ranks")))?;
+        if members.len() > segment::MOST_RANKS {
+            return Err(ResourceError(format!("a node has at most {} ranks; pass --shm off", segment::MOST_RANKS)));
+        }
         let geometry = Geometry::new(members.len());
         let heap = Heap::new(memory, geometry, me)?;
         let segment = Segment::map(heap.file().as_fd(), geometry)?;
         let others = || members.iter().enumerate().filter(|&(index, _)| index != me);
         let peers: Vec<ShmPeer> = others()
-            .map(|(index, &(rank, _))| ShmPeer {
+            .map(|(index, &(rank, process))| ShmPeer {
                 rank,
                 control: segment.control(index),
                 outbound: segment.channel(me, index),
                 writer: Writer::new(geometry.ring_capacity, key),
                 inbound: segment.channel(index, me),
                 reader: Reader::new(geometry.ring_capacity, key),
-                gauge: Gauge::default(),
+                position_there: me - usize::from(me > index),
+                process,
+                hand: Hand::default(),
+                writes: 0,
+                reviewed: 0,
+                kernel_refuses: false,
                 dead: false,
             })
             .collect();
         let control = segment.control(me);
+        let canary = Canary::new(key);
+        control.canary.store(canary.address(), Ordering::Relaxed);
         control.doorbell.store(doorbell.name(), Ordering::Release);
         Ok(Self {
             rank,
@@ -163,8 +201,14 @@ impl ShmTransport {
             deaths: Deaths::new(others().map(|(_, member)| member.1))?,
             doorbell,
             to_notify: Worklist::new(peers.len()),
-            largest_payload: ring::largest_record(geometry.ring_capacity) - LINE_BYTES,
-            memory_ticks: copy::memory_ticks(),
+            largest_in_ring: ring::largest_record(geometry.ring_capacity) - LINE_BYTES,
+            forced: way,
+            choosers: bytemuck::zeroed_vec(peers.len() * Class::COUNT),
+            streams_results: false,
+            reading_since: None,
+            canary,
+            staging: Mapping::private(heap::VIEW_BYTES)?,
+            next_review: Duration::ZERO,
             peers,
             _segment: segment,
         })
@@ -181,33 +225,29 @@ impl ShmTransport {
     }
 
     pub(crate) fn largest_payload(&self) -> usize {
-        self.largest_payload
+        pool::WIDE_BYTES
     }
 
-    /// Whether a line reaches the peer sooner through memory than from this core's cache.
-    #[inline]
-    fn is_cross_cache(&self, peer: usize) -> bool {
-        self.peers[peer].outbound.far.load(Ordering::Relaxed) != 0
+    /// Where a record to `peer` goes, if its ring has room.
+    #[inline(always)]
+    fn reserve_record(&mut self, peer: usize, record_bytes: usize) -> Option<usize> {
+        let ShmPeer { outbound, writer, .. } = &mut self.peers[peer];
+        writer.reserve(record_bytes, &outbound.read)
     }
 
-    /// False if the peer's ring is full.
+    /// Sends a record with a small payload. False if the peer's ring is full.
     #[inline(always)]
     pub(crate) fn try_send(&mut self, peer: usize, record: Record, payload: Span) -> bool {
-        let ShmPeer { outbound, writer, gauge, .. } = &mut self.peers[peer];
         let (payload_offset, record_bytes) = record_layout(payload.len());
-        let Some(offset) = writer.reserve(record_bytes, &outbound.read) else { return false };
-        let room = outbound.ring.part(offset + payload_offset, payload.len());
-        if is_large(record, payload) {
-            gauge.before_sending(outbound);
-            payload.copy_for_peer(
-                0,
-                room,
-                payload.len(),
-                payload.len() > LINE_BYTES && outbound.far.load(Ordering::Relaxed) != 0,
-            );
-        } else {
-            payload.copy_to(0, room, 0, payload.len());
-        }
+        let Some(offset) = self.reserve_record(peer, record_bytes) else { return false };
+        payload.copy_to(0, self.peers[peer].outbound.ring, offset + payload_offset, payload.len());
+        self.publish(peer, (offset, record_bytes), record, payload);
+        true
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, peer: usize, (offset, record_bytes): (usize, usize), record: Record, payload: Span) {
+        let ShmPeer { outbound, writer, .. } = &mut self.peers[peer];
         Header::new(record, payload).write(outbound.ring, offset + FLAG_BYTES);
         writer.publish(record_bytes, &outbound.flag(offset));
         // The next records need then not wait for their lines.
@@ -218,7 +258,6 @@ impl ShmTransport {
             }
         }
         self.to_notify.add(peer as Rank);
-        true
     }
 
     /// Sends a record now, or after all that was said to `peer` before.
@@ -233,33 +272,20 @@ impl ShmTransport {
         self.single_copies.reserve(requests);
     }
 
-    /// Starts to move the message whose RTS a receive has matched.
-    pub(crate) fn start_receiving(
-        &mut self,
-        requests: &mut Requests,
-        peers: &mut Peers,
-        peer: usize,
-        index: u32,
-    ) -> Result<(), Fault> {
-        let receive = &requests[index];
-        if Rts::is_shared(receive.rts.place) && (!receive.swap || Rts::is_shared(receive.place)) {
-            self.start_single_copy(requests, peer, index)
-        } else {
-            self.expect_fragments(requests, peers, peer, index)
-        }
-    }
-
-    /// Acts on a record of a rendezvous.
+    /// Acts on a record of a rendezvous, which is still the next in its ring.
     pub(crate) fn on_record(&mut self, requests: &mut Requests, peer: usize, record: Record) -> Result<(), Fault> {
         match record {
-            Record::Matched { sender } => self.on_matched(requests, peer, sender),
+            Record::Matched { sender, offset } => self.on_matched(requests, peer, sender, offset),
             Record::Fin { sender } if requests.live(sender).is_some_and(|send| send.sending == Sending::RtsSent) => {
                 self.end_sending(requests, peer, sender.index)
             }
             Record::Fin { .. } => Ok(()),
-            Record::Fragment { sender, slot, offset, len } if (slot as usize) < pool::SLOTS && len <= SLOT_BYTES => {
-                let data = self.peers[peer].control.pool.part(slot as usize * SLOT_BYTES, len);
-                self.on_fragment(requests, peer, Fragment { sender, slot, offset, data })
+            Record::Fragment { sender, offset, len } => {
+                let note = self.note(peer);
+                let data = self
+                    .slot_span(peer, note.slot.as_the_peer_names_it(), len)
+                    .ok_or(Fault::Garbled(self.rank_of(peer)))?;
+                self.on_fragment(requests, peer, Fragment { sender, note, offset, data })
             }
             _ => Err(Fault::Garbled(self.rank_of(peer))),
         }
@@ -284,14 +310,17 @@ impl ShmTransport {
         }
     }
 
-    /// The whole messages that come next from `peer`.
+    /// The small messages that come next from `peer`.
     pub(crate) fn upcoming(&self, peer: usize) -> impl Iterator<Item = Envelope> {
         let (inbound, mut reader) = (&self.peers[peer].inbound, self.peers[peer].reader.clone());
         std::iter::from_fn(move || {
             let header = reader
                 .is_ready(&inbound.flag(reader.offset()))
                 .then(|| inbound.ring.get::<Header>(reader.offset() + FLAG_BYTES))?;
-            header.eager().inspect(|envelope| reader.skip(record_layout(envelope.len).1))
+            header
+                .eager()
+                .filter(|envelope| envelope.len <= SMALL_BYTES)
+                .inspect(|envelope| reader.skip(record_layout(envelope.len).1))
         })
     }
 
@@ -323,47 +352,101 @@ impl ShmTransport {
 
     /// The record that [`has_record`](Self::has_record) saw, until it is consumed. `None` if it is malformed.
     #[inline(always)]
-    pub(crate) fn record(&self, peer: usize) -> Option<(Record, Span)> {
+    pub(crate) fn record(&mut self, peer: usize) -> Option<(Record, Span)> {
         self.header(peer).and_then(|(header, payload)| Some((header.record()?, payload)))
     }
 
     /// The same, if it is a whole message.
     #[inline(always)]
-    pub(crate) fn eager_record(&self, peer: usize) -> Option<(Envelope, Span)> {
+    pub(crate) fn eager_record(&mut self, peer: usize) -> Option<(Envelope, Span)> {
         let (header, payload) = self.header(peer)?;
         Some((header.eager()?, payload))
     }
 
     #[inline(always)]
-    fn header(&self, peer: usize) -> Option<(Header, Span)> {
+    fn header(&mut self, peer: usize) -> Option<(Header, Span)> {
         let ShmPeer { inbound, reader, .. } = &self.peers[peer];
         let header: Header = inbound.ring.get(reader.offset() + FLAG_BYTES);
-        let len = Some(header.payload_bytes as usize).filter(|&len| len <= self.largest_payload)?;
+        let len = header.payload_bytes as usize;
+        if len > SMALL_BYTES {
+            return Some((header, self.bulk_payload(peer, len)?));
+        }
         Some((header, inbound.ring.part(reader.offset() + record_layout(len).0, len)))
     }
 
-    #[inline(always)]
-    pub(crate) fn consume(&mut self, peer: usize, record: Record, payload: Span) {
-        let ShmPeer { inbound, reader, gauge, .. } = &mut self.peers[peer];
-        if is_large(record, payload) {
-            gauge.after_receiving(inbound, self.memory_ticks);
+    fn note(&self, peer: usize) -> Note {
+        self.peers[peer].inbound.ring.get(self.peers[peer].reader.offset() + PREFIX_BYTES)
+    }
+
+    #[inline(never)]
+    fn bulk_payload(&mut self, peer: usize, len: usize) -> Option<Span> {
+        let (note, ShmPeer { inbound, reader, .. }) = (self.note(peer), &self.peers[peer]);
+        self.reading_since = note.start_reading();
+        match note.slot {
+            Slot::NONE => (len <= self.largest_in_ring).then(|| inbound.ring.part(reader.offset() + LINE_BYTES, len)),
+            slot => self.slot_span(peer, slot.as_the_peer_names_it(), len),
         }
-        if reader.consume(record_layout(payload.len()).1, &inbound.read) {
+    }
+
+    /// Moves past the record whose `payload` has been read.
+    #[inline(always)]
+    pub(crate) fn consume(&mut self, peer: usize, payload: Span) {
+        let in_ring = if payload.len() > SMALL_BYTES { self.end_bulk(peer, payload.len()) } else { payload.len() };
+        let ShmPeer { inbound, reader, .. } = &mut self.peers[peer];
+        if reader.consume(record_layout(in_ring).1, &inbound.read) {
             self.to_notify.add(peer as Rank);
         }
     }
 
-    /// A slot of this rank's pool, if the record that tells of it will fit too.
-    fn take_slot(&mut self, peer: usize, ready: bool) -> Option<(u32, Span)> {
-        let ShmPeer { outbound, writer, .. } = &mut self.peers[peer];
-        writer.reserve(LINE_BYTES, &outbound.read)?;
-        let slot = self.pool.take(peer, ready, &self.control.released)?;
-        Some((slot, self.control.pool.part(slot as usize * SLOT_BYTES, SLOT_BYTES)))
+    /// Gives how much of the payload was in the ring.
+    #[inline(never)]
+    fn end_bulk(&mut self, peer: usize, len: usize) -> usize {
+        let note = self.note(peer);
+        self.end_reading(peer, note, self.reading_since, [len; 2]);
+        if note.slot == Slot::NONE { len } else { 0 }
     }
 
-    fn release_slot(&mut self, peer: usize, slot: u32) {
-        pool::release(&self.peers[peer].control.released, slot);
-        self.to_notify.add(peer as Rank);
+    /// The first peer from `position` on whose ring is polled.
+    #[inline(always)]
+    pub(crate) fn next_active(&self, mut position: usize) -> Option<usize> {
+        while position < self.peers.len() {
+            let bits = self.control.active(position).load(Ordering::Relaxed) >> (position % 64);
+            if bits != 0 {
+                return Some(position + bits.trailing_zeros() as usize).filter(|&found| found < self.peers.len());
+            }
+            position = (position | 63) + 1;
+        }
+        None
+    }
+
+    /// Now and then, puts the peers that have fallen silent aside.
+    pub(crate) fn review(&mut self, now: Duration) {
+        if now >= self.next_review {
+            self.next_review = now + SILENCE;
+            self.put_aside(|peer| {
+                std::mem::replace(&mut peer.reviewed, peer.reader.position()) == peer.reader.position()
+            });
+        }
+    }
+
+    /// Stops polling the peers that are `silent`, and gives back the slots in hand for them.
+    fn put_aside(&mut self, silent: impl Fn(&mut ShmPeer) -> bool) {
+        for peer in 0..self.peers.len() {
+            if !silent(&mut self.peers[peer]) {
+                continue;
+            }
+            while let Some(slot) = self.peers[peer].hand.pop() {
+                self.release_slot(peer, slot);
+            }
+            if self.next_active(peer) == Some(peer) {
+                active::deactivate(&self.control.active(peer), 1 << (peer % 64), || self.has_record(peer));
+            }
+        }
+    }
+
+    /// Takes all peers for silent, since those of joining are not those of the program.
+    pub(crate) fn forget_traffic(&mut self) {
+        self.put_aside(|_| true);
     }
 
     /// Wakes those that sleep among the peers that have news.
@@ -377,7 +460,8 @@ impl ShmTransport {
     fn wake_sleepers(&mut self) {
         handshake::after_publishing();
         for position in (0..self.to_notify.len()).rev() {
-            let control = &self.peers[self.to_notify.take(position) as usize].control;
+            let ShmPeer { control, position_there, .. } = &self.peers[self.to_notify.take(position) as usize];
+            active::activate(&control.active(*position_there), 1 << (position_there % 64));
             if handshake::take_sleeper(&control.sleeping) {
                 self.doorbell.ring(control.doorbell.load(Ordering::Acquire));
             }
@@ -391,8 +475,9 @@ impl ShmTransport {
 
     pub(crate) fn set_status(&mut self, status: RankState) {
         status.store(&self.control.status);
-        (0..self.peers.len()).for_each(|peer| self.to_notify.add(peer as Rank));
         self.wake_peers();
+        let sleepers = self.peers.iter().filter(|peer| handshake::take_sleeper(&peer.control.sleeping));
+        sleepers.for_each(|peer| self.doorbell.ring(peer.control.doorbell.load(Ordering::Acquire)));
     }
 
     pub(crate) fn status(&self, peer: usize) -> RankState {

@@ -2,74 +2,158 @@
 //!
 //! A fragment is *ready* if its receiver will consume it on sight. Other fragments may lie in the pool for ever, so they
 //! never take the last slots; ready fragments therefore always flow.
+//!
+//! A few *wide* slots go to whichever pairs use them, for long eager messages and for trading. Nothing waits for one.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
 
 use crate::sync::{AtomicU64, Ordering};
 
-pub(super) const SLOTS: usize = u64::BITS as usize;
-pub(crate) const SLOT_BYTES: usize = 32 << 10;
+const SLOTS: u32 = 32;
+pub(super) const FRAGMENT_BYTES: usize = 32 << 10;
+pub(super) const WIDE_SLOTS: u32 = 10;
+pub(super) const WIDE_BYTES: usize = 96 << 10;
+pub(super) const POOL_BYTES: usize = SLOTS as usize * FRAGMENT_BYTES + WIDE_SLOTS as usize * WIDE_BYTES;
+const NARROW: u64 = (1 << SLOTS) - 1;
+const WIDE: u64 = ((1 << WIDE_SLOTS) - 1) << SLOTS;
 /// The slots that only ready fragments take.
-const RESERVED: u32 = 16;
+const RESERVED: u32 = 8;
 /// The slots in use for one peer. By the time that one is used again, it has left its reader's own cache, which makes
-/// it quicker to write, but is still in the cache that they share.
+/// it quicker to write, but is still in the cache that they share. While other peers have some, theirs do that too.
 const WINDOW: u32 = 16;
-/// With several peers, their slots together do that. More would only add to the memory that each rank has mapped.
-const WINDOW_AMONG_SEVERAL: u32 = 8;
 /// The ready fragments that a peer may have even so.
 const READY_ALLOWANCE: u32 = 2;
-pub(crate) const MOST_SLOTS_FOR_A_PEER: usize = (WINDOW + READY_ALLOWANCE) as usize;
+/// The wide slots that a rank trades with one peer.
+pub(super) const MOST_LENT: u32 = 2;
+pub(super) const MOST_SLOTS_FOR_A_PEER: usize = (WINDOW + READY_ALLOWANCE + WIDE_SLOTS + MOST_LENT) as usize;
+
+/// A slot of this rank's pool, or of the peer's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub(super) struct Slot(u8);
+
+impl Slot {
+    pub(super) const NONE: Self = Self(u8::MAX);
+    const PEERS: u8 = 0x80;
+
+    pub(super) fn is_own(self) -> bool {
+        self.0 & Self::PEERS == 0
+    }
+
+    pub(super) fn as_the_peer_names_it(self) -> Self {
+        Self(self.0 ^ Self::PEERS)
+    }
+
+    fn number(self) -> u32 {
+        (self.0 & !Self::PEERS).into()
+    }
+
+    pub(super) fn is_wide(self) -> bool {
+        self.number() >= SLOTS
+    }
+
+    /// Its bytes in its pool, if there is such a slot.
+    pub(super) fn place(self) -> Option<Range<usize>> {
+        let (narrow, wide) = (self.number().min(SLOTS) as usize, self.number().saturating_sub(SLOTS) as usize);
+        let start = narrow * FRAGMENT_BYTES + wide * WIDE_BYTES;
+        (start < POOL_BYTES).then(|| start..start + if self.is_wide() { WIDE_BYTES } else { FRAGMENT_BYTES })
+    }
+}
+
+/// The slots that a rank has read from one peer, and keeps in order to answer in. The latest is on top.
+#[derive(Default)]
+pub(super) struct Hand {
+    slots: [Slot; 2 * MOST_LENT as usize],
+    len: u8,
+}
+
+impl Hand {
+    /// False if it is full.
+    pub(super) fn push(&mut self, slot: Slot) -> bool {
+        self.slots.get_mut(usize::from(self.len)).map(|place| (*place = slot, self.len += 1)).is_some()
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Slot> {
+        self.len = self.len.checked_sub(1)?;
+        Some(self.slots[usize::from(self.len)])
+    }
+}
 
 /// Sets of slots, a bit for each.
 pub(super) struct Pool {
     used: u64,
     unready: u64,
-    window: u32,
     /// By peer. May include slots that are no longer used.
     given: Vec<u64>,
     /// The peer that last had each slot.
-    holders: [usize; SLOTS],
+    holders: [usize; (SLOTS + WIDE_SLOTS) as usize],
 }
 
 impl Pool {
     pub(super) fn new(peers: usize) -> Self {
-        let window = if peers == 1 { WINDOW } else { WINDOW_AMONG_SEVERAL };
-        Self { used: 0, unready: 0, window, given: vec![0; peers], holders: [0; _] }
+        Self { used: 0, unready: 0, given: vec![0; peers], holders: [0; _] }
     }
 
     fn allows(&self, peer: usize, ready: bool) -> bool {
-        let held = self.given[peer] & self.used;
-        let in_window = held.count_ones() < self.window;
-        self.used != u64::MAX
+        let (used, held) = (self.used & NARROW, self.given[peer] & self.used & NARROW);
+        let in_window = held.count_ones() < if held == used { WINDOW } else { WINDOW / 2 };
+        used != NARROW
             && if ready {
                 in_window || (held & !self.unready).count_ones() < READY_ALLOWANCE
             } else {
-                in_window && self.unready.count_ones() < SLOTS as u32 - RESERVED
+                in_window && self.unready.count_ones() < SLOTS - RESERVED
             }
     }
 
-    /// A slot for a fragment to `peer`. Receivers set the bits of `released` as they finish with slots.
-    pub(super) fn take(&mut self, peer: usize, ready: bool, released: &AtomicU64) -> Option<u32> {
-        // The fewer slots are in play, the likelier they are in the cache.
-        let many_in_use = self.used.count_ones() >= self.window || !self.allows(peer, ready);
-        if many_in_use && released.load(Ordering::Relaxed) != 0 {
+    /// Readers set the bits of `released` as they finish with slots.
+    fn reclaim(&mut self, released: &AtomicU64) {
+        if released.load(Ordering::Relaxed) != 0 {
             self.used &= !released.swap(0, Ordering::Acquire);
             self.unready &= self.used;
         }
-        if !self.allows(peer, ready) {
-            return None;
+    }
+
+    fn give(&mut self, peer: usize, among: u64) -> Slot {
+        let slot = (among & !self.used).trailing_zeros();
+        self.given[std::mem::replace(&mut self.holders[slot as usize], peer)] &= !(1 << slot);
+        self.given[peer] |= 1 << slot;
+        self.used |= 1 << slot;
+        Slot(slot as u8)
+    }
+
+    /// A slot for a fragment to `peer`.
+    pub(super) fn take(&mut self, peer: usize, ready: bool, released: &AtomicU64) -> Option<Slot> {
+        // The fewer slots are in play, the likelier they are in the cache.
+        if (self.used & NARROW).count_ones() >= WINDOW || !self.allows(peer, ready) {
+            self.reclaim(released);
         }
-        let slot = self.used.trailing_ones();
-        let bit = 1 << slot;
-        self.given[std::mem::replace(&mut self.holders[slot as usize], peer)] &= !bit;
-        self.given[peer] |= bit;
-        self.used |= bit;
-        self.unready |= if ready { 0 } else { bit };
+        let slot = self.allows(peer, ready).then(|| self.give(peer, NARROW))?;
+        self.unready |= u64::from(!ready) << slot.0;
         Some(slot)
+    }
+
+    /// A wide slot, if `peer` has fewer than `most`.
+    pub(super) fn take_wide(&mut self, peer: usize, most: u32, released: &AtomicU64) -> Option<Slot> {
+        let allows =
+            |pool: &Self| pool.used & WIDE != WIDE && (pool.given[peer] & pool.used & WIDE).count_ones() < most;
+        if !allows(self) {
+            self.reclaim(released);
+        }
+        allows(self).then(|| self.give(peer, WIDE))
+    }
+
+    /// Takes back a slot of this pool that a peer has answered in.
+    pub(super) fn free(&mut self, slot: Slot) {
+        self.used &= !(1 << slot.number());
+        self.unready &= self.used;
     }
 }
 
 /// Tells a slot's owner that its reader is done with it.
-pub(super) fn release(released: &AtomicU64, slot: u32) {
-    released.fetch_or(1 << slot, Ordering::Release);
+pub(super) fn release(released: &AtomicU64, slot: Slot) {
+    released.fetch_or(1 << slot.number(), Ordering::Release);
 }
 
 #[cfg(all(test, not(loom)))]
@@ -80,10 +164,10 @@ mod tests {
     fn fragments_that_nobody_waits_for_leave_room_for_those_that_somebody_does() {
         let (mut pool, released) = (Pool::new(20), AtomicU64::new(0));
         let taken = (0..1000).filter_map(|turn| pool.take(turn % 20, false, &released)).count();
-        assert_eq!(taken, SLOTS - RESERVED as usize);
+        assert_eq!(taken, (SLOTS - RESERVED) as usize);
         for turn in 0..1000 {
             let slot = pool.take(turn % 20, true, &released).expect("a ready fragment flows");
-            assert!(slot as usize >= taken);
+            assert!(usize::from(slot.0) >= taken);
             release(&released, slot);
         }
     }
@@ -107,13 +191,13 @@ mod loom_tests {
                 loom::thread::spawn(move || {
                     // SAFETY: loom checks that nothing races with this.
                     assert_eq!(shared.1[slot].with(|data| unsafe { *data }), 1);
-                    release(&shared.0, slot as u32);
+                    release(&shared.0, Slot(slot as u8));
                 })
             });
             let mut refill = || {
                 let slot = pool.take(0, false, &shared.0);
                 // SAFETY: loom checks that nothing races with this.
-                slot.map(|slot| shared.1[slot as usize].with_mut(|data| unsafe { *data = 2 }))
+                slot.map(|slot| shared.1[usize::from(slot.0)].with_mut(|data| unsafe { *data = 2 }))
             };
             let early = refill().iter().count();
             readers.into_iter().for_each(|reader| reader.join().unwrap());

@@ -97,6 +97,11 @@ impl Reader {
         self.cursor.offset()
     }
 
+    /// How many bytes have been read since the ring was made.
+    pub(super) fn position(&self) -> u64 {
+        self.cursor.position
+    }
+
     #[inline]
     pub(super) fn is_ready(&self, flag: &AtomicU64) -> bool {
         flag.load(Ordering::Acquire) == self.cursor.flag()

@@ -6,14 +6,18 @@
 use std::ops::Deref;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicU8;
 
-use super::pool::{SLOT_BYTES, SLOTS};
+use super::pool::POOL_BYTES;
 use super::ring::{LINE_BYTES, largest_record};
+use super::way::Class;
 use crate::memory::Mapping;
 use crate::sync::{AtomicU32, AtomicU64};
 use crate::{Failure, ResourceError, Span};
 
 const FLAGS_BYTES: usize = 4096;
+const ACTIVE_BYTES: usize = FLAGS_BYTES / 2;
+pub(super) const MOST_RANKS: usize = 8 * ACTIVE_BYTES;
 /// Processors fetch lines in pairs.
 const APART: usize = 2 * LINE_BYTES;
 /// A multiple of every page size.
@@ -50,11 +54,23 @@ pub(super) struct ControlBlock {
     pub doorbell: Word<AtomicU64>,
     /// One more than the CPU that it is bound to, or 0 if it may run on several.
     pub cpu: Word<AtomicU32>,
+    /// Where its [`Canary`](super::cross_memory::Canary) is.
+    pub canary: Word<AtomicU64>,
+    /// A bit for each peer whose ring it polls.
+    active: Span,
     /// A bit for each slot of `pool` that its reader is done with.
     pub released: Word<AtomicU64>,
     /// Once `status` says so: a length, and that many bytes of a [`Failure`].
     pub failure: Span,
     pub pool: Span,
+}
+
+impl ControlBlock {
+    /// The word that has the bit of the peer at `position`.
+    #[inline(always)]
+    pub(super) fn active(&self, position: usize) -> Word<AtomicU64> {
+        Word::at(self.active, position / 64 * 8)
+    }
 }
 
 /// One direction between two ranks.
@@ -64,12 +80,16 @@ pub(super) struct Channel {
     pub read: Word<AtomicU64>,
     /// Raised while the sender writes straight into a shared buffer of the receiver.
     pub writing: Word<AtomicU32>,
-    /// What the sender writes for the receiver to time, and the receiver's verdict.
-    pub probe: Word<AtomicU64>,
-    pub far: Word<AtomicU32>,
+    /// For each class of message, the way that the receiver asks for.
+    pub ways: Span,
 }
 
 impl Channel {
+    #[inline(always)]
+    pub(super) fn way(&self, class: Class) -> Word<AtomicU8> {
+        Word::at(self.ways, class.index())
+    }
+
     #[inline(always)]
     pub(super) fn flag(&self, offset: usize) -> Word<AtomicU64> {
         Word::at(self.ring, offset)
@@ -95,7 +115,8 @@ impl Geometry {
     }
 
     fn channel_offset(&self, sender: usize) -> usize {
-        FLAGS_BYTES + sender * (4 * APART + self.ring_bytes())
+        // Each starts a page, so that a pair which says little touches only one.
+        FLAGS_BYTES + sender * (3 * APART + self.ring_bytes()).next_multiple_of(FLAGS_BYTES)
     }
 
     fn pool_offset(&self) -> usize {
@@ -103,7 +124,7 @@ impl Geometry {
     }
 
     fn part_bytes(&self) -> usize {
-        self.pool_offset() + SLOTS * SLOT_BYTES
+        self.pool_offset() + POOL_BYTES.next_multiple_of(ALIGNMENT)
     }
 
     pub(super) fn total_bytes(&self) -> usize {
@@ -133,9 +154,11 @@ impl Segment {
             sleeping: Word::at(part, APART),
             doorbell: Word::at(part, APART + 8),
             cpu: Word::at(part, APART + 16),
+            canary: Word::at(part, APART + 24),
+            active: part.part(ACTIVE_BYTES, ACTIVE_BYTES),
             released: Word::at(part, 2 * APART),
             failure: part.part(3 * APART, 8 + Failure::MAX_BYTES),
-            pool: part.part(self.geometry.pool_offset(), SLOTS * SLOT_BYTES),
+            pool: part.part(self.geometry.pool_offset(), POOL_BYTES),
         }
     }
 
@@ -144,9 +167,8 @@ impl Segment {
         Channel {
             read: Word::at(part, offset),
             writing: Word::at(part, offset + APART),
-            probe: Word::at(part, offset + 2 * APART),
-            far: Word::at(part, offset + 3 * APART),
-            ring: part.part(offset + 4 * APART, self.geometry.ring_bytes()),
+            ways: part.part(offset + 2 * APART, APART),
+            ring: part.part(offset + 3 * APART, self.geometry.ring_bytes()),
         }
     }
 }

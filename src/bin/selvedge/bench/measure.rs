@@ -41,12 +41,7 @@ pub fn measure(comm: &Comm, workload: &mut Workload, budget: Duration) -> Result
     if slowest(&first) > TOO_SLOW_USEC {
         return Ok(first);
     }
-    let mut timed = |steps| {
-        batch(comm, steps, || {
-            workload.rewrite();
-            workload.step(comm)
-        })
-    };
+    let mut timed = |steps| batch(comm, steps, || workload.repeat(comm));
     let (budget_usec, mut steps) = (budget.as_secs_f64() * 1e6, 1);
     timed(1)?;
     while slowest(&timed(steps)?) * f64::from(steps) < budget_usec / 50.0 && steps < 1 << 30 {

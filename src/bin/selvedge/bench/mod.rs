@@ -1,6 +1,7 @@
 //! `selvedge bench`: times messages and collectives on real ranks, and checks their data.
 
 pub mod case;
+mod conditions;
 pub mod measure;
 mod overlap;
 mod report;
@@ -11,6 +12,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use case::Case;
+use conditions::Conditions;
 use report::{Format, Report, Row};
 use selvedge::Options;
 use selvedge_coll::select::Settings;
@@ -34,6 +36,8 @@ pub struct Args {
     /// The kind of memory
     #[arg(long, value_enum, ignore_case = true, default_value_t = Buffers::Private)]
     buffers: Buffers,
+    #[command(flatten)]
+    conditions: Conditions,
     /// Also give each rank's own time for the same repetitions
     #[arg(long)]
     per_rank: bool,
@@ -102,12 +106,12 @@ fn be_rank(args: &Args, options: Options, mut report: Report) -> Outcome {
     report.describe(&job);
     for &case in args.cases.iter().filter(|&&case| case != Case::Startup) {
         for &size in args.sizes(case) {
-            let mut workload = Workload::new(&world, case, size, args.buffers)?;
+            let mut workload = Workload::new(&world, case, size, args.buffers)?.under(args.conditions);
             let budget = Duration::from_millis(args.budget_ms);
             let rows = if case == Case::Overlap {
                 overlap::measure(&job, &mut workload, size, budget)?
             } else {
-                let times = measure::measure(&world, &mut workload, budget)?;
+                let times = args.conditions.around(&world, || measure::measure(&world, &mut workload, budget))??;
                 vec![Row::new(case, size, times.iter().map(|time| time / case.figures_per_step(size)).collect())]
             };
             rows.into_iter().filter(|_| reports).try_for_each(|row| report.add(row))?;

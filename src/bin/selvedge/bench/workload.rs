@@ -8,6 +8,7 @@ use selvedge::bytemuck::{cast_slice, cast_slice_mut};
 use selvedge::{Blocks, Buf, Comm, Plan, Result, Sum, scope};
 
 use super::case::{Case, WINDOW};
+use super::conditions::Conditions;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Buffers {
@@ -69,6 +70,9 @@ pub struct Workload {
     /// The tags of `reqs`, in the order that they are sent.
     order: Vec<u32>,
     rewrites: u8,
+    conditions: Conditions,
+    /// Decides by how much each block is shortened, if they vary.
+    variation: Option<usize>,
 }
 
 impl Workload {
@@ -93,10 +97,65 @@ impl Workload {
         fastrand::Rng::with_seed(rank as u64).shuffle(&mut order);
         let plan = (case == Case::AlltoallPersistent).then(|| comm.alltoall_plan(size)).transpose()?;
         let (send, recv) = (Memory::new(comm, send_len, kind)?, Memory::new(comm, recv_len, kind)?);
-        let mut workload =
-            Self { rank, ranks, case, size, send, recv, send_counts, recv_counts, plan, order, rewrites: 0 };
+        let mut workload = Self {
+            rank,
+            ranks,
+            case,
+            size,
+            send,
+            recv,
+            send_counts,
+            recv_counts,
+            plan,
+            order,
+            rewrites: 0,
+            conditions: Conditions::default(),
+            variation: None,
+        };
         workload.reset();
         Ok(workload)
+    }
+
+    pub fn under(mut self, conditions: Conditions) -> Self {
+        self.variation =
+            (conditions.vary && matches!(self.case, Case::Alltoallv | Case::AlltoallvInplace)).then_some(0);
+        self.conditions = conditions;
+        self.vary();
+        self
+    }
+
+    /// The bytes that rank `from` sends to rank `to` in the next repetition.
+    #[inline]
+    fn block(&self, from: usize, to: usize) -> usize {
+        let whole = self.case.block(self.size, from, to);
+        whole - self.variation.map_or(0, |calls| (((calls * 2_654_435_761) >> 8) + 7 * (from + to)) % 64 % (whole + 1))
+    }
+
+    #[inline]
+    fn vary(&mut self) {
+        let Some(calls) = self.variation else { return };
+        self.variation = Some((calls + 1) % (1 << 30));
+        for peer in 0..self.ranks {
+            (self.send_counts[peer], self.recv_counts[peer]) =
+                (self.block(self.rank, peer), self.block(peer, self.rank));
+        }
+    }
+
+    fn result(&mut self) -> &[u8] {
+        let in_place = self.case == Case::AlltoallvInplace || self.case == Case::Broadcast && self.rank == 0;
+        if in_place { self.send.bytes() } else { self.recv.bytes() }
+    }
+
+    /// One timed repetition, with what a program would do before and after it.
+    #[inline]
+    pub fn repeat(&mut self, comm: &Comm) -> Result<()> {
+        self.rewrite();
+        self.vary();
+        self.step(comm)?;
+        if self.conditions.read {
+            std::hint::black_box(self.result().iter().fold(0, |all, byte| all | byte));
+        }
+        Ok(())
     }
 
     /// Fills the buffers so that the next repetition can be checked.
@@ -173,8 +232,10 @@ impl Workload {
     /// Fails unless the first repetition since the last reset delivered what the case's definition says.
     pub fn check(&mut self) -> Result<(), String> {
         let (case, size, rank, ranks) = (self.case, self.size, self.rank, self.ranks);
-        let in_place = case == Case::AlltoallvInplace || case == Case::Broadcast && rank == 0;
-        let got = &*if in_place { self.send.bytes() } else { self.recv.bytes() };
+        let earlier = if case.repeats_its_block() { 0 } else { rank };
+        let first = |peer| (0..earlier).map(|earlier| self.block(peer, earlier)).sum::<usize>();
+        let blocks = Vec::from_iter((0..ranks).map(|peer| first(peer)..first(peer) + self.block(peer, rank)));
+        let (varies, got) = (self.variation.is_some(), self.result());
         let right = match case {
             Case::Barrier | Case::Startup => true,
             Case::Stream if rank.is_multiple_of(2) => true,
@@ -186,11 +247,11 @@ impl Workload {
                 let sum = |at| (0..peers).map(|peer| float_at(peer, at)).sum::<f32>();
                 cast_slice::<u8, f32>(got).iter().copied().eq((first..first + size / 4).map(sum))
             }
-            _ => got.iter().copied().eq((0..ranks).flat_map(|peer| {
-                let earlier = if case.repeats_its_block() { 0 } else { rank };
-                let first: usize = (0..earlier).map(|earlier| case.block(size, peer, earlier)).sum();
-                (first..first + case.block(size, peer, rank)).map(move |at| byte_at(peer, at))
-            })),
+            _ => {
+                let filled = if varies { blocks.iter().map(Range::len).sum() } else { got.len() };
+                let expected = (0..).zip(blocks).flat_map(|(peer, block)| block.map(move |at| byte_at(peer, at)));
+                got[..filled].iter().copied().eq(expected)
+            }
         };
         right.then_some(()).ok_or_else(|| format!("rank {rank} received wrong data in {} at size {size}", case.name()))
     }

@@ -7,9 +7,9 @@ mod portable;
 mod x86;
 
 #[cfg(not(target_arch = "x86_64"))]
-pub(crate) use portable::{claim_line, copy, copy_for_peer, fetch_line, load_ticks, memory_ticks, swap};
+pub(crate) use portable::{claim_line, copy, copy_for_peer, fetch_line, swap};
 #[cfg(target_arch = "x86_64")]
-pub(crate) use x86::{claim_line, copy, copy_for_peer, fetch_line, load_ticks, memory_ticks, swap};
+pub(crate) use x86::{claim_line, copy, copy_for_peer, fetch_line, swap};
 
 #[cfg(test)]
 mod tests {
@@ -24,15 +24,16 @@ mod tests {
     }
 
     #[test]
-    fn every_way_to_hand_over_copies_just_its_bytes_at_any_alignment() {
+    fn every_copy_for_a_peer_copies_just_its_bytes_at_any_alignment() {
         for copy in [copy_for_peer, portable::copy_for_peer] {
-            for (len, skip, far) in LENGTHS.into_iter().flat_map(|len| (0..130).map(move |n| (len, n / 2, n % 2 == 0)))
+            for (len, skip, non_temporal) in
+                LENGTHS.into_iter().flat_map(|len| (0..130).map(move |n| (len, n / 2, n % 2 == 0)))
             {
                 let (from, mut into) = (bytes(1, len + 3), bytes(2, skip + len + 64));
                 let mut expected = into.clone();
                 expected[skip..skip + len].copy_from_slice(&from[3..]);
                 // SAFETY: both have `len` bytes from there.
-                unsafe { copy(from.as_ptr().add(3), into.as_mut_ptr().add(skip), len, far) };
+                unsafe { copy(from.as_ptr().add(3), into.as_mut_ptr().add(skip), len, non_temporal) };
                 assert_eq!(into, expected);
             }
         }

@@ -30,11 +30,11 @@ pub(crate) unsafe fn copy(from: *const u8, into: *mut u8, len: usize) {
     }
 }
 
-/// Copies `len` bytes to where another core will read them. `far` says that memory is nearer to it than this core.
+/// Copies `len` bytes to where another core will read them. If `non_temporal`, they may bypass the caches.
 ///
 /// # Safety
 /// `from` is valid to read and `into` to write, and they are disjoint.
-pub(crate) unsafe fn copy_for_peer(from: *const u8, into: *mut u8, len: usize, _far: bool) {
+pub(crate) unsafe fn copy_for_peer(from: *const u8, into: *mut u8, len: usize, _non_temporal: bool) {
     // SAFETY: the caller's promise.
     unsafe { std::ptr::copy_nonoverlapping(from, into, len) }
 }
@@ -65,15 +65,3 @@ pub(crate) fn claim_line(_line: *const u8) {}
 /// Hints that it will soon read it.
 #[cfg(not(target_arch = "x86_64"))]
 pub(crate) fn fetch_line(_line: *const u8) {}
-
-/// How long a load of `word` takes, in any unit.
-#[cfg(not(target_arch = "x86_64"))]
-pub(crate) fn load_ticks(_word: &crate::sync::AtomicU64) -> u64 {
-    0
-}
-
-/// How long a load from memory takes in that unit. Without stores that bypass the cache, no core counts as far.
-#[cfg(not(target_arch = "x86_64"))]
-pub(crate) fn memory_ticks() -> u64 {
-    u64::MAX
-}

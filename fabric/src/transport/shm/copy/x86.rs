@@ -2,15 +2,15 @@
 
 use std::arch::asm;
 use std::arch::x86_64::{
-    __m256i, _MM_HINT_T0, _mm_clflush, _mm_lfence, _mm_mfence, _mm_prefetch, _mm_sfence, _mm256_loadu_si256,
-    _mm256_store_si256, _mm256_storeu_si256, _mm256_stream_si256, _rdtsc,
+    __m256i, _MM_HINT_T0, _mm_prefetch, _mm_sfence, _mm256_loadu_si256, _mm256_store_si256, _mm256_storeu_si256,
+    _mm256_stream_si256,
 };
+use std::sync::atomic::Ordering;
 
 use super::portable;
-use crate::sync::{AtomicU64, Ordering};
 
 const LINE: usize = 64;
-/// How far ahead of its stores a copy asks for lines that the reader's cache still holds.
+/// How non_temporal ahead of its stores a copy asks for lines that the reader's cache still holds.
 const CLAIM_AHEAD: usize = 1024;
 /// The C library copies these lengths with `rep movsb`, which is slow to start, and slow on lines that another
 /// core has just written.
@@ -54,21 +54,21 @@ pub(crate) unsafe fn copy(from: *const u8, into: *mut u8, len: usize) {
     }
 }
 
-pub(crate) unsafe fn copy_for_peer(from: *const u8, into: *mut u8, len: usize, far: bool) {
+pub(crate) unsafe fn copy_for_peer(from: *const u8, into: *mut u8, len: usize, non_temporal: bool) {
     let head = into.align_offset(LINE).min(len);
     let lines = if is_x86_feature_detected!("avx2") { (len - head) / LINE * LINE } else { 0 };
     // SAFETY: the three parts make up the caller's `len` bytes, and the middle one is whole lines, given AVX2.
     unsafe {
         if head > 0 {
-            portable::copy_for_peer(from, into, head, far);
+            portable::copy_for_peer(from, into, head, non_temporal);
         }
-        match (lines, far) {
+        match (lines, non_temporal) {
             (0, _) => {}
             (_, false) => store_lines(from.add(head), into.add(head), lines),
             (_, true) => stream_lines(from.add(head), into.add(head), lines),
         }
         if head + lines < len {
-            portable::copy_for_peer(from.add(head + lines), into.add(head + lines), len - head - lines, far);
+            portable::copy_for_peer(from.add(head + lines), into.add(head + lines), len - head - lines, non_temporal);
         }
     }
 }
@@ -89,7 +89,7 @@ unsafe fn store_lines(from: *const u8, into: *mut u8, len: usize) {
     }
 }
 
-/// Writes to memory, past the caches: a far reader gets the lines sooner from there.
+/// Writes to memory, past the caches.
 #[target_feature(enable = "avx2")]
 unsafe fn stream_lines(from: *const u8, into: *mut u8, len: usize) {
     for at in (0..len).step_by(LINE) {
@@ -111,34 +111,4 @@ pub(crate) unsafe fn swap(a: *mut u8, b: *mut u8, len: usize) {
     }
     // SAFETY: the caller's promise, and `wide` runs only with AVX2.
     unsafe { if is_x86_feature_detected!("avx2") { wide(a, b, len) } else { portable::swap(a, b, len) } }
-}
-
-pub(crate) fn load_ticks(word: &AtomicU64) -> u64 {
-    // SAFETY: every x86-64 processor has these, and they touch no memory.
-    let now = || unsafe {
-        _mm_lfence();
-        let ticks = _rdtsc();
-        _mm_lfence();
-        ticks
-    };
-    let began = now();
-    std::hint::black_box(word.load(Ordering::Relaxed));
-    now().wrapping_sub(began)
-}
-
-pub(crate) fn memory_ticks() -> u64 {
-    const SAMPLES: usize = 31;
-    // Far enough apart that no prefetcher guesses the next.
-    let words: Vec<AtomicU64> = (0..SAMPLES as u64 * 136).map(AtomicU64::new).collect();
-    let samples = (0..SAMPLES).map(|sample| {
-        let word = &words[sample * 11 % SAMPLES * 136];
-        // SAFETY: the word is this function's, and flushing changes no contents.
-        unsafe {
-            _mm_clflush(std::ptr::from_ref(word).cast());
-            _mm_mfence();
-        }
-        load_ticks(word)
-    });
-    // Whatever else happens meanwhile only adds time.
-    samples.min().unwrap_or(u64::MAX)
 }
