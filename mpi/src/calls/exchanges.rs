@@ -45,8 +45,11 @@ pub fn alltoall(send: Buffer, recv: Buffer, comm: Handle, style: Style) -> Resul
 #[inline(always)]
 pub fn alltoallv(send: Spread, recv: Spread, comm: Handle, style: Style) -> Result {
     collective!(comm, style, |call| match send {
-        Spread::Varying(IN_PLACE, ..) | Spread::Mixed(IN_PLACE, ..) => call.exchange_in_place(recv),
-        _ => call.exchange(send, recv),
+        Spread::Varying(IN_PLACE, ..) | Spread::Mixed(IN_PLACE, ..) => {
+            call.comm.require_inter(false)?;
+            call.exchange(None, recv)
+        }
+        _ => call.exchange(Some(send), recv),
     })
 }
 
@@ -68,7 +71,7 @@ pub fn allgatherv(send: Buffer, recv: Spread, comm: Handle, style: Style) -> Res
             return call.exchange_between_groups(Spread::Same(send), recv);
         }
         let (lists, _) = &mut *call.comm.lists.lock();
-        let received = lists.fill(call, recv, false)?;
+        let received = lists.fill(call.peers(), recv, false)?;
         let sent = own_blocks(send, 1, lists.len_of(call.comm.rank))?;
         let described = Call::Allgatherv { recv: lists.blocks(), in_place: sent.is_none() };
         call.run(&described, None, Transfer::maybe_in_place(sent, received))

@@ -74,20 +74,21 @@ pub fn recv(buffer: Buffer, rank: i32, tag: i32, comm: Handle, into: Ptr<Status>
 /// A buffer, the peer and the tag.
 type Half = (Buffer, i32, i32);
 
-/// A send and a receive that run together. When `replacing`, they have one buffer, so a copy is sent.
+/// A send and a receive that run together. If they share memory, a copy is sent.
 #[inline(always)]
-fn pair(comm: &Communicator, send: Half, recv: Half, replacing: bool) -> Result<(Message, Message)> {
+fn pair(comm: &Communicator, send: Half, recv: Half) -> Result<(Message, Message)> {
     let mut send = Message::new(Mode::Standard, comm, send.0, send.1, send.2)?;
-    if replacing && !send.memory.is_staged() {
+    let recv = Message::new(Mode::Receive, comm, recv.0, recv.1, recv.2)?;
+    if send.memory.overlaps(&recv.memory) {
         send.memory = send.memory.copied()?;
     }
-    Ok((send, Message::new(Mode::Receive, comm, recv.0, recv.1, recv.2)?))
+    Ok((send, recv))
 }
 
 #[inline(always)]
-fn run_pair(comm: Handle, send: Half, recv: Half, replacing: bool, into: Ptr<Status>) -> Result {
+fn run_pair(comm: Handle, send: Half, recv: Half, into: Ptr<Status>) -> Result {
     let comm = Communicator::of(comm)?;
-    let (send, recv) = pair(&comm, send, recv, replacing)?;
+    let (send, recv) = pair(&comm, send, recv)?;
     let Some((to, from)) = send.key.zip(recv.key) else {
         return send_and_wait(&send, &comm).and_then(|()| recv_and_wait(&recv, &comm, into));
     };
@@ -97,10 +98,10 @@ fn run_pair(comm: Handle, send: Half, recv: Half, replacing: bool, into: Ptr<Sta
     request::deliver(outcome.map(Some), &recv.memory, &comm, into)
 }
 
-fn submit_pair(comm: Handle, send: Half, recv: Half, replacing: bool, request: Ptr<Handle>) -> Result {
+fn submit_pair(comm: Handle, send: Half, recv: Half, request: Ptr<Handle>) -> Result {
     let comm = Communicator::of(comm)?;
     request.set(REQUEST_NULL)?;
-    let (send, recv) = pair(&comm, send, recv, replacing)?;
+    let (send, recv) = pair(&comm, send, recv)?;
     request.set(request::submit(comm, Work::Pair(send, recv), false)?)
 }
 
@@ -109,13 +110,13 @@ macro_rules! pairs {
         pub fn $apart(
             send: Buffer, to: i32, send_tag: i32, recv: Buffer, from: i32, tag: i32, comm: Handle, end: Ptr<$result>,
         ) -> Result {
-            $finish(comm, (send, to, send_tag), (recv, from, tag), false, end)
+            $finish(comm, (send, to, send_tag), (recv, from, tag), end)
         }
 
         pub fn $replacing(
             both: Buffer, to: i32, send_tag: i32, from: i32, tag: i32, comm: Handle, end: Ptr<$result>,
         ) -> Result {
-            $finish(comm, (both, to, send_tag), (both, from, tag), true, end)
+            $finish(comm, (both, to, send_tag), (both, from, tag), end)
         }
     )+};
 }

@@ -2,7 +2,7 @@
 
 use selvedge::raw::{Call, Shares};
 
-use crate::collective::{Collective, Fold, Style, Transfer, collective};
+use crate::collective::{Collective, Fold, SAME_BUFFERS, Style, Transfer, collective};
 use crate::constants::*;
 use crate::datatype::{Buffer, Memory};
 use crate::error::{Result, ensure};
@@ -93,8 +93,11 @@ fn scatter_shares(
     if call.comm.is_inter() {
         return between_groups(call, reducer, (send, count), (recv, first, kept));
     }
-    let described = Call::ReduceScatter { shares, reduction: reducer.reduction.traits(), in_place: send == IN_PLACE };
-    call.run_apart(&described, Some(&reducer.reduction), transfer(reducer, send, count, recv, kept)?)
+    let described = Call::ReduceScatter { shares, reduction: reducer.reduction.traits(), in_place: false };
+    // The core's form in place would use the rest of the vector as scratch, which programs expect to find unchanged.
+    let vector = reducer.memory(if send == IN_PLACE { recv } else { send }, count)?;
+    ensure!(send != recv || kept == 0, ERR_BUFFER, "{SAME_BUFFERS}");
+    call.run(&described, Some(&reducer.reduction), Transfer::new(vector, reducer.memory(recv, kept)?))
 }
 
 #[inline(always)]
@@ -150,11 +153,7 @@ fn prefix(
         true => Transfer::only_read(reducer.memory(send, count)?),
         false => transfer(&reducer, send, count, recv, count)?,
     };
-    ensure!(
-        send != recv || count == 0,
-        ERR_BUFFER,
-        "the send and receive buffers are the same; pass MPI_IN_PLACE for one"
-    );
+    ensure!(send != recv || count == 0, ERR_BUFFER, "{SAME_BUFFERS}");
     call.run(
         &Call::Scan { count: reducer.elements(count), reduction, inclusive, in_place },
         Some(&reducer.reduction),
@@ -173,7 +172,7 @@ pub fn exscan(send: Address, recv: Buffer, op: Handle, comm: Handle, style: Styl
 pub fn reduce_local(left: Address, (right, count, datatype): Buffer, op: Handle) -> Result {
     let (count, reducer) = (natural(count)?, Reducer::new(op, datatype)?);
     let (left, right) = (reducer.memory(left, count)?, reducer.memory(right, count)?);
-    ensure!(left.start != right.start || left.len == 0, ERR_BUFFER, "the two buffers are the same");
+    ensure!(!left.overlaps(&right), ERR_BUFFER, "the two buffers are the same, or overlap");
     left.pack();
     right.pack();
     if right.len > 0 {

@@ -41,7 +41,7 @@ fn rooted(call: &mut Collective, direction: Direction, root: i32, single: Buffer
     let (own, all, bytes) = if is_root {
         let (all, bytes) = match many {
             Spread::Row(block) => Memory::row(block, call.comm.peers.len())?,
-            _ => (lists.fill(call, many, false)?, lists.len_of(root)),
+            _ => (lists.fill(call.peers(), many, false)?, lists.len_of(root)),
         };
         (own_blocks(single, 1, bytes)?, all, bytes)
     } else {

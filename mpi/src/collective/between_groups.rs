@@ -29,7 +29,7 @@ impl Fold {
         }
     }
 
-    pub(super) fn apply(&self, vectors: &Memory) {
+    fn apply(&self, vectors: &Memory) {
         let starts = (self.offset..vectors.len).step_by(self.vector_bytes.max(1));
         let mut shares = starts.rev().map(|start| vectors.start.plus(start as i64));
         let Some(last) = shares.next().filter(|_| self.into.len > 0) else { return };
@@ -52,6 +52,7 @@ impl Collective<'_> {
         to.for_each(|peer| sent.set(comm.first_peer + peer, 0, send.len));
         (0..comm.peers.len()).for_each(|peer| received.set(comm.first_peer + peer, peer * vector_bytes, vector_bytes));
         let call = Call::Alltoallv { send: sent.blocks(), recv: received.blocks(), largest_block_bytes: None };
-        self.run(&call, None, Transfer { fold: fold.map(Box::new), ..Transfer::new(send, recv) })
+        let finish = fold.map(|fold| Box::new(move |vectors: &Memory| fold.apply(vectors)) as _);
+        self.run(&call, None, Transfer::new(send, recv).finished_by(finish))
     }
 }

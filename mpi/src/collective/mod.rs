@@ -1,19 +1,22 @@
 //! Runs a collective in any of its three styles.
 
 mod between_groups;
-mod blocks;
+mod lists;
+mod transfer;
 
 pub use between_groups::Fold;
-pub use blocks::{Lists, Spread};
-use selvedge::raw::{Buffers, Call, Reduction};
+pub use lists::{Lists, Peers, Spread};
+use selvedge::raw::{Call, Reduction};
+pub use transfer::Transfer;
 
 use crate::communicator::Communicator;
 use crate::constants::*;
-use crate::datatype::Memory;
 use crate::error::{Result, ensure};
 use crate::ffi::Ptr;
 use crate::handles::{Handle, Ref};
 use crate::request::{self, Work};
+
+pub const SAME_BUFFERS: &str = "the send and receive buffers are the same; pass MPI_IN_PLACE for one";
 
 #[derive(Clone, Copy)]
 pub enum Style {
@@ -21,58 +24,6 @@ pub enum Style {
     Nonblocking(Ptr<Handle>),
     /// With its info object.
     Persistent(Handle, Ptr<Handle>),
-}
-
-/// The memory of one collective.
-pub struct Transfer {
-    send: Memory,
-    recv: Memory,
-    /// What the receive buffer holds beforehand matters.
-    reads_recv: bool,
-    fold: Option<Box<Fold>>,
-}
-
-impl Transfer {
-    #[inline(always)]
-    pub fn new(send: Memory, recv: Memory) -> Self {
-        Self { send, recv, reads_recv: false, fold: None }
-    }
-
-    /// Without `send`, the call is in place.
-    #[inline(always)]
-    pub fn maybe_in_place(send: Option<Memory>, recv: Memory) -> Self {
-        Self { reads_recv: send.is_none(), ..Self::new(send.unwrap_or(Memory::NONE), recv) }
-    }
-
-    /// For a rank of which the core asks a receive buffer, but writes nothing there.
-    pub fn only_read(send: Memory) -> Self {
-        let same = Memory::direct(send.start, send.len);
-        Self::new(send, same)
-    }
-
-    /// Packs what must be, and gives what the core is to use.
-    #[inline(always)]
-    pub fn load(&self) -> Buffers {
-        self.send.pack();
-        if self.reads_recv {
-            self.recv.pack();
-        }
-        Buffers { send: self.send.bytes(), recv: self.recv.bytes() }
-    }
-
-    #[inline(always)]
-    pub fn must_deliver(&self) -> bool {
-        self.recv.is_staged()
-    }
-
-    /// Brings the result into the program's buffer.
-    #[inline(always)]
-    pub fn deliver(&self) {
-        match &self.fold {
-            Some(fold) => fold.apply(&self.recv),
-            None => self.recv.unpack(self.recv.len),
-        }
-    }
 }
 
 /// One call of a collective, while its arguments are worked out.
@@ -121,25 +72,40 @@ impl Collective<'_> {
         Ok((root as usize, root as usize == self.comm.rank))
     }
 
+    /// Whom the call has a block for.
+    #[inline(always)]
+    pub fn peers(&self) -> Peers {
+        Peers { count: self.comm.peers.len(), first: self.comm.first_peer, ranks: self.comm.all.members().len() }
+    }
+
+    /// Sends each peer its block of `send`, and receives its block of `recv`. Without `send`, it is in place.
+    #[inline(always)]
+    pub fn exchange(&mut self, send: Option<Spread>, recv: Spread) -> Result {
+        let (sent, received) = &mut *self.comm.lists.lock();
+        let (call, transfer) = Transfer::of_exchange(self.peers(), (sent, send), (received, recv))?;
+        self.run(&call, None, transfer)
+    }
+
+    /// Every collective that moves data between the groups of an inter-communicator is such an exchange.
+    #[inline(never)]
+    pub fn exchange_between_groups(&mut self, send: Spread, recv: Spread) -> Result {
+        self.exchange(Some(send), recv)
+    }
+
     /// Refuses a send buffer that is the receive buffer.
     #[inline(always)]
     pub fn run_apart(&mut self, call: &Call, reduction: Option<&Reduction>, transfer: Transfer) -> Result {
-        let Transfer { send, recv, .. } = &transfer;
-        let aliased = send.start == recv.start && send.len > 0 && recv.len > 0;
-        ensure!(!aliased, ERR_BUFFER, "the send and receive buffers are the same; pass MPI_IN_PLACE for one");
+        ensure!(!transfer.has_one_buffer(), ERR_BUFFER, "{SAME_BUFFERS}");
         self.run(call, reduction, transfer)
     }
 
     #[inline(always)]
     pub fn run(&mut self, call: &Call, reduction: Option<&Reduction>, transfer: Transfer) -> Result {
-        let Transfer { send, recv, reads_recv, fold } = transfer;
-        if !matches!(self.style, Style::Blocking) || send.is_staged() || recv.is_staged() {
-            let transfer = Transfer { send: send.rebuilt(), recv: recv.rebuilt(), reads_recv, fold };
-            return self.run_with_state(call, reduction, transfer);
-        }
-        let buffers = Buffers { send: send.bytes(), recv: recv.bytes() };
-        // Nothing is owned. Saying so saves the tests for it after the call.
-        std::mem::forget((send, recv, fold));
+        let direct = if let Style::Blocking = self.style { transfer.into_direct() } else { Err(transfer) };
+        let buffers = match direct {
+            Ok(buffers) => buffers,
+            Err(transfer) => return self.run_with_state(call, reduction, transfer),
+        };
         self.numbered = true;
         // SAFETY: the C caller vouched for both.
         Ok(unsafe { self.comm.all.run(call, reduction, buffers) }?)
@@ -147,7 +113,8 @@ impl Collective<'_> {
 
     /// Runs a call that has a copy or a request to keep.
     #[inline(never)]
-    fn run_with_state(&mut self, call: &Call, reduction: Option<&Reduction>, transfer: Transfer) -> Result {
+    fn run_with_state(&mut self, call: &Call, reduction: Option<&Reduction>, mut transfer: Transfer) -> Result {
+        transfer.separate()?;
         let (request, persistent) = match self.style {
             Style::Blocking => {
                 self.numbered = true;

@@ -53,6 +53,10 @@ impl Data {
         Ok(Self { start, count, datatype, len })
     }
 
+    pub fn bytes(start: Address, len: usize) -> Result<Self> {
+        Self::new((start, len as i64, BYTE))
+    }
+
     /// One item in memory of the library's own.
     pub fn item(start: Address, datatype: &Ref<Datatype>) -> Self {
         Self { start, count: 1, datatype: datatype.clone(), len: datatype.size }

@@ -1,7 +1,9 @@
 //! The bytes that the core is given: the program's own if they are contiguous, or else a packed copy.
+//!
+//! `accelerate` compiles this file too.
 
-use super::{Buffer, Data, FIRST_PAGE, contiguous_size};
 use crate::constants::ERR_NO_MEM;
+use crate::datatype::{Buffer, Data, FIRST_PAGE, contiguous_size};
 use crate::error::{Result, error};
 use crate::ffi::Address;
 use crate::handles::Handle;
@@ -83,6 +85,17 @@ impl Memory {
     #[inline(never)]
     pub fn staged(pieces: Vec<Data>) -> Result<Self> {
         Self::allocate(pieces.iter().fold(0, |len: usize, piece| len.saturating_add(piece.len)), pieces)
+    }
+
+    /// Room of the library's own that stands for `len` of the program's bytes.
+    #[cold]
+    pub fn staged_bytes(start: Address, len: usize) -> Result<Self> {
+        Self::staged(vec![Data::bytes(start, len)?])
+    }
+
+    #[inline(always)]
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.start.0.max(other.start.0) < (self.start.0 + self.len).min(other.start.0 + other.len)
     }
 
     pub fn scratch(len: usize) -> Result<Self> {

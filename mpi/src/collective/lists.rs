@@ -1,8 +1,9 @@
 //! Turns a block of data for each rank into the counts and displacements that the core takes.
+//!
+//! `accelerate` compiles this file too.
 
-use selvedge::raw::{Blocks, Call, Shape};
+use selvedge::raw::{Blocks, Shape};
 
-use super::{Collective, Transfer};
 use crate::datatype::{Buffer, Data, FIRST_PAGE, Memory, contiguous_size};
 use crate::error::Result;
 use crate::ffi::{Address, Numbers, Ptr};
@@ -43,6 +44,21 @@ impl Spread {
     }
 }
 
+/// The `count` of the core's `ranks`, from the `first` on, that a call has blocks for.
+#[derive(Clone, Copy)]
+pub struct Peers {
+    pub count: usize,
+    pub first: usize,
+    pub ranks: usize,
+}
+
+impl Peers {
+    #[inline(always)]
+    pub fn all(ranks: usize) -> Self {
+        Self { count: ranks, first: 0, ranks }
+    }
+}
+
 /// The blocks of one side, in bytes, for every rank of the core's group. Its room is kept from call to call.
 #[derive(Default)]
 pub struct Lists {
@@ -77,36 +93,53 @@ impl Lists {
         self.counts[rank]
     }
 
+    /// Whether one of these blocks, from `start`, may share a byte with one of `other`'s.
+    #[cold]
+    pub fn meets(&self, start: Address, other: &Self, other_start: Address) -> bool {
+        let mut ranges = Vec::new();
+        for (side, (lists, start)) in [(self, start), (other, other_start)].into_iter().enumerate() {
+            for (rank, &len) in lists.counts.iter().enumerate().filter(|(_, len)| **len > 0) {
+                let first = start.0 + lists.starts[rank];
+                ranges.push((first, first + lists.shapes.get(rank).map_or(len, Shape::extent), side));
+            }
+        }
+        ranges.sort_unstable();
+        let mut ends = [0; 2];
+        ranges.into_iter().any(|(first, end, side)| {
+            ends[side] = end.max(ends[side]);
+            first < ends[1 - side]
+        })
+    }
+
     /// Lists `spread` where it lies if it can, strided only if `may_stride`, and otherwise packed.
     #[inline(always)]
-    pub fn fill(&mut self, collective: &Collective, spread: Spread, may_stride: bool) -> Result<Memory> {
+    pub fn fill(&mut self, peers: Peers, spread: Spread, may_stride: bool) -> Result<Memory> {
         // The usual case: `int` lists with nothing negative, items without gaps, and the ranks of the last call.
         if let Spread::Varying(start, counts, starts, datatype) = spread
             && let Some(size) = contiguous_size(datatype).filter(|_| start.0 >= FIRST_PAGE)
-            && self.counts.len() == collective.comm.peers.len()
-            && !collective.comm.is_inter()
+            && self.counts.len() == peers.count
+            && peers.count == peers.ranks
             && counts.scale_into(&mut self.counts, size).and(starts.scale_into(&mut self.starts, size)).is_some()
         {
             self.shapes.clear();
             let end = self.counts.iter().zip(&self.starts).fold(0, |end, (len, at)| end.max(at + len));
             return Ok(Memory::direct(start, end));
         }
-        self.fill_in_general(collective, spread, may_stride).map(Memory::rebuilt)
+        self.fill_in_general(peers, spread, may_stride).map(Memory::rebuilt)
     }
 
     #[cold]
     #[inline(never)]
-    fn fill_in_general(&mut self, collective: &Collective, spread: Spread, may_stride: bool) -> Result<Memory> {
-        let comm = &**collective.comm;
-        let ranks = comm.all.members().len();
+    fn fill_in_general(&mut self, peers: Peers, spread: Spread, may_stride: bool) -> Result<Memory> {
+        let ranks = peers.ranks;
         self.clear(ranks);
         let (mut lowest, mut end) = (usize::MAX, 0);
-        for peer in 0..comm.peers.len() {
+        for peer in 0..peers.count {
             let Some(data) = spread.block(peer)?.filter(|data| data.len > 0) else { continue };
-            let (rank, start) = (comm.first_peer + peer, data.first_byte().0);
+            let (rank, start) = (peers.first + peer, data.first_byte().0);
             let mut extent = data.len;
             if !data.is_contiguous() {
-                let Some(shape) = data.shape().filter(|_| may_stride) else { return self.stage(collective, spread) };
+                let Some(shape) = data.shape().filter(|_| may_stride) else { return self.stage(peers, spread) };
                 self.shapes.resize(ranks, Shape::contiguous(0));
                 (self.shapes[rank], extent) = (shape, shape.extent());
             }
@@ -121,43 +154,16 @@ impl Lists {
     }
 
     #[inline(never)]
-    fn stage(&mut self, collective: &Collective, spread: Spread) -> Result<Memory> {
-        let comm = collective.comm;
-        self.clear(comm.all.members().len());
+    pub fn stage(&mut self, peers: Peers, spread: Spread) -> Result<Memory> {
+        self.clear(peers.ranks);
         let (mut pieces, mut end) = (Vec::new(), 0usize);
-        for peer in 0..comm.peers.len() {
+        for peer in 0..peers.count {
             if let Some(data) = spread.block(peer)? {
-                self.set(comm.first_peer + peer, end, data.len);
+                self.set(peers.first + peer, end, data.len);
                 end = end.saturating_add(data.len);
                 pieces.push(data);
             }
         }
         Memory::staged(pieces)
-    }
-}
-
-impl Collective<'_> {
-    /// Sends each peer its block of `send`, and receives its block of `recv`.
-    #[inline(always)]
-    pub fn exchange(&mut self, send: Spread, recv: Spread) -> Result {
-        let (sent, received) = &mut *self.comm.lists.lock();
-        let transfer = Transfer::new(sent.fill(self, send, true)?, received.fill(self, recv, true)?);
-        let call = Call::Alltoallv { send: sent.blocks(), recv: received.blocks(), largest_block_bytes: None };
-        self.run(&call, None, transfer)
-    }
-
-    /// Every collective that moves data between the groups of an inter-communicator is such an exchange.
-    #[inline(never)]
-    pub fn exchange_between_groups(&mut self, send: Spread, recv: Spread) -> Result {
-        self.exchange(send, recv)
-    }
-
-    /// Trades each block of `both` for the peer's.
-    #[inline(always)]
-    pub fn exchange_in_place(&mut self, both: Spread) -> Result {
-        self.comm.require_inter(false)?;
-        let (_, lists) = &mut *self.comm.lists.lock();
-        let transfer = Transfer::maybe_in_place(None, lists.fill(self, both, false)?);
-        self.run(&Call::AlltoallvInPlace { blocks: lists.blocks() }, None, transfer)
     }
 }
