@@ -16,7 +16,7 @@ pub enum Error {
          receive into a larger one, or probe for the length first"
     )]
     #[expect(missing_docs, reason = "the message explains the fields")]
-    Truncated { sender: Rank, message_bytes: usize, buffer_bytes: usize },
+    Truncated { sender: Rank, tag: u64, message_bytes: usize, buffer_bytes: usize },
     /// The receive was withdrawn before any message matched it.
     #[error("the receive was cancelled")]
     Cancelled,

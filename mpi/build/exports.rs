@@ -76,9 +76,11 @@ fn export(Function { name, module, family, parameters, returns, style }: &Functi
     };
     let signature = format!("({declared}) -> {}", rust_type(returns.unwrap_or("int")));
     let alias = |prefix| {
-        format!("#[unsafe(no_mangle)] unsafe extern \"C\" fn {prefix}_{name}{signature} {{ {name}({passed}) }}\n")
+        format!(
+            "#[unsafe(no_mangle)] unsafe extern \"C-unwind\" fn {prefix}_{name}{signature} {{ {name}({passed}) }}\n"
+        )
     };
-    format!("#[inline(never)] extern \"C\" fn {name}{signature} {{ {body} }}\n{}{}", alias("MPI"), alias("PMPI"))
+    format!("#[inline(never)] extern \"C-unwind\" fn {name}{signature} {{ {body} }}\n{}{}", alias("MPI"), alias("PMPI"))
 }
 
 pub fn functions(all: &[Function]) -> String {

@@ -16,7 +16,7 @@ fn main() {
     ] {
         std::fs::write(Path::new(&out).join(name), text).expect("the output folder is writable");
     }
-    cc::Build::new().file("src/long_double.c").compile("long_double");
-    println!("cargo::rerun-if-changed=src/long_double.c");
+    cc::Build::new().file("src/kernels.c").compile("kernels");
+    println!("cargo::rerun-if-changed=src/kernels.c");
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libmpi_abi.so.1");
 }

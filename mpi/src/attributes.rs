@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::callbacks;
 use crate::constants::*;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, error};
 use crate::ffi::Address;
 use crate::handles::Handle;
 
@@ -68,7 +68,7 @@ impl Attributes {
         let Some((key, value)) = self.find(number) else { return Ok(()) };
         if key.delete != COMM_NULL_DELETE_FN {
             let code = callbacks::delete_attribute(key.delete, owner, number, key.extra, value);
-            ensure!(code == SUCCESS, ERR_OTHER, "the function that deletes attribute {number} returned {code}");
+            callbacks::returned(code, format_args!("the function that deletes attribute {number}"))?;
         }
         self.0.lock().retain(|(key, _)| key.number != number);
         Ok(())
@@ -88,7 +88,7 @@ impl Attributes {
                 COMM_DUP_FN => (SUCCESS, Some(value)),
                 function => callbacks::copy_attribute(function, owner, key.number, key.extra, value),
             };
-            ensure!(code == SUCCESS, ERR_OTHER, "the function that copies attribute {} returned {code}", key.number);
+            callbacks::returned(code, format_args!("the function that copies attribute {}", key.number))?;
             duplicate.0.lock().extend(copy.map(|copy| (key, copy)));
         }
         Ok(())

@@ -13,6 +13,8 @@ pub struct Error(pub Box<Report>);
 
 pub struct Report {
     pub class: i32,
+    /// `class` is the code to return: programs compare it, rather than ask for its class.
+    pub verbatim: bool,
     pub cause: String,
     /// The code with which another rank has aborted the job, if that is the cause.
     pub abort_code: Option<i32>,
@@ -24,7 +26,7 @@ impl Error {
     #[cold]
     #[inline(never)]
     pub fn new(class: i32, cause: impl std::fmt::Display) -> Self {
-        Self(Box::new(Report { class, cause: cause.to_string(), abort_code: None, comm: None }))
+        Self(Box::new(Report { class, verbatim: false, cause: cause.to_string(), abort_code: None, comm: None }))
     }
 
     fn after_abort(mut self, code: Option<i32>) -> Self {

@@ -1,7 +1,6 @@
 //! Turns an error into a code that remembers its cause, and gives that to the right handler.
 
 use std::io::Write;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -44,12 +43,17 @@ pub struct OwnHandler {
 /// Runs the body of an exported function, and gives what C is to get back.
 #[inline(always)]
 pub fn guard(call: &'static str, comm: Handle, body: impl FnOnce() -> Result) -> i32 {
-    match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(())) => SUCCESS,
-        Ok(Err(error)) => raise(call, comm, error),
-        // Memory may still be in flight, so the program cannot go on.
-        Err(_) => runtime::abort(ERR_INTERN),
-    }
+    // After a panic memory may still be in flight, so the program cannot go on. Its own exceptions pass.
+    let end_if_panic = || {
+        if std::thread::panicking() {
+            runtime::abort(ERR_INTERN)
+        }
+    };
+    callbacks::on_unwind(
+        #[inline(always)]
+        || body().map_or_else(|error| raise(call, comm, error), |()| SUCCESS),
+        end_if_panic,
+    )
 }
 
 /// The body of every function outside the subset.
@@ -64,8 +68,7 @@ pub fn refuse(call: &'static str, comm: Handle) -> i32 {
 fn raise(call: &'static str, comm: Handle, mut error: Error) -> i32 {
     let comm = error.0.comm.take().or_else(|| Communicator::of(comm).ok());
     let raised = describe(call, &error);
-    // Programs compare this one with what is returned, rather than ask for its class.
-    let code = if error.0.class == ERR_IN_STATUS { ERR_IN_STATUS } else { remember(raised.clone()) };
+    let code = if error.0.verbatim { error.0.class } else { remember(raised.clone()) };
     let comm = comm.as_deref().or_else(|| runtime::get().ok().map(runtime::Runtime::fallback));
     handle(comm, code, &raised.text, raised.abort_code);
     code
@@ -78,7 +81,7 @@ fn describe(call: &str, Error(report): &Error) -> Raised {
 
 /// The code of an error that goes into a status.
 pub fn code_of(error: &Error) -> i32 {
-    remember(describe("a request", error))
+    if error.0.verbatim { error.0.class } else { remember(describe("a request", error)) }
 }
 
 /// Calls the handler of `comm`. Without one, before or after MPI's time, errors are fatal.

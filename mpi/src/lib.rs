@@ -1,7 +1,9 @@
 //! The MPI 5.0 standard C ABI, as a shell over selvedge's type-erased core.
 //!
-//! `abi/functions.txt` lists the functions. Each export catches panics, calls its namesake in `calls`, and gives any
-//! error to the communicator's handler. What C passes arrives as the types of `ffi`, whose methods are safe
+//! `abi/functions.txt` lists the functions. Each export calls its namesake in `calls`, and gives any error to the
+//! communicator's handler. A panic ends the job.
+//!
+//! What C passes arrives as the types of `ffi`, whose methods are safe
 //! because the C caller vouches for its pointers.
 #![allow(clippy::too_many_arguments, reason = "the standard fixes them")]
 
@@ -20,6 +22,7 @@ mod ffi;
 mod handler;
 mod handles;
 mod hints;
+mod kernels;
 mod members;
 mod operation;
 mod request;

@@ -2,17 +2,19 @@
 
 use selvedge::raw::{Form, Forms, Operation, Reduction};
 
-use crate::callbacks;
 use crate::constants::*;
 use crate::datatype::{Arithmetic, Data, Datatype, Memory};
-use crate::error::{Result, error};
+use crate::error::{Result, ensure, error};
 use crate::ffi::Address;
 use crate::handles::{Handle, Kind, Ref, Table};
+use crate::{callbacks, handler, kernels, runtime};
 
 pub static OPERATIONS: Table<OwnOperation> = Table::new(Kind::Op);
 
 /// The alignment that suits any C type.
 const MAX_ALIGN: usize = 16;
+/// The most address space that the image of one item may take. Only the pages with data are touched.
+const WIDEST_ITEM: i64 = 4 << 30;
 
 #[derive(Clone, Copy)]
 pub struct OwnOperation {
@@ -20,6 +22,8 @@ pub struct OwnOperation {
     pub commutative: bool,
     /// It takes an `MPI_Count`.
     pub large: bool,
+    /// It runs in `MPI_Reduce_local`, so no other rank waits for it.
+    pub local: bool,
 }
 
 #[inline]
@@ -63,19 +67,24 @@ impl Reducer {
             Some(reduction) => Ok(Self { reduction, datatype, elements: 1 }),
             None => {
                 // Field by field, so that the usual case stays in registers.
-                let Self { reduction, datatype, elements } = Self::unusual(op, handle, datatype)?;
+                let Self { reduction, datatype, elements } = Self::unusual(op, handle, datatype, false)?;
                 Ok(Self { reduction, datatype, elements })
             }
         }
     }
 
+    /// The same outside a collective.
+    pub fn local(op: Handle, handle: Handle) -> Result<Self> {
+        Self::unusual(op, handle, Datatype::committed(handle)?, true)
+    }
+
     #[cold]
     #[inline(never)]
-    fn unusual(op: Handle, handle: Handle, datatype: Ref<Datatype>) -> Result<Self> {
+    fn unusual(op: Handle, handle: Handle, datatype: Ref<Datatype>, local: bool) -> Result<Self> {
         let reduction = match (predefined(op), datatype.arithmetic) {
-            (None, _) => OPERATIONS.get(op)?.on(handle, datatype.clone()),
+            (None, _) => OwnOperation { local, ..*OPERATIONS.get(op)? }.on(handle, datatype.clone())?,
             (Some(operation), Arithmetic::Core(element)) => Reduction::built_in(element, operation).ok(),
-            (Some(operation), arithmetic) => long_double(arithmetic, operation),
+            (Some(operation), arithmetic) => kernels::find(arithmetic, operation),
         };
         let reduction = reduction.ok_or_else(|| {
             let name = String::from_utf8_lossy(&datatype.name.lock()).into_owned();
@@ -130,7 +139,7 @@ fn item_bytes(datatype: &Ref<Datatype>) -> usize {
 
 impl OwnOperation {
     fn call(self, left: Address, right: Address, count: usize, (datatype, handle): (&Ref<Datatype>, Handle)) {
-        Datatype::lend(datatype, handle, || {
+        let reduce = || {
             if self.large {
                 return callbacks::reduce(self.function, left, right, count as i64, handle);
             }
@@ -138,10 +147,18 @@ impl OwnOperation {
                 let (offset, count) = (first as i64 * datatype.extent, (count - first).min(i32::MAX as usize) as i32);
                 callbacks::reduce(self.function, left.plus(offset), right.plus(offset), count, handle);
             }
-        });
+        };
+        let give_up = || {
+            if !self.local {
+                let cause =
+                    "an exception left the program's own operation in the middle of a collective; catch it there";
+                handler::handle(None, ERR_OTHER, &format!("rank {}: {cause}", runtime::rank().unwrap_or(0)), None);
+            }
+        };
+        Datatype::lend(datatype, handle, || callbacks::on_unwind(reduce, give_up));
     }
 
-    fn on(self, handle: Handle, datatype: Ref<Datatype>) -> Option<Reduction> {
+    fn on(self, handle: Handle, datatype: Ref<Datatype>) -> Result<Option<Reduction>> {
         let bytes = item_bytes(&datatype).max(1);
         if datatype.extent == bytes as i64 && (datatype.dense || matches!(datatype, Ref::Predefined(_))) {
             let (back, align) = (-datatype.true_lower, datatype.align.min(1 << bytes.trailing_zeros()));
@@ -149,13 +166,24 @@ impl OwnOperation {
                 let (from, into) = (Address::of(left.as_ptr()), Address::of(right.as_mut_ptr()));
                 self.call(from.plus(back), into.plus(back), left.len() / bytes, (&datatype, handle));
             };
-            return Reduction::own(bytes, align, self.commutative, apply).ok();
+            return Ok(Reduction::own(bytes, align, self.commutative, apply).ok());
         }
         // The function expects items as they lie in the program, so each pair is laid out like that again.
-        let lower = datatype.lower.min(datatype.true_lower) & !(MAX_ALIGN as i64 - 1);
-        let upper = (datatype.lower + datatype.extent).max(datatype.true_upper);
+        // It may copy a whole struct, gaps and all, so the type's bounds count too, unless they lie apart from the data,
+        // as those of a type for `MPI_BOTTOM` may.
+        let (mut lower, mut upper, end) = (datatype.true_lower, datatype.true_upper, datatype.lower + datatype.extent);
+        if datatype.lower <= upper && lower <= end && datatype.extent <= WIDEST_ITEM {
+            (lower, upper) = (lower.min(datatype.lower), upper.max(end));
+        }
+        lower &= !(MAX_ALIGN as i64 - 1);
+        let span = upper.saturating_sub(lower);
+        ensure!(
+            span <= WIDEST_ITEM,
+            ERR_TYPE,
+            "one item spans {span} bytes, too many to copy; keep its fields together"
+        );
         let apply = move |left: &[u8], right: &mut [u8]| {
-            let mut images = [(); 2].map(|()| vec![0u128; ((upper - lower) as usize).div_ceil(MAX_ALIGN)]);
+            let mut images = [(); 2].map(|()| vec![0u128; (span as usize).div_ceil(MAX_ALIGN)]);
             let [from, into] =
                 images.each_mut().map(|image| Data::item(Address::of(image.as_mut_ptr()).plus(-lower), &datatype));
             for (left, right) in left.chunks(bytes).zip(right.chunks_mut(bytes)) {
@@ -165,32 +193,6 @@ impl OwnOperation {
                 into.pack(Address::of(right.as_mut_ptr()));
             }
         };
-        Reduction::own(bytes, 1, self.commutative, apply).ok()
+        Ok(Reduction::own(bytes, 1, self.commutative, apply).ok())
     }
-}
-
-fn long_double(arithmetic: Arithmetic, operation: Operation) -> Option<Reduction> {
-    macro_rules! kernel {
-        ($name:ident) => {{
-            unsafe extern "C" {
-                fn $name(left: *const u8, right: *mut u8, count: usize);
-            }
-            $name
-        }};
-    }
-    let (kernel, bytes): (unsafe extern "C" fn(*const u8, *mut u8, usize), usize) = match (arithmetic, operation) {
-        (Arithmetic::LongDouble, Operation::Sum) => (kernel!(selvedge_long_double_sum), 16),
-        (Arithmetic::LongDouble, Operation::Product) => (kernel!(selvedge_long_double_product), 16),
-        (Arithmetic::LongDouble, Operation::Min) => (kernel!(selvedge_long_double_min), 16),
-        (Arithmetic::LongDouble, Operation::Max) => (kernel!(selvedge_long_double_max), 16),
-        (Arithmetic::LongComplex, Operation::Sum) => (kernel!(selvedge_long_double_complex_sum), 32),
-        (Arithmetic::LongComplex, Operation::Product) => (kernel!(selvedge_long_double_complex_product), 32),
-        (Arithmetic::LongIndexed, Operation::MinLocation) => (kernel!(selvedge_long_double_min_location), 32),
-        (Arithmetic::LongIndexed, Operation::MaxLocation) => (kernel!(selvedge_long_double_max_location), 32),
-        _ => return None,
-    };
-    // SAFETY: both slices are aligned, and hold that many of the kernel's elements.
-    let apply =
-        move |left: &[u8], right: &mut [u8]| unsafe { kernel(left.as_ptr(), right.as_mut_ptr(), left.len() / bytes) };
-    Reduction::own(bytes, MAX_ALIGN, true, apply).ok()
 }

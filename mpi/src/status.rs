@@ -23,9 +23,11 @@ pub struct Status {
 }
 
 impl Status {
-    /// That of anything but a receive.
+    /// That of anything but a receive. [`report`](Self::report) leaves its error alone.
     pub const EMPTY: Self =
-        Self { source: ANY_SOURCE, tag: ANY_TAG, error: SUCCESS, cancelled: 0, len: [0; 8], spare: [0; 2] };
+        Self { source: ANY_SOURCE, tag: ANY_TAG, error: UNDEFINED, cancelled: 0, len: [0; 8], spare: [0; 2] };
+    /// That of a request which is null or inactive.
+    pub const OF_NO_REQUEST: Self = Self { error: SUCCESS, ..Self::EMPTY };
     pub const OF_NO_PROCESS: Self = Self { source: PROC_NULL, ..Self::EMPTY };
     pub const CANCELLED: Self = Self { cancelled: 1, ..Self::EMPTY };
 
@@ -45,8 +47,8 @@ impl Status {
         match *outcome {
             Ok(Some(message)) => Self::of_message(comm, message),
             Ok(None) => Self::OF_NO_PROCESS,
-            Err(raw::Error::Truncated { sender, buffer_bytes, .. }) => {
-                Self::of_message(comm, raw::Status { peer: sender, tag: ANY_TAG as u64, len: buffer_bytes })
+            Err(raw::Error::Truncated { sender, tag, buffer_bytes, .. }) => {
+                Self::of_message(comm, raw::Status { peer: sender, tag, len: buffer_bytes })
             }
             Err(_) => Self::EMPTY,
         }
@@ -65,7 +67,10 @@ impl Status {
     #[inline(always)]
     pub fn report(self, into: Ptr<Self>) {
         into.update(|into| {
-            (into.source, into.tag, into.cancelled, into.len) = (self.source, self.tag, self.cancelled, self.len)
+            (into.source, into.tag, into.cancelled, into.len) = (self.source, self.tag, self.cancelled, self.len);
+            if self.error != UNDEFINED {
+                into.error = self.error;
+            }
         });
     }
 }

@@ -2,35 +2,12 @@
  *
  *   behaviour CASE      # on 2 ranks or more; a failed check aborts with 99
  */
-#include <mpi.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define WORLD MPI_COMM_WORLD
-#define CHECK(condition) check(condition, __LINE__, #condition)
-/* The call fails with this class, and its text has these words. */
-#define FAILS(class, words, call) fails(class, words, call, __LINE__)
-
-static int me, ranks;
-
-static void check(int holds, int line, const char *text) {
-    if (holds) return;
-    fprintf(stderr, "behaviour.c:%d on rank %d: %s\n", line, me, text);
-    MPI_Abort(WORLD, 99);
-}
-
-static void fails(int expected, const char *words, int code, int line) {
-    char text[MPI_MAX_ERROR_STRING];
-    int class, len;
-    MPI_Error_class(code, &class);
-    MPI_Error_string(code, text, &len);
-    check(class == expected && strstr(text, words), line, text);
-}
+#include "check.h"
 
 static void bad_arguments(void) {
     int value = 1, pair[2] = {0}, many[64], flag;

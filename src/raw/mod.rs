@@ -34,6 +34,7 @@ use selvedge_coll::select::Settings;
 pub use selvedge_fabric::{Axis, Claimed, Error, FailureKind, MatchKey, Rank, Region, RequestId, Shape, Status};
 use selvedge_fabric::{ResourceError, Transport};
 use selvedge_topo::Layout;
+pub use selvedge_topo::{Resource, own_resource};
 
 /// A communicator without types. Ranks in keys and statuses are those of the whole job.
 pub struct RawComm(pub(crate) CommCore);

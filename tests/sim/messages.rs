@@ -57,8 +57,12 @@ fn every_message_reaches_its_own_receive() {
             let (recv, len) = (message.recv.unwrap(), message.data.len());
             world.run_until(|world| world.engines[message.to as usize].is_done(recv));
             let outcome = world.engines[message.to as usize].take(recv).map(|got| (got.peer, got.tag, got.len));
-            let truncated =
-                Error::Truncated { sender: message.from, message_bytes: len, buffer_bytes: message.room.len() };
+            let truncated = Error::Truncated {
+                sender: message.from,
+                tag: message.tag,
+                message_bytes: len,
+                buffer_bytes: message.room.len(),
+            };
             let expected =
                 if len <= message.room.len() { Ok((message.from, message.tag, len)) } else { Err(truncated) };
             assert_eq!(outcome, expected, "seed {seed}");

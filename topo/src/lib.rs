@@ -14,6 +14,7 @@ mod own_placement;
 mod placement;
 mod policy;
 mod reorder;
+mod resource;
 mod shares;
 mod sysfs;
 
@@ -26,4 +27,5 @@ pub use nic::{LinkLayer, Nic};
 pub use own_placement::{OwnPlacement, place_self};
 pub use placement::Placement;
 pub use policy::{Bind, Map, Policy};
+pub use resource::{Resource, own_resource};
 pub use sysfs::{RdmaPort, rdma_ports};

@@ -68,7 +68,12 @@ impl Engine {
         let request = &self.requests[id.index];
         let (peer, len) = (request.key.peer, request.message_len);
         let error = match request.end {
-            End::Success => Error::Truncated { sender: peer, message_bytes: len, buffer_bytes: request.span.len() },
+            End::Success => Error::Truncated {
+                sender: peer,
+                tag: request.key.tag,
+                message_bytes: len,
+                buffer_bytes: request.span.len(),
+            },
             End::Cancelled => Error::Cancelled,
             End::PeerFinished => Error::PeerFinished(peer),
             End::Closed => self.closed_error(),

@@ -1,6 +1,7 @@
 //! Questions about a communicator, its name, and freeing it.
 
 use super::info;
+use crate::collective::Style;
 use crate::communicator::{COMMUNICATORS, Communicator};
 use crate::constants::*;
 use crate::error::{Result, error};
@@ -74,4 +75,13 @@ pub fn comm_free(slot: Ptr<Handle>) -> Result {
     comm.attributes.clear(handle).map_err(|error| error.on(&comm))?;
     COMMUNICATORS.remove(handle)?;
     slot.set(COMM_NULL)
+}
+
+/// Requests that are still running keep the communicator, so the ranks need only meet.
+pub fn comm_disconnect(slot: Ptr<Handle>) -> Result {
+    let comm = Communicator::of(slot.get()?)?;
+    if let Ref::Made(_) = comm {
+        super::exchanges::barrier(comm.handle(), Style::Blocking).map_err(|error| error.on(&comm))?;
+    }
+    comm_free(slot)
 }

@@ -2,9 +2,10 @@
 
 use selvedge::raw::InFlight;
 
+use crate::callbacks::Generalized;
 use crate::constants::*;
 use crate::error::{Error, Result};
-use crate::ffi::{Ptr, natural};
+use crate::ffi::{Address, Ptr, natural};
 use crate::handler;
 use crate::handles::{Handle, Kind};
 use crate::request::{self, Conclusion, Progress, lock, poll};
@@ -28,6 +29,13 @@ pub fn startall(count: i32, requests: Ptr<Handle>) -> Result {
     let mut flight = lock()?;
     (0..natural(count)?).try_for_each(|at| request::start(&mut flight, requests.at(at).get()?))
 }
+
+pub fn grequest_start(query: Address, free: Address, cancel: Address, state: Address, made: Ptr<Handle>) -> Result {
+    made.set(REQUEST_NULL)?;
+    made.set(request::generalized::start(Generalized { query, free, cancel, state })?)
+}
+
+pub use request::generalized::complete as grequest_complete;
 
 pub fn cancel(request: Ptr<Handle>) -> Result {
     request::cancel(request.get()?)
@@ -137,6 +145,7 @@ fn conclude_each(
         statuses.at(done).update(|status| status.error = code);
         if let (Err(mut error), None) = (result, &first_failure) {
             (error.0.class, error.0.cause) = (ERR_IN_STATUS, format!("request {position}: {}", error.0.cause));
+            error.0.verbatim = true;
             first_failure = Some(error);
         }
     }
@@ -212,7 +221,7 @@ fn any(
     let found = find(count, requests, 1, position, effort)?;
     flag.map_or(Ok(()), |flag| flag.set(found != Some(0)))?;
     match found {
-        None => Status::EMPTY.report(status),
+        None => Status::OF_NO_REQUEST.report(status),
         Some(0) => {}
         Some(_) => conclude(requests.at(position.get()? as usize), status, effort)?,
     }

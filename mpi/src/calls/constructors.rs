@@ -149,6 +149,62 @@ pub fn type_create_subarray(
     making.finish(repeat(1, inner)?, made)
 }
 
+/// What the process at `position` among `processes` holds of `len` items, dealt out in blocks of `block`.
+fn dealt(len: i64, block: i64, (position, processes): (i64, i64), of: Ref<Datatype>) -> Result<Datatype> {
+    let (first, round) = (position * block, processes * block);
+    let whole = if first + block <= len { (len - first - block) / round + 1 } else { 0 };
+    let (last, extent) = ((first + whole * round).min(len), bytes_in(len, of.extent)?);
+    let (offset, stride) = (bytes_in(first.min(len), of.extent)?, bytes_in(round.min(len), of.extent)?);
+    let rest = Part::block(bytes_in(last, of.extent)?, (len - last) as usize, of.clone());
+    let blocks = Part { offset, blocks: whole as usize, stride, items: block as usize, of };
+    Datatype::new(vec![blocks, rest])?.with_bounds(0, extent)
+}
+
+pub fn type_create_darray(
+    size: i32,
+    rank: i32,
+    count: i32,
+    lens: Numbers,
+    distributions: Ptr<i32>,
+    blocks: Ptr<i32>,
+    grid: Ptr<i32>,
+    order: i32,
+    of: Handle,
+    made: Ptr<Handle>,
+) -> Result {
+    ensure!(count > 0, ERR_DIMS, "an array has at least one dimension, not {count}");
+    ensure!(matches!(order, ORDER_C | ORDER_FORTRAN), ERR_ARG, "{order} is not MPI_ORDER_C or MPI_ORDER_FORTRAN");
+    ensure!((0..size).contains(&rank), ERR_RANK, "there is no rank {rank} among {size}");
+    let mut making = Making::new(COMBINER_DARRAY, matches!(lens, Numbers::Large(_)));
+    making.recipe.integers.extend([size, rank, count]);
+    let lens = making.integers(lens.to_vec(count)?);
+    let [distributions, blocks, grid] = [distributions.to_vec(count)?, blocks.to_vec(count)?, grid.to_vec(count)?];
+    making.recipe.integers.extend([&distributions[..], &blocks, &grid, &[order]].concat());
+    let ranks = grid.iter().try_fold(1i32, |ranks, &len| ranks.checked_mul(len).filter(|_| len > 0));
+    ensure!(ranks == Some(size), ERR_ARG, "a grid of {grid:?} does not have {size} ranks");
+    let mut inner = making.datatype(of)?;
+    for step in 0..lens.len() {
+        let axis = if order == ORDER_C { lens.len() - 1 - step } else { step };
+        let (len, processes) = (natural(lens[axis])? as i64, i64::from(grid[axis]));
+        // Whatever the array's order, the grid's last dimension varies fastest.
+        let position = i64::from(rank / grid[axis + 1..].iter().product::<i32>()) % processes;
+        let block = match (distributions[axis], blocks[axis]) {
+            (DISTRIBUTE_NONE, _) if processes == 1 => len.max(1),
+            (DISTRIBUTE_BLOCK, DISTRIBUTE_DFLT_DARG) => (len - 1).max(0) / processes + 1,
+            (DISTRIBUTE_CYCLIC, DISTRIBUTE_DFLT_DARG) => 1,
+            (DISTRIBUTE_BLOCK, block @ 1..) if i64::from(block) * processes >= len => block.into(),
+            (DISTRIBUTE_CYCLIC, block @ 1..) => block.into(),
+            (how, block) => {
+                let cause = format!("distribution {how} in blocks of {block} cannot give {len} items to {processes}");
+                return Err(error!(ERR_ARG, "in dimension {axis}, {cause}"));
+            }
+        };
+        ensure!(len < 1 << 61, ERR_COUNT, "{len} items are more than memory can hold");
+        inner = Ref::Made(dealt(len, block, (position, processes), inner)?.into());
+    }
+    making.finish(repeat(1, inner)?, made)
+}
+
 fn resized(of: Handle, lower: i64, extent: i64, large: bool, made: Ptr<Handle>) -> Result {
     let mut making = Making::new(COMBINER_RESIZED, large);
     making.addresses(vec![lower, extent]);

@@ -63,6 +63,23 @@ pub fn type_match_size(class: i32, size: i32, datatype: Ptr<Handle>) -> Result {
     datatype.set(*found.ok_or_else(|| error!(ERR_ARG, "no datatype of class {class} has {size} bytes"))?)
 }
 
+/// Only the pairs that have names exist, which the standard allows.
+pub fn type_get_value_index(value: Handle, index: Handle, pair: Ptr<Handle>) -> Result {
+    Datatype::of(value).and(Datatype::of(index))?;
+    pair.set(match (value, index) {
+        (SHORT, INT) => SHORT_INT,
+        (INT, INT) => _2INT,
+        (LONG, INT) => LONG_INT,
+        (FLOAT, INT) => FLOAT_INT,
+        (DOUBLE, INT) => DOUBLE_INT,
+        (LONG_DOUBLE, INT) => LONG_DOUBLE_INT,
+        (INTEGER, INTEGER) => _2INTEGER,
+        (REAL, REAL) => _2REAL,
+        (DOUBLE_PRECISION, DOUBLE_PRECISION) => _2DOUBLE_PRECISION,
+        _ => DATATYPE_NULL,
+    })
+}
+
 fn refuse_large(datatype: Handle) -> Result {
     let plain = Datatype::of(datatype)?.recipe.counts.is_empty();
     ensure!(plain, ERR_TYPE, "the datatype was made with large counts; use the call that ends in _c");

@@ -1,5 +1,6 @@
 //! Error classes, codes, strings and handlers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
 
@@ -7,15 +8,15 @@ use parking_lot::Mutex;
 
 use crate::communicator::Communicator;
 use crate::constants::*;
-use crate::error::{Result, ensure, error};
+use crate::error::{Error, Result, ensure, error};
 use crate::ffi::{Address, Ptr, Text};
 use crate::handler::{self, Handler, OwnHandler};
 use crate::handles::{Handle, Kind, Table};
 
 pub static HANDLERS: Table<OwnHandler> = Table::new(Kind::Errhandler);
 
-/// The class and text of each code that the program has added, from `MPI_ERR_LASTCODE + 1`.
-static ADDED: Mutex<Vec<(i32, Vec<u8>)>> = Mutex::new(Vec::new());
+/// The class and text of each code that the program has added, above `MPI_ERR_LASTCODE`.
+static ADDED: Mutex<BTreeMap<i32, (i32, Vec<u8>)>> = Mutex::new(BTreeMap::new());
 /// The value of the attribute `MPI_LASTUSEDCODE`.
 pub static LAST_CLASS: AtomicI32 = AtomicI32::new(ERR_LASTCODE);
 
@@ -53,8 +54,8 @@ fn meaning(class: i32) -> String {
     text.into()
 }
 
-fn added_index(code: i32) -> usize {
-    code.wrapping_sub(ERR_LASTCODE + 1) as usize
+fn not_added(what: &str, code: i32) -> Error {
+    error!(ERR_ARG, "{code} is no {what} that the program has added")
 }
 
 /// The class and text of any code.
@@ -64,7 +65,7 @@ fn explain(code: i32) -> Result<(i32, Vec<u8>)> {
         let class = if code == ERR_LASTCODE { code } else { class };
         return Ok((class, handler::recall(code).map_or_else(|| meaning(class), |raised| raised.text).into()));
     }
-    ADDED.lock().get(added_index(code)).cloned().ok_or_else(|| error!(ERR_ARG, "{code} is no error code"))
+    ADDED.lock().get(&code).cloned().ok_or_else(|| error!(ERR_ARG, "{code} is no error code"))
 }
 
 pub fn error_class(code: i32, class: Ptr<i32>) -> Result {
@@ -78,8 +79,8 @@ pub fn error_string(code: i32, text: Text, len: Ptr<i32>) -> Result {
 /// Without a class, the code is a new one.
 fn add(class: Option<i32>) -> i32 {
     let mut added = ADDED.lock();
-    let code = ERR_LASTCODE + 1 + added.len() as i32;
-    added.push((class.unwrap_or(code), Vec::new()));
+    let code = added.keys().next_back().unwrap_or(&ERR_LASTCODE) + 1;
+    added.insert(code, (class.unwrap_or(code), Vec::new()));
     code
 }
 
@@ -94,12 +95,36 @@ pub fn add_error_code(class: i32, code: Ptr<i32>) -> Result {
     code.set(add(Some(class)))
 }
 
+fn set_text(code: i32, text: Vec<u8>) -> Result {
+    ADDED.lock().get_mut(&code).map(|entry| entry.1 = text).ok_or_else(|| not_added("code", code))
+}
+
 pub fn add_error_string(code: i32, text: Text) -> Result {
+    set_text(code, text.read()?)
+}
+
+pub fn remove_error_string(code: i32) -> Result {
+    set_text(code, Vec::new())
+}
+
+fn remove(code: i32, is_class: bool) -> Result {
     let mut added = ADDED.lock();
-    let entry =
-        added.get_mut(added_index(code)).ok_or_else(|| error!(ERR_ARG, "the program did not add code {code}"))?;
-    entry.1 = text.read()?;
+    let entry = added.get(&code).filter(|entry| (entry.0 == code) == is_class);
+    let (_, text) = entry.ok_or_else(|| not_added(if is_class { "class" } else { "code" }, code))?;
+    ensure!(text.is_empty(), ERR_ARG, "{code} still has its string; call MPI_Remove_error_string first");
+    let has_codes = added.iter().any(|(&other, entry)| other != code && entry.0 == code);
+    ensure!(!has_codes, ERR_ARG, "class {code} still has codes; call MPI_Remove_error_code first");
+    added.remove(&code);
+    LAST_CLASS.store(added.values().fold(ERR_LASTCODE, |last, entry| last.max(entry.0)), Ordering::Relaxed);
     Ok(())
+}
+
+pub fn remove_error_code(code: i32) -> Result {
+    remove(code, false)
+}
+
+pub fn remove_error_class(class: i32) -> Result {
+    remove(class, true)
 }
 
 /// The handle of a handler, which the program is to free once more.
@@ -112,7 +137,7 @@ fn lend(own: &Arc<OwnHandler>) -> Result<Handle> {
     Ok(*handle)
 }
 
-fn handler_of(handle: Handle) -> Result<Handler> {
+pub fn handler_of(handle: Handle) -> Result<Handler> {
     match handle {
         ERRORS_ARE_FATAL | ERRORS_ABORT | ERRORS_RETURN => Ok(Handler::Predefined(handle)),
         _ => HANDLERS.get(handle).map(Handler::Own),

@@ -1,4 +1,4 @@
-//! Info objects: lists of keys and values. The library takes no hints from them.
+//! Info objects: lists of keys and values.
 
 use parking_lot::Mutex;
 
@@ -9,11 +9,11 @@ use crate::handles::Handle;
 use crate::hints::{Entries, INFOS};
 use crate::runtime;
 
-fn entries_of(pairs: impl IntoIterator<Item = (&'static str, String)>) -> Entries {
+fn entries_of(pairs: impl IntoIterator<Item = (impl Into<Vec<u8>>, String)>) -> Entries {
     pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
 }
 
-pub fn of_pairs(pairs: impl IntoIterator<Item = (&'static str, String)>) -> Result<Handle> {
+pub fn of_pairs(pairs: impl IntoIterator<Item = (impl Into<Vec<u8>>, String)>) -> Result<Handle> {
     INFOS.insert(Mutex::new(entries_of(pairs)))
 }
 
@@ -41,7 +41,7 @@ fn find(info: Handle, key: Text, found: Ptr<i32>) -> Result<Option<Vec<u8>>> {
 }
 
 pub fn info_create(made: Ptr<Handle>) -> Result {
-    made.set(of_pairs([])?)
+    made.set(INFOS.insert(Mutex::default())?)
 }
 
 pub fn info_create_env(_: i32, _: Ptr<Text>, made: Ptr<Handle>) -> Result {
@@ -60,11 +60,7 @@ pub fn info_free(info: Ptr<Handle>) -> Result {
 pub fn info_set(info: Handle, key: Text, value: Text) -> Result {
     let (info, key, value) = (INFOS.get(info)?, key_of(key)?, value.read()?);
     ensure!(value.len() <= MAX_INFO_VAL as usize, ERR_INFO_VALUE, "a value has at most {MAX_INFO_VAL} bytes");
-    let mut entries = info.lock();
-    match entries.iter_mut().find(|entry| entry.0 == key) {
-        Some(entry) => entry.1 = value,
-        None => entries.push((key, value)),
-    }
+    crate::hints::set(&mut info.lock(), key, value);
     Ok(())
 }
 

@@ -12,6 +12,7 @@ pub mod errors;
 pub mod exchanges;
 pub mod groups;
 pub mod handle_conversion;
+pub mod hardware;
 pub mod info;
 pub mod memory;
 pub mod messages;

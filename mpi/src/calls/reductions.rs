@@ -170,7 +170,7 @@ pub fn exscan(send: Address, recv: Buffer, op: Handle, comm: Handle, style: Styl
 }
 
 pub fn reduce_local(left: Address, (right, count, datatype): Buffer, op: Handle) -> Result {
-    let (count, reducer) = (natural(count)?, Reducer::new(op, datatype)?);
+    let (count, reducer) = (natural(count)?, Reducer::local(op, datatype)?);
     let (left, right) = (reducer.memory(left, count)?, reducer.memory(right, count)?);
     ensure!(!left.overlaps(&right), ERR_BUFFER, "the two buffers are the same, or overlap");
     left.pack();
@@ -184,7 +184,7 @@ pub fn reduce_local(left: Address, (right, count, datatype): Buffer, op: Handle)
 
 fn create(function: Address, commutative: i32, large: bool, made: Ptr<Handle>) -> Result {
     ensure!(function.0 != 0, ERR_ARG, "the operation's function is null");
-    made.set(OPERATIONS.insert(OwnOperation { function, commutative: commutative != 0, large })?)
+    made.set(OPERATIONS.insert(OwnOperation { function, commutative: commutative != 0, large, local: false })?)
 }
 
 pub fn op_create(function: Address, commutative: i32, made: Ptr<Handle>) -> Result {

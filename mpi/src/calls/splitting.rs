@@ -1,5 +1,6 @@
 //! Makes communicators from others.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use selvedge::bytemuck::{cast_slice, cast_slice_mut};
@@ -8,8 +9,8 @@ use selvedge::raw::{Buffers, Call, MatchKey, Rank};
 use crate::communicator::{COMMUNICATORS, Communicator, checked_tag};
 use crate::constants::*;
 use crate::error::{Result, ensure};
-use crate::ffi::Ptr;
-use crate::handles::Handle;
+use crate::ffi::{Ptr, Text};
+use crate::handles::{Handle, Ref};
 use crate::members::Members;
 use crate::{request, runtime};
 
@@ -19,10 +20,10 @@ fn run(comm: &Communicator, call: Call, send: &[i64], recv: &mut [i64]) -> Resul
     Ok(unsafe { comm.all.run(&call, None, buffers) }?)
 }
 
-/// Each rank's two numbers, local and remote ranks alike, with its rank in the job.
-fn allgather(comm: &Communicator, own: [i32; 2]) -> Result<Vec<(Rank, [i64; 2])>> {
-    let mut all = vec![[0; 2]; comm.all.members().len()];
-    run(comm, Call::Allgather { block_bytes: 16, in_place: false }, &own.map(i64::from), all.as_flattened_mut())?;
+/// Each rank's numbers, local and remote ranks alike, with its rank in the job.
+pub fn allgather<const N: usize>(comm: &Communicator, own: [i64; N]) -> Result<Vec<(Rank, [i64; N])>> {
+    let mut all = vec![[0; N]; comm.all.members().len()];
+    run(comm, Call::Allgather { block_bytes: 8 * N, in_place: false }, &own, all.as_flattened_mut())?;
     Ok(comm.all.members().iter().copied().zip(all).collect())
 }
 
@@ -68,25 +69,20 @@ pub fn comm_idup_with_info(comm: Handle, hints: Handle, made: Ptr<Handle>, reque
     crate::hints::check(hints).and_then(|()| comm_idup(comm, made, request))
 }
 
-pub fn comm_split(comm: Handle, color: i32, key: i32, made: Ptr<Handle>) -> Result {
-    let comm = Communicator::of(comm)?;
-    let (mut all, context) = (allgather(&comm, [color, key])?, comm.all.new_context());
-    ensure!(color >= 0 || color == UNDEFINED, ERR_ARG, "the color {color} is negative, and not MPI_UNDEFINED");
-    all.retain(|(_, [theirs, _])| color != UNDEFINED && *theirs == i64::from(color));
+/// The communicator of the ranks that have this rank's `color`, given each one's color and key. Negative is none.
+pub fn split(comm: &Communicator, color: i64, mut all: Vec<(Rank, [i64; 2])>) -> Result<Handle> {
+    all.retain(|(_, [theirs, _])| color >= 0 && *theirs == color);
     all.sort_by_key(|(_, [_, key])| *key);
     let part_of =
         |group: &Members| Members::new(all.iter().map(|rank| rank.0).filter(|&member| group.contains(member)));
-    made.set(comm.child(context, part_of(&comm.local), comm.remote().as_deref().map(part_of), None)?)
+    comm.child(comm.all.new_context(), part_of(&comm.local), comm.remote().as_deref().map(part_of), None)
 }
 
-/// Only nodes are told apart: asked for finer resources, every rank gets `MPI_COMM_NULL`, as the standard allows.
-pub fn comm_split_type(comm: Handle, kind: i32, key: i32, hints: Handle, made: Ptr<Handle>) -> Result {
-    let all = &Communicator::of(comm)?.all;
-    let color = if kind == COMM_TYPE_SHARED { all.layout().node_of(all.rank()) as i32 } else { UNDEFINED };
-    comm_split(comm, color, key, made)?;
-    let known = kind == UNDEFINED || (COMM_TYPE_SHARED..=COMM_TYPE_RESOURCE_GUIDED).contains(&kind);
-    ensure!(known, ERR_ARG, "{kind} is none of the MPI_COMM_TYPE_ kinds");
-    crate::hints::check(hints)
+pub fn comm_split(comm: Handle, color: i32, key: i32, made: Ptr<Handle>) -> Result {
+    let comm = Communicator::of(comm)?;
+    made.set(split(&comm, color.into(), allgather(&comm, [color.into(), key.into()])?)?)?;
+    ensure!(color >= 0 || color == UNDEFINED, ERR_ARG, "the color {color} is negative, and not MPI_UNDEFINED");
+    Ok(())
 }
 
 fn subset(comm: &Communicator, group: Handle) -> Result<Arc<Members>> {
@@ -119,40 +115,71 @@ pub fn comm_create_group(comm: Handle, group: Handle, tag: i32, made: Ptr<Handle
 }
 
 /// What a leader learns from the other: the context that both take, and then the remote group.
-fn meet_leader(comm: &Communicator, bridge: Handle, other: i32, tag: i32) -> Result<Vec<i64>> {
-    let bridge = Communicator::of(bridge)?;
-    let key = MatchKey { context: bridge.private_context, tag: checked_tag(tag)?, peer: bridge.peers.member(other)? };
+fn meet_leader(comm: &Communicator, other: MatchKey) -> Result<Vec<i64>> {
     let runtime = runtime::get()?;
     let context = runtime.alone.all.new_context() as i64;
     let ours: Vec<i64> = [context].into_iter().chain(comm.local.iter().map(i64::from)).collect();
-    let mut theirs = trade(key, &ours, 1 + runtime.everyone.size())?;
+    let mut theirs = trade(other, &ours, 1 + runtime.everyone.size())?;
     theirs[0] = theirs[0].min(ours[0]);
     Ok(theirs)
 }
 
-pub fn intercomm_create(
-    comm: Handle,
-    leader: i32,
-    bridge: Handle,
-    other_leader: i32,
-    tag: i32,
-    made: Ptr<Handle>,
-) -> Result {
-    let comm = Communicator::of(comm)?;
+/// Joins `comm` to another group. Only the leader calls `other`, for the way to that group's leader.
+fn bridge(comm: &Communicator, leader: i32, other: impl FnOnce() -> Result<MatchKey>) -> Result<Handle> {
     comm.require_inter(false)?;
     comm.local.member(leader)?;
     let mut met =
-        if comm.rank == leader as usize { meet_leader(&comm, bridge, other_leader, tag) } else { Ok(Vec::new()) };
-    broadcast(&comm, leader as usize, met.as_mut().unwrap_or(&mut Vec::new()))?;
+        if comm.rank == leader as usize { other().and_then(|key| meet_leader(comm, key)) } else { Ok(vec![]) };
+    broadcast(comm, leader as usize, met.as_mut().unwrap_or(&mut Vec::new()))?;
     let met = met?;
     ensure!(!met.is_empty(), ERR_OTHER, "the leader, rank {leader}, could not reach the other group; see its error");
     let remote = Members::new(met[1..].iter().map(|&member| member as Rank));
-    ensure!(
-        !remote.iter().any(|member| comm.local.contains(member)),
-        ERR_COMM,
-        "the two groups share a rank; make them disjoint"
-    );
-    made.set(comm.child(met[0] as u64, comm.local.clone(), Some(remote), None)?)
+    let disjoint = !remote.iter().any(|member| comm.local.contains(member));
+    ensure!(disjoint, ERR_COMM, "the two groups share a rank; make them disjoint");
+    comm.child(met[0] as u64, comm.local.clone(), Some(remote), None)
+}
+
+pub fn intercomm_create(comm: Handle, leader: i32, both: Handle, other: i32, tag: i32, made: Ptr<Handle>) -> Result {
+    made.set(bridge(&*Communicator::of(comm)?, leader, || {
+        let both = Communicator::of(both)?;
+        Ok(MatchKey { context: both.private_context, tag: checked_tag(tag)?, peer: both.peers.member(other)? })
+    })?)
+}
+
+/// A tag that is none of the program's own.
+fn tag_of(name: Text) -> Result<u64> {
+    Ok(BuildHasherDefault::<DefaultHasher>::new().hash_one(name.read()?) >> 2 | 1 << 62)
+}
+
+pub fn comm_create_from_group(group: Handle, name: Text, hints: Handle, handler: Handle, made: Ptr<Handle>) -> Result {
+    let (world, group, handler) = (&runtime::get()?.world, Members::of(group)?, super::errors::handler_of(handler)?);
+    crate::hints::check(hints)?;
+    let list: Vec<_> = group.iter().map(|member| member as usize).chain([tag_of(name)? as usize]).collect();
+    let comm = world.child(world.all.context_among(&list), group, None, None)?;
+    if let Ok(comm) = COMMUNICATORS.get(comm) {
+        *comm.handler.lock() = Some(handler);
+    }
+    made.set(comm)
+}
+
+pub fn intercomm_create_from_groups(
+    local: Handle,
+    leader: i32,
+    remote: Handle,
+    other: i32,
+    name: Text,
+    hints: Handle,
+    handler: Handle,
+    made: Ptr<Handle>,
+) -> Result {
+    comm_create_from_group(if remote == GROUP_EMPTY { remote } else { local }, name, hints, handler, made)?;
+    let Ok(own) = COMMUNICATORS.remove(made.get()?) else { return Ok(()) };
+    made.set(COMM_NULL)?;
+    let context = runtime::get()?.world.private_context;
+    let both = bridge(&own, leader, || {
+        Ok(MatchKey { context, tag: tag_of(name)?, peer: Members::of(remote)?.member(other)? })
+    });
+    made.set(both.map_err(|error| error.on(&Ref::Made(own.clone())))?)
 }
 
 pub fn intercomm_merge(comm: Handle, high: i32, made: Ptr<Handle>) -> Result {

@@ -52,13 +52,6 @@ pub struct Peers {
     pub ranks: usize,
 }
 
-impl Peers {
-    #[inline(always)]
-    pub fn all(ranks: usize) -> Self {
-        Self { count: ranks, first: 0, ranks }
-    }
-}
-
 /// The blocks of one side, in bytes, for every rank of the core's group. Its room is kept from call to call.
 #[derive(Default)]
 pub struct Lists {

@@ -126,11 +126,11 @@ impl Datatype {
         }
     }
 
-    /// Makes `handle` name `datatype` during `call`, which cannot unwind, even if the program has freed it.
+    /// Makes `handle` name `datatype` during `call`, even if the program has freed it.
     pub fn lend(datatype: &Ref<Self>, handle: Handle, call: impl FnOnce()) {
         let Ref::Made(datatype) = datatype else { return call() };
         let outer = LENT.replace(Some((handle, Arc::as_ptr(datatype))));
-        call();
+        crate::callbacks::on_unwind(call, || LENT.set(outer));
         LENT.set(outer);
     }
 

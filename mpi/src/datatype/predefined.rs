@@ -24,6 +24,12 @@ pub enum Arithmetic {
     LongDouble,
     LongComplex,
     LongIndexed,
+    Quad,
+    QuadComplex,
+    HalfComplex,
+    Integer128,
+    FloatPair,
+    DoublePair,
 }
 
 impl Arithmetic {
@@ -106,17 +112,18 @@ fn make(handle: Handle) -> Option<Datatype> {
         C_LONG_DOUBLE_COMPLEX | CXX_LONG_DOUBLE_COMPLEX => basic(32, 16, Arithmetic::LongComplex),
         PACKED => basic(1, 1, Arithmetic::None),
         WCHAR => basic(4, 4, Arithmetic::None),
-        COMPLEX4 => basic(4, 2, Arithmetic::None),
-        INTEGER16 | LOGICAL16 | REAL16 => basic(16, 16, Arithmetic::None),
-        COMPLEX32 => basic(32, 16, Arithmetic::None),
+        COMPLEX4 => basic(4, 2, Arithmetic::HalfComplex),
+        INTEGER16 | LOGICAL16 => basic(16, 16, Arithmetic::Integer128),
+        REAL16 => basic(16, 16, Arithmetic::Quad),
+        COMPLEX32 => basic(32, 16, Arithmetic::QuadComplex),
         SHORT_INT => pair(SHORT, INT, Arithmetic::Core(IndexedI16))?,
         _2INT | _2INTEGER => pair(INT, INT, Arithmetic::Core(IndexedI32))?,
         LONG_INT => pair(LONG, INT, Arithmetic::Core(IndexedI64))?,
         FLOAT_INT => pair(FLOAT, INT, Arithmetic::Core(IndexedF32))?,
         DOUBLE_INT => pair(DOUBLE, INT, Arithmetic::Core(IndexedF64))?,
         LONG_DOUBLE_INT => pair(LONG_DOUBLE, INT, Arithmetic::LongIndexed)?,
-        _2REAL => pair(REAL, REAL, Arithmetic::None)?,
-        _2DOUBLE_PRECISION => pair(DOUBLE, DOUBLE, Arithmetic::None)?,
+        _2REAL => pair(REAL, REAL, Arithmetic::FloatPair)?,
+        _2DOUBLE_PRECISION => pair(DOUBLE, DOUBLE, Arithmetic::DoublePair)?,
     };
     if datatype.extent == datatype.size as i64 {
         SIZES[handle.0 - DATATYPE_NULL.0].store(datatype.size as u8, Ordering::Relaxed);

@@ -1,5 +1,6 @@
 //! Requests, from their start to the status that ends them.
 
+pub mod generalized;
 mod message;
 mod table;
 
@@ -7,10 +8,11 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 pub use message::{Message, Mode, deliver};
-use selvedge::raw::{self, Claimed, InFlight, Prepared, RequestId};
+use selvedge::raw::{self, Claimed, InFlight, MatchKey, Prepared, RequestId};
 pub use table::current;
 use table::with_requests;
 
+use crate::callbacks::Generalized;
 use crate::collective::Transfer;
 use crate::communicator::Communicator;
 use crate::constants::*;
@@ -32,6 +34,8 @@ pub enum Work {
     /// A message that a probe has claimed, unless that was from `MPI_PROC_NULL`.
     Claimed(Option<Claimed>, Memory),
     Collective(Prepared, Transfer),
+    /// The program's own work, and the empty message to this rank that says that it is complete.
+    Generalized(Generalized, MatchKey),
 }
 
 impl Work {
@@ -46,6 +50,7 @@ impl Work {
                     (send, recv) => send.or(recv),
                 },
                 Self::Claimed(claimed, into) => claimed.take().map(|it| flight.recv_claimed(it, into.bytes())),
+                Self::Generalized(_, key) => Some(flight.recv(*key, Memory::NONE.bytes())),
                 Self::Collective(prepared, transfer) => Some(flight.start(prepared, transfer.load())?),
             }
         }))
@@ -111,7 +116,7 @@ pub struct Request {
     persistent: bool,
     /// Its data has reached the program's buffer.
     delivered: bool,
-    /// The program has asked to cancel it.
+    /// The program has asked to cancel it, or has freed a generalised one that is not complete.
     unwanted: bool,
 }
 
@@ -167,10 +172,15 @@ impl Request {
         }
     }
 
+    #[inline(always)]
+    fn generalized(&self) -> Option<(Generalized, MatchKey)> {
+        if let Some(&Work::Generalized(functions, key)) = self.work.as_deref() { Some((functions, key)) } else { None }
+    }
+
     /// The status of one that is not running, and its error.
     #[inline(always)]
     fn result(&self) -> (Status, Result) {
-        let State::Done(outcome) = &self.state else { return (Status::EMPTY, Ok(())) };
+        let State::Done(outcome) = &self.state else { return (Status::OF_NO_REQUEST, Ok(())) };
         let status = match self.work.as_deref() {
             _ if self.receives => Status::of_receive(&self.comm, outcome),
             Some(Work::Pair(..)) => Status::OF_NO_PROCESS,
@@ -290,7 +300,7 @@ impl Conclusion {
     #[inline(always)]
     pub fn of_constant(handle: Handle) -> Option<Self> {
         matches!(handle, REQUEST_NULL | ALREADY_DONE).then_some(Self {
-            status: Status::EMPTY,
+            status: if handle == REQUEST_NULL { Status::OF_NO_REQUEST } else { Status::EMPTY },
             result: Ok(()),
             handle: REQUEST_NULL,
         })
@@ -303,9 +313,11 @@ pub fn conclude(mut flight: InFlight<'static>, handle: Handle, release: bool) ->
     if let Some(conclusion) = Conclusion::of_constant(handle) {
         return Ok(conclusion);
     }
-    let (status, result, undelivered) = with_requests(&mut flight, |_, requests| {
+    let mut generalized = None;
+    let (mut status, mut result, undelivered) = with_requests(&mut flight, |_, requests| {
         let request = requests.get(handle)?;
         let (status, result) = request.result();
+        generalized = request.generalized().map(|(functions, _)| functions);
         let due = matches!(request.state, State::Done(_)) && !std::mem::replace(&mut request.delivered, true);
         Ok::<_, Error>((status, result, request.work.take_if(|work| due && work.must_deliver())))
     })?;
@@ -331,6 +343,9 @@ pub fn conclude(mut flight: InFlight<'static>, handle: Handle, release: bool) ->
     {
         comm.all.recycle(prepared);
     }
+    if let Some(functions) = generalized.filter(|_| result.is_ok()) {
+        result = generalized::conclude(functions, &mut status, release);
+    }
     Ok(Conclusion { status, result, handle })
 }
 
@@ -338,6 +353,9 @@ pub fn conclude(mut flight: InFlight<'static>, handle: Handle, release: bool) ->
 pub fn cancel(handle: Handle) -> Result {
     if handle == ALREADY_DONE {
         return Ok(());
+    }
+    if let Some((functions, complete)) = generalized::find(handle)? {
+        return functions.cancel(complete);
     }
     with_requests(&mut lock()?, |flight, requests| {
         let request = requests.get(handle)?;
@@ -356,6 +374,9 @@ pub fn cancel(handle: Handle) -> Result {
 
 /// Frees a request. One that is running still runs to its end.
 pub fn free(handle: Handle) -> Result {
+    if generalized::find(handle)?.is_some() {
+        return generalized::free(handle);
+    }
     let mut flight = lock()?;
     if let Progress::Running(_) = poll(&mut flight, handle)? {
         with_requests(&mut flight, |flight, requests| requests.remove(handle).detach(flight));
