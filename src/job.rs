@@ -1,17 +1,21 @@
 //! This process's place in a job, from joining it to finishing.
 
 use std::fmt;
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use selvedge_fabric::Member;
-use selvedge_job::LauncherLink;
+use selvedge_fabric::{FailureKind, Member};
+use selvedge_job::{Blame, LauncherLink};
 use selvedge_topo::Placement;
 
 use crate::{Comm, Result, summary};
 
 /// How long the closing barrier is waited for before the transports are served again.
 const BARRIER_SLICE: Duration = Duration::from_millis(2);
+
+/// How long a rank waits before it ends the job because of another, so that a launcher sees the culprit end first.
+const DEFERENCE: Duration = Duration::from_secs(1);
 
 /// What a rank has sent so far, its collectives' messages included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,11 +41,27 @@ pub struct Counters {
 struct Launcher {
     link: Mutex<LauncherLink>,
     world: Comm,
+    finishing: bool,
+}
+
+impl Launcher {
+    /// The other rank that has failed the job, if one has.
+    fn culprit(&self) -> Option<usize> {
+        self.world.worker().culprit().map(|rank| rank as usize).filter(|&rank| rank != self.world.rank())
+    }
 }
 
 impl Drop for Launcher {
     fn drop(&mut self) {
-        if !self.world.worker().is_forked() && !std::thread::panicking() {
+        if self.world.worker().is_forked() {
+            return;
+        }
+        match self.culprit() {
+            Some(culprit) => _ = self.link.get_mut().blame(&Blame { culprit, error: String::new() }),
+            None if !self.finishing => self.link.get_mut().leave_early(),
+            None => {}
+        }
+        if !std::thread::panicking() {
             let _ = self.link.get_mut().finalize();
         }
     }
@@ -72,7 +92,7 @@ impl Job {
     ) -> Self {
         Self {
             member,
-            launcher: Launcher { link: Mutex::new(link), world },
+            launcher: Launcher { link: Mutex::new(link), world, finishing: false },
             placement,
             provider,
             joined: summary.then(Instant::now),
@@ -150,6 +170,7 @@ impl Job {
             summary::contribute(self.world(), counters);
         }
         let Self { member, mut launcher, .. } = self;
+        launcher.finishing = true;
         let link = launcher.link.get_mut();
         let finished = member.drain().and_then(move |()| {
             if let Some((counters, joined)) = summary.filter(|_| rank == 0) {
@@ -165,8 +186,41 @@ impl Job {
     pub fn abort(&self, code: i32) -> ! {
         let message = format!("rank {} aborted the job with code {code}; see its output", self.world().rank());
         self.member.abort(Some(code), message.clone());
+        print_line(&message);
         self.launcher.link.lock().abort(code, &message)
     }
+
+    /// Ends the job because of a fatal `error`, which may be that the rank `finished` took no part in a call.
+    ///
+    /// If another rank is to blame, selvedge's launcher prints one such error for all, and exits with that rank's status.
+    #[doc(hidden)]
+    pub fn abort_for(&self, code: i32, error: &str, finished: Option<usize>) -> ! {
+        if let Some(rank) = finished.filter(|&rank| rank != self.world().rank()) {
+            self.member.worker().lock().fail(FailureKind::Finished, rank as _, error.into());
+        }
+        let Some(culprit) = self.launcher.culprit() else {
+            print_line(&format!("selvedge: {error}"));
+            self.abort(code)
+        };
+        let is_passed_on = self.launcher.link.lock().blame(&Blame { culprit, error: error.into() });
+        if !is_passed_on {
+            print_line(&format!("selvedge: {error}"));
+        }
+        self.member.abort(None, String::new());
+        std::thread::sleep(if is_passed_on { Duration::ZERO } else { DEFERENCE });
+        self.launcher.link.lock().abort(code, &format!("the job failed because of rank {culprit}"))
+    }
+
+    /// Which of the launcher's programs this rank runs, from 0, if the launcher says.
+    #[doc(hidden)]
+    pub fn app_number(&self) -> Option<usize> {
+        self.launcher.link.lock().app_number()
+    }
+}
+
+/// Writes to standard error in one piece. There is nobody left to tell if that fails.
+fn print_line(line: &str) {
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
 impl fmt::Debug for Job {

@@ -49,6 +49,7 @@ mod summary;
 pub mod testing;
 #[doc(hidden)]
 pub mod tuning;
+mod variables;
 mod waiting;
 
 pub use buf::Buf;
@@ -65,15 +66,17 @@ pub use join::{init, init_with, init_with_allgather};
 pub use memory::{Memory, MemoryMut};
 pub use messages::{MAX_TAG, Persistent, Receive, Source, Status, Tag, start_all};
 pub use num_complex::Complex;
-#[doc(hidden)]
-pub use options::parse_size;
 pub use options::{OptionError, Options, Shm};
+#[doc(hidden)]
+pub use options::{parse_size, parse_time};
 pub use request::Request;
 pub use scope::{Lent, LentMut, Scope, scope};
 pub use selvedge_coll::reduction::typed::{
     Average, BitAnd, BitOr, BitXor, Custom, Max, Min, Op, Product, Reproducible, Sum,
 };
 pub use selvedge_topo::{Bind, Domain, Map};
+#[doc(hidden)]
+pub use variables::unknown_variables;
 pub use waiting::{Pending, test_all, test_any, test_some, wait_all, wait_any, wait_some};
 
 /// Runs the manual's programs as doctests.

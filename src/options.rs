@@ -81,7 +81,7 @@ const VARIABLES: &[(&str, Setter)] = &[
     ("SELVEDGE_BIND", |o, text| set(&mut o.policy.bind, text.parse::<Bind>().map_err(|e| e.to_string()))),
     ("SELVEDGE_MAP", |o, text| set(&mut o.policy.map, text.parse::<Map>().map_err(|e| e.to_string()))),
     ("SELVEDGE_CPUS_PER_RANK", |o, text| set(&mut o.policy.cpus_per_rank, count(text).map(Some))),
-    ("SELVEDGE_TIMEOUT", |o, text| set(&mut o.timeout, timeout(text))),
+    ("SELVEDGE_TIMEOUT", |o, text| set(&mut o.timeout, parse_time(text))),
     ("SELVEDGE_EAGER_LIMIT", |o, text| set(&mut o.eager_limit, parse_size(text).map(Some))),
     ("SELVEDGE_SHM_COPY", |o, text| {
         set(&mut o.shm_copy, (!text.eq_ignore_ascii_case("auto")).then(|| text.parse()).transpose())
@@ -91,14 +91,18 @@ const VARIABLES: &[(&str, Setter)] = &[
     ("SELVEDGE_TUNING", |o, text| set(&mut o.tuning, Ok(Some(text.into())))),
     ("SELVEDGE_STRICT", |o, text| set(&mut o.strict, switch(text))),
     ("SELVEDGE_STALL_REPORT", |o, text| {
-        set(&mut o.stall_report, timeout(text).map(|time| Some(time.unwrap_or_default())))
+        set(&mut o.stall_report, parse_time(text).map(|time| Some(time.unwrap_or_default())))
     }),
     ("SELVEDGE_SILENCE_LIMIT", |o, text| {
-        set(&mut o.silence_limit, timeout(text).map(|time| Some(time.unwrap_or_default())))
+        set(&mut o.silence_limit, parse_time(text).map(|time| Some(time.unwrap_or_default())))
     }),
     ("SELVEDGE_CHECKS", |o, text| set(&mut o.unchecked, switch(text).map(|on| !on))),
     ("SELVEDGE_SUMMARY", |o, text| set(&mut o.summary, switch(text))),
 ];
+
+pub(crate) fn variables() -> impl Iterator<Item = &'static str> {
+    VARIABLES.iter().map(|&(name, _)| name)
+}
 
 impl Options {
     /// The options that the environment sets. An empty variable counts as unset.
@@ -279,11 +283,7 @@ fn count(text: &str) -> Result<usize, String> {
 }
 
 fn switch(text: &str) -> Result<bool, String> {
-    match text.to_lowercase().as_str() {
-        "1" | "on" | "yes" | "y" | "true" => Ok(true),
-        "0" | "off" | "no" | "n" | "false" => Ok(false),
-        _ => Err(expected("on or off (also 1 or 0, yes or no, true or false)", text)),
-    }
+    selvedge_job::parse_switch(text).ok_or_else(|| expected("on or off (also 1 or 0, yes or no, true or false)", text))
 }
 
 fn shm(text: &str) -> Result<Shm, String> {
@@ -295,8 +295,9 @@ fn shm(text: &str) -> Result<Shm, String> {
     }
 }
 
-fn timeout(text: &str) -> Result<Option<Duration>, String> {
-    let word = text.to_lowercase();
+/// Reads seconds, or a time such as `500ms`. Zero and `none` give `None`.
+pub fn parse_time(text: &str) -> Result<Option<Duration>, String> {
+    let word = text.trim().to_lowercase();
     let time = match word.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) if matches!(word.as_str(), "none" | "off" | "never") => Some(Duration::ZERO),

@@ -31,7 +31,7 @@ use std::process::{self, ExitCode, ExitStatus, Termination};
 use std::time::Duration;
 
 use selvedge_fabric::ofi::{job_environment, survey};
-use selvedge_job::launch::{JobFailure, JobOutcome, Launch, OutputMode};
+use selvedge_job::launch::{App, JobFailure, JobOutcome, Launch, OutputMode};
 
 use crate::{Job, Options};
 
@@ -222,7 +222,8 @@ impl<'a> Ranks<'a> {
         let thread = std::thread::current();
         let test = thread.name().filter(|name| *name != "main").ok_or("this is not the thread of a #[test]")?;
         let arguments = [test, "--exact", "--include-ignored", "--nocapture", "--test-threads=1"];
-        let mut launch = Launch::new(self.size, std::env::current_exe()?, arguments.map(OsString::from));
+        let mut launch =
+            Launch::new(vec![App::new(self.size, std::env::current_exe()?, arguments.map(OsString::from))]);
         // Tests run side by side, so bound jobs would crowd onto the same cores.
         let own = [(JOB_VARIABLE, Some(job)), ("SELVEDGE_BIND", Some("none"))];
         let own = own.into_iter().chain(self.path.into_iter().flat_map(Path::variables));

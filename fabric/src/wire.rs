@@ -91,6 +91,10 @@ impl Wait {
     pub(crate) const RECEIVE: u32 = 1;
     pub(crate) const SEND: u32 = 2;
     pub(crate) const FINISH: u32 = 3;
+    /// Added to a kind: the rank only tests now and then, and may be computing in between.
+    pub(crate) const POLLED: u32 = 1 << 8;
+    /// Added to a kind: the rank's only thread has been blocked for some rounds, in which nothing has moved.
+    pub(crate) const BLOCKED: u32 = 1 << 9;
 }
 
 /// What a rank says of itself when asked.

@@ -11,7 +11,10 @@ pub type AllgatherError = Box<dyn std::error::Error + Send + Sync>;
 #[non_exhaustive]
 pub enum Error {
     /// The process is one of several, but its launcher gives it no way to reach the others.
-    #[error("{variable}={size} says that this process is one of {size}, but it cannot reach the others; {remedy}")]
+    #[error(
+        "{variable}={size} says that this process is one of {size}, but it cannot reach the others; {remedy}. \
+             To run it by itself, set SELVEDGE_ALONE=on"
+    )]
     NoProtocol {
         /// The variable that gave the size away.
         variable: &'static str,
@@ -23,7 +26,8 @@ pub enum Error {
     /// The launcher's variables are here, but they were meant for another process.
     #[error(
         "{0}. If a rank started this program, run it under `selvedge run -n 1` to give it a job of its own; \
-         if a wrapper did, make the wrapper keep the launcher's descriptors open"
+         if a wrapper did, make the wrapper keep the launcher's descriptors open. To run it by itself, set \
+         SELVEDGE_ALONE=on"
     )]
     Inherited(String),
     /// This process has used its launcher before.

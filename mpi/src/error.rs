@@ -18,6 +18,8 @@ pub struct Report {
     pub cause: String,
     /// The code with which another rank has aborted the job, if that is the cause.
     pub abort_code: Option<i32>,
+    /// The rank that has finished without taking its part, if that is the cause.
+    pub finished: Option<usize>,
     /// Whose handler gets it, if the call's arguments do not say.
     pub comm: Option<Ref<Communicator>>,
 }
@@ -26,7 +28,14 @@ impl Error {
     #[cold]
     #[inline(never)]
     pub fn new(class: i32, cause: impl std::fmt::Display) -> Self {
-        Self(Box::new(Report { class, verbatim: false, cause: cause.to_string(), abort_code: None, comm: None }))
+        Self(Box::new(Report {
+            class,
+            verbatim: false,
+            cause: cause.to_string(),
+            abort_code: None,
+            finished: None,
+            comm: None,
+        }))
     }
 
     fn after_abort(mut self, code: Option<i32>) -> Self {
@@ -63,7 +72,12 @@ impl From<raw::Error> for Error {
     #[cold]
     fn from(error: raw::Error) -> Self {
         let raw::Error::Failed(failure) = &error else {
-            return Self::new(if let raw::Error::Truncated { .. } = error { ERR_TRUNCATE } else { ERR_OTHER }, error);
+            let mut made =
+                Self::new(if let raw::Error::Truncated { .. } = error { ERR_TRUNCATE } else { ERR_OTHER }, &error);
+            if let raw::Error::PeerFinished(rank) = error {
+                made.0.finished = (rank != raw::MatchKey::ANY_PEER).then_some(rank as usize);
+            }
+            return made;
         };
         let class = match failure.kind {
             FailureKind::Died | FailureKind::Aborted => ERR_PROC_ABORTED,

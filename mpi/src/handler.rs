@@ -1,6 +1,5 @@
 //! Turns an error into a code that remembers its cause, and gives that to the right handler.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -25,6 +24,7 @@ pub struct Raised {
     class: i32,
     pub text: String,
     pub abort_code: Option<i32>,
+    finished: Option<usize>,
 }
 
 #[derive(Clone)]
@@ -70,13 +70,18 @@ fn raise(call: &'static str, comm: Handle, mut error: Error) -> i32 {
     let raised = describe(call, &error);
     let code = if error.0.verbatim { error.0.class } else { remember(raised.clone()) };
     let comm = comm.as_deref().or_else(|| runtime::get().ok().map(runtime::Runtime::fallback));
-    handle(comm, code, &raised.text, raised.abort_code);
+    handle(comm, code, &raised.text, Some(&raised));
     code
 }
 
 fn describe(call: &str, Error(report): &Error) -> Raised {
     let rank = runtime::rank().map(|rank| format!(" on rank {rank}")).unwrap_or_default();
-    Raised { class: report.class, text: format!("{call}{rank}: {}", report.cause), abort_code: report.abort_code }
+    Raised {
+        class: report.class,
+        text: format!("{call}{rank}: {}", report.cause),
+        abort_code: report.abort_code,
+        finished: report.finished,
+    }
 }
 
 /// The code of an error that goes into a status.
@@ -85,17 +90,14 @@ pub fn code_of(error: &Error) -> i32 {
 }
 
 /// Calls the handler of `comm`. Without one, before or after MPI's time, errors are fatal.
-pub fn handle(comm: Option<&Communicator>, code: i32, text: &str, abort_code: Option<i32>) {
+pub fn handle(comm: Option<&Communicator>, code: i32, text: &str, raised: Option<&Raised>) {
     let handler = comm.and_then(|comm| Some((comm.handler.lock().clone()?, comm.handle())));
     match handler {
         Some((Handler::Predefined(ERRORS_RETURN), _)) => {}
         Some((Handler::Own(own), comm)) => callbacks::handle_error(own.function, comm, code),
-        _ => match abort_code {
+        _ => match raised.and_then(|raised| raised.abort_code) {
             Some(code) => runtime::follow_abort(code),
-            None => {
-                let _ = std::io::stderr().write_all(format!("selvedge: {text}\n").as_bytes());
-                runtime::abort(class_of(code).max(1))
-            }
+            None => runtime::fail(class_of(code).max(1), text, raised.and_then(|raised| raised.finished)),
         },
     }
 }

@@ -1,5 +1,6 @@
 //! The one job of this process, from `MPI_Init` to `MPI_Finalize` or the exit.
 
+use std::io::Write;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -79,6 +80,21 @@ pub fn abort(code: i32) -> ! {
         Some(job) if !raw::core(job.world()).is_forked() => job.abort(code),
         _ => exit(code),
     }
+}
+
+/// Ends every rank because of a fatal error, which may be that the rank `finished` took no part in a call.
+pub fn fail(code: i32, text: &str, finished: Option<usize>) -> ! {
+    match &*JOB.lock() {
+        Some(job) if !raw::core(job.world()).is_forked() => job.abort_for(code, text, finished),
+        _ => _ = std::io::stderr().write_all(format!("selvedge: {text}\n").as_bytes()),
+    }
+    exit(code)
+}
+
+/// Which of the launcher's programs this rank runs, if the launcher says.
+pub fn app_number() -> Option<&'static i32> {
+    static NUMBER: OnceLock<Option<i32>> = OnceLock::new();
+    NUMBER.get_or_init(|| JOB.lock().as_ref()?.app_number()?.try_into().ok()).as_ref()
 }
 
 /// Ends this rank with the code that another has aborted with, since a launcher may report whichever ends first.

@@ -372,6 +372,12 @@ int main(int argc, char **argv) {
     MPI_Comm_size(WORLD, &ranks);
     CHECK(level == wanted);
     if (is("finalize-at-exit", argv)) return 0;
+    if (is("exit", argv) && me == 1) exit(atoi(argv[2]));
+    if (is("app", argv)) {
+        int *number, found;
+        MPI_Comm_get_attr(WORLD, MPI_APPNUM, &number, &found);
+        CHECK(found && *number == atoi(argv[2]));
+    }
     if (is("abort", argv) && me == 1) MPI_Abort(WORLD, 42);
     if (is("fatal", argv) && me == 1) MPI_Send(NULL, 0, MPI_INT, 77, 0, WORLD);
     MPI_Barrier(WORLD);

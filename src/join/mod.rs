@@ -13,7 +13,7 @@ use selvedge_coll::select::{NetworkKind, Settings};
 use selvedge_fabric::ofi::prepare_environment;
 use selvedge_fabric::{Checks, Config, Member, Rank, Threads, Transport};
 use selvedge_job::{Bootstrap, Identity, LocalPeers, find_local_peers};
-use selvedge_topo::{CpuSet, Layout, OwnPlacement, place_self};
+use selvedge_topo::{CpuSet, Layout, OwnPlacement, place_self, without_float_traps};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use terms::Terms;
@@ -43,7 +43,7 @@ fn join_through_launcher(options: Result<Options, OptionError>) -> Result<Job> {
     if let (Some(job), Some(size)) = (&identity.job, identity.size) {
         prepare_environment(job, size as _);
     }
-    let joined = Bootstrap::detect().map_err(Cause::from).and_then(|bootstrap| join(bootstrap, options));
+    let joined = without_float_traps(|| join(Bootstrap::detect()?, options));
     let job = joined.map_err(|cause| cause.of("init", Some(identity.rank)))?;
     // No code of the program's has run meanwhile, so it started none of them.
     if let Some(threads) = Threads::others().filter(|_| was_alone) {
@@ -63,7 +63,9 @@ pub fn init_with_allgather(
     allgather: impl FnMut(&[u8], &mut [u8]) -> Result<(), Box<dyn std::error::Error + Send + Sync>>,
 ) -> Result<Job> {
     let bootstrap = Bootstrap::from_allgather(rank, size, allgather).map_err(Cause::from);
-    bootstrap.and_then(|bootstrap| join(bootstrap, Ok(options))).map_err(|cause| cause.of("init", Some(rank)))
+    bootstrap
+        .and_then(|bootstrap| without_float_traps(|| join(bootstrap, Ok(options))))
+        .map_err(|cause| cause.of("init", Some(rank)))
 }
 
 impl From<selvedge_job::Error> for Cause {
@@ -118,11 +120,11 @@ fn start(bootstrap: &mut Bootstrap<'_>, options: Options) -> Result<Started, Cau
     let mut settings = options.settings().map_err(Cause::setup)?;
     let tuning = options.read_tuning().map_err(Cause::setup)?;
     let checks = checks(&options);
-    bootstrap.set_timeout(checks.timeout);
+    bootstrap.set_limits(checks.stall_report, checks.timeout);
     let terms = Terms::agree(bootstrap, &options, tuning.as_ref())?;
     prepare_environment(&terms.id, size as _);
 
-    let inherited = CpuSet::inherited();
+    let inherited = CpuSet::of_process();
     let host = find_local_peers(bootstrap, &terms.id, &encode(&inherited)?)?;
     let sets = host.members.iter().map(|member| decode(&member.card)).collect::<Result<Vec<CpuSet>, _>>()?;
     let on_host = host.members.partition_point(|member| member.rank < rank);
@@ -161,6 +163,7 @@ fn start(bootstrap: &mut Bootstrap<'_>, options: Options) -> Result<Started, Cau
                     .take()
                     .filter(|_| settings.network == NetworkKind::Rdma && options.interface.is_none()),
             )
+            .chain(crate::unknown_variables())
             .collect(),
     };
     let members = node.members.iter().map(|member| (member.rank as Rank, member.pid)).collect();
@@ -204,7 +207,7 @@ impl Started {
         if let Some(again) = settle_across_hosts(rank, &cards, self.met, &self.options)? {
             note_crowding(&self.member, &again);
             // If this did not bind it, the rank is still where it was first placed.
-            if again.placement.cpus == CpuSet::inherited() {
+            if again.placement.cpus == CpuSet::of_process() {
                 // The endpoint is open on the first choice of device.
                 let nic = placement.nic.take();
                 *placement = again.placement;

@@ -58,6 +58,26 @@ fn a_rank_that_was_never_contacted_is_said_to_have_left_or_died() {
 }
 
 #[test]
+fn a_forked_child_that_outlives_its_rank_hides_no_death() {
+    Transport("tcp").ranks(2).inspect(|exits| drop(reports(exits))).launch(|| {
+        let job = selvedge::init().unwrap();
+        job.world().barrier().unwrap();
+        if job.world().rank() == 1 {
+            // SAFETY: the child only sleeps, until the launcher ends it, and neither runs any destructor.
+            unsafe {
+                if nix::libc::fork() == 0 {
+                    nix::libc::sleep(100);
+                }
+                nix::libc::_exit(0);
+            }
+        }
+        let error = job.world().recv(&mut [0u8], 1, 0).unwrap_err();
+        assert_eq!((error.kind(), error.culprit()), (ErrorKind::PeerDied, Some(1)), "{error}");
+        assert!(!error.to_string().contains("answered nothing"), "only the limit on silence ended it: {error}");
+    });
+}
+
+#[test]
 fn the_summary_does_not_hide_that_a_rank_has_finished() {
     side_by_side(on_both_transports(&[(0, 1), (2, 0)]), |&(transport, (waiter, finisher)), slot| {
         let job = slot.ranks(transport, 3).env("SELVEDGE_SUMMARY", "on");

@@ -168,3 +168,77 @@ fn a_large_send_that_nobody_receives_does_not_hold_up_the_end() {
         assert_few_say(&outcome, 1, &["without receiving 1 message"]);
     }
 }
+
+#[test]
+fn a_standing_receive_in_a_job_that_goes_on_working_is_no_wait() {
+    for (seed, nodes, awaits) in on_both_transports(&[false, true]) {
+        let checks = Checks { timeout: Some(Duration::from_secs(3)), ..REPORTING };
+        let outcome = Job { checks, ..Job::new(seed, 2, nodes) }.run(move |world| {
+            let mut stop = world.irecv(vec![0u8], 1 - world.rank(), 9)?;
+            while now() < STUCK {
+                let mut context = Context::from_waker(Waker::noop());
+                assert!(if awaits { pin!(&mut stop).poll(&mut context).is_pending() } else { !stop.test() });
+                world.barrier()?;
+                compute(Duration::from_millis(500));
+            }
+            world.send(&[1u8], 1 - world.rank(), 9)?;
+            Ok(stop.wait().map(drop)?)
+        });
+        outcome.assert_all_succeeded();
+        assert_eq!(outcome.reports, [""; 0]);
+    }
+}
+
+#[test]
+fn ranks_that_compute_between_tests_are_not_called_a_deadlock() {
+    let outcome = Job { checks: REPORTING, ..Job::new(0, 2, Nodes::One) }.run(|world| {
+        let stop = world.irecv(vec![0u8], 1 - world.rank(), 9)?;
+        while now() < STUCK && !stop.test() {
+            compute(Duration::from_millis(200));
+        }
+        world.send(&[1u8], 1 - world.rank(), 9)?;
+        Ok(stop.wait().map(drop)?)
+    });
+    assert_few_say(&outcome, 2, &["stall:", "only tests"]);
+}
+
+/// Rank 0 takes a request from every other rank before it answers any. `absence` is what rank 5 does instead.
+fn farm(world: &Comm, absence: impl Fn() -> Result<()>) -> Result<()> {
+    selvedge::raw::core(world).set_serial_caller();
+    match world.rank() {
+        0 => (1..world.size()).try_for_each(|_| world.recv(&mut [0u8], Source::Any, 0).map(drop)),
+        5 => absence(),
+        _ => world.send(&[0u8], 0, 0).and_then(|()| world.recv(&mut [0u8], 0, 1).map(drop)),
+    }
+}
+
+#[test]
+fn a_wait_for_any_rank_finds_a_lost_one_that_it_never_heard_from() {
+    for (size, nodes) in [(8, Nodes::Of(1)), (66, Nodes::Of(5))] {
+        let checks = Checks { silence: Some(Duration::from_secs(3)), ..Checks::default() };
+        let outcome = Job { checks, ..Job::new(0, size, nodes) }.run(|world| {
+            farm(world, || {
+                stop(2 * STUCK);
+                Ok(())
+            })
+            .inspect_err(|_| assert!(world.rank() > 0 || now() < STUCK, "{:?}", now()))
+        });
+        let error = outcome.results[0].as_ref().unwrap_err();
+        assert_eq!((error.kind(), error.culprit()), (ErrorKind::PeerDied, Some(5)), "{error}");
+    }
+}
+
+#[test]
+fn a_wait_for_any_rank_blames_a_leaver_only_when_nobody_else_can_send() {
+    for nodes in TRANSPORTS {
+        let outcome = Job::new(0, 6, nodes).run(|world| {
+            // Any error makes a rank leave.
+            let leave = || world.send(&[0u8], 99, 0);
+            compute(if world.rank() == 2 { STUCK } else { Duration::ZERO });
+            farm(world, leave).inspect_err(|_| assert!(world.rank() == 5 || now() > STUCK))
+        });
+        for error in outcome.errors().take(5) {
+            assert_eq!((error.kind(), error.culprit()), (ErrorKind::PeerFinished, Some(5)), "{error}");
+        }
+    }
+}

@@ -56,12 +56,10 @@ impl Binding {
     /// Binds every thread of this process. Linux lets a thread set only its own memory policy.
     pub(crate) fn apply_to_process(&self) -> io::Result<()> {
         self.apply()?;
-        for task in fs::read_dir("/proc/self/task")? {
-            if let Some(thread) = task?.file_name().to_str().and_then(|name| name.parse().ok()) {
-                match self.bind_cpus(thread) {
-                    Ok(()) | Err(Errno::ESRCH) => {}
-                    Err(errno) => return Err(errno.into()),
-                }
+        for thread in threads() {
+            match self.bind_cpus(thread) {
+                Ok(()) | Err(Errno::ESRCH) => {}
+                Err(errno) => return Err(errno.into()),
             }
         }
         Ok(())
@@ -78,11 +76,32 @@ impl Binding {
 impl CpuSet {
     /// The CPUs that the calling thread may run on: none, if the kernel will not say.
     pub fn inherited() -> Self {
+        Self::of_thread(CALLING_THREAD)
+    }
+
+    /// The CPUs that any thread of this process may run on.
+    pub fn of_process() -> Self {
+        threads().flat_map(|thread| Self::of_thread(thread).iter().collect::<Vec<_>>()).collect()
+    }
+
+    fn of_thread(thread: libc::pid_t) -> Self {
         let mut mask: [c_ulong; MAX_CPUS / WORD_BITS] = [0; _];
         // SAFETY: the kernel writes at most the given number of bytes, which `mask` holds.
-        unsafe { libc::syscall(libc::SYS_sched_getaffinity, CALLING_THREAD, size_of_val(&mask), mask.as_mut_ptr()) };
+        unsafe { libc::syscall(libc::SYS_sched_getaffinity, thread, size_of_val(&mask), mask.as_mut_ptr()) };
         (0..MAX_CPUS).filter(|cpu| mask[cpu / WORD_BITS] >> (cpu % WORD_BITS) & 1 == 1).map(|cpu| cpu as u32).collect()
     }
+}
+
+/// Whether the program has bound threads of its own, as OpenMP does, so that they differ in where they may run.
+pub(crate) fn threads_are_placed() -> bool {
+    let own = CpuSet::inherited();
+    threads().map(CpuSet::of_thread).any(|cpus| !cpus.is_empty() && cpus != own)
+}
+
+/// This process's threads, some of which may have ended. Without `/proc`, only the calling one.
+fn threads() -> impl Iterator<Item = libc::pid_t> {
+    let tasks = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    tasks.filter_map(|task| task.file_name().to_str()?.parse().ok()).chain([CALLING_THREAD])
 }
 
 fn memory_policy() -> Result<c_int, Errno> {

@@ -6,6 +6,7 @@
 mod binding;
 mod cpuset;
 mod error;
+mod float_traps;
 mod hwloc;
 mod layout;
 mod machine;
@@ -21,6 +22,7 @@ mod sysfs;
 pub use binding::Binding;
 pub use cpuset::{CpuSet, ranges};
 pub use error::Error;
+pub use float_traps::without_float_traps;
 pub use layout::{Domain, Layout, Location};
 pub use machine::{Core, Machine, NumaNode};
 pub use nic::{LinkLayer, Nic};

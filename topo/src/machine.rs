@@ -28,8 +28,8 @@ pub struct Core {
     pub numa: u32,
     /// Its last-level cache's logical index, or its package's where no cache is known.
     pub cache: u32,
-    /// Whether it is one of a hybrid processor's efficiency cores.
-    pub slow: bool,
+    /// Its kind on a hybrid processor: 0 for the fastest, then efficiency cores, then low-power ones.
+    pub tier: usize,
 }
 
 /// One NUMA node that the job may allocate from.

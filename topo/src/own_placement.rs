@@ -2,6 +2,7 @@
 
 use std::env;
 
+use crate::binding::threads_are_placed;
 use crate::nic::Rails;
 use crate::{Bind, CpuSet, Error, Machine, Placement, Policy};
 
@@ -19,11 +20,12 @@ pub struct OwnPlacement {
     pub idle_rails: Option<String>,
 }
 
-/// Places this process, given the [`CpuSet::inherited`] of every rank on its machine, in the order of local ranks.
+/// Places this process, given the [`CpuSet::of_process`] of every rank on its machine, in the order of local ranks.
 ///
-/// Ranks that their launcher bound stay where they are. Otherwise the ranks divide the set that they share, and this
-/// binds every thread of the process. Fails only for a policy or a rank that does not fit: if the machine cannot be
-/// discovered or the kernel refuses, the rank runs unbound with a notice.
+/// Ranks that their launcher bound, or that have bound threads of their own, stay where they are. Otherwise the ranks
+/// divide the set that they share, and this binds every thread of the process. Fails only for a policy or a
+/// rank that does not fit: if the machine cannot be discovered or the kernel refuses, the rank runs
+/// unbound with a notice.
 pub fn place_self(local_rank: usize, inherited: &[CpuSet], policy: &Policy) -> Result<OwnPlacement, Error> {
     let own = inherited.get(local_rank).ok_or(Error::NoSuchRank { rank: local_rank, ranks: inherited.len() })?;
     let unbound = |placement, cause: String| OwnPlacement {
@@ -42,7 +44,7 @@ pub fn place_self(local_rank: usize, inherited: &[CpuSet], policy: &Policy) -> R
     };
     let idle_rails = whole.idle_rails().filter(|_| Rails::from_env() == Rails::Unknown);
     let as_inherited = || whole.describe(inherited.to_vec()).swap_remove(local_rank);
-    if launcher_bound || policy.bind == Bind::None {
+    if launcher_bound || threads_are_placed() || policy.bind == Bind::None {
         return Ok(OwnPlacement {
             placement: as_inherited(),
             oversubscribed: oversubscribed(own, inherited),

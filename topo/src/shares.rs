@@ -19,14 +19,15 @@ pub(crate) fn shares(cores: &[Core], ranks: usize, map: Map, cpus_per_rank: Opti
     }
 }
 
-/// Every fast core, and only as many slow ones as it takes to have `wanted` cores.
+/// Every core of the fastest tier, and only as many of each slower one as it takes to have `wanted` cores.
 fn fastest<'a>(cores: &[&'a Core], wanted: usize, map: Map) -> Vec<&'a Core> {
-    let (slow, mut chosen): (Vec<&Core>, Vec<&Core>) = cores.iter().partition(|core| core.slow);
-    if chosen.is_empty() {
-        return slow;
-    }
-    chosen.extend(spaced(&slow, wanted.saturating_sub(chosen.len()), map));
-    chosen
+    let mut tiers = group_by(cores.iter().copied(), |core| core.tier);
+    tiers.sort_by_key(|tier| tier[0].tier);
+    let fill = |mut chosen: Vec<&'a Core>, slower: Vec<&'a Core>| {
+        chosen.extend(spaced(&slower, wanted.saturating_sub(chosen.len()), map));
+        chosen
+    };
+    tiers.into_iter().reduce(fill).unwrap_or_default()
 }
 
 /// `count` of `cores`, or all if there are fewer, spread evenly over the machine.

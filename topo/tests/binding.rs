@@ -89,12 +89,50 @@ fn unbound_ranks_divide_their_cpus_and_bind_every_thread() {
 }
 
 #[test]
+fn threads_that_the_program_has_bound_stay_where_they_are() {
+    in_own_process(&[], || {
+        let all = CpuSet::inherited();
+        let mut mask = nix::sched::CpuSet::new();
+        mask.set(all.iter().next().unwrap() as usize).unwrap();
+        sched_setaffinity(Pid::from_raw(0), &mask).unwrap();
+        let before = thread_lists();
+        assert_eq!(CpuSet::of_process(), all);
+        let settled = place_self(all.len() - 1, &vec![all.clone(); all.len()], &Policy::default()).unwrap();
+        assert_eq!((thread_lists(), settled.placement.cpus), (before, all));
+    });
+}
+
+#[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+#[test]
+fn a_described_machine_trips_no_floating_point_trap() {
+    unsafe extern "C" {
+        safe fn feenableexcept(traps: i32) -> i32;
+        safe fn fedisableexcept(traps: i32) -> i32;
+    }
+    const INVALID_ZERO_OVERFLOW: i32 = 0x0d;
+    let xml = r#"<?xml version="1.0"?><topology version="2.0"><object type="Machine" os_index="0" SETS>
+        <object type="NUMANode" os_index="0" SETS/><object type="PU" os_index="0" SETS/></object></topology>"#;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, xml.replace("SETS", r#"cpuset="0x1" complete_cpuset="0x1" nodeset="0x1" complete_nodeset="0x1""#))
+        .unwrap();
+    in_own_process(&[("HWLOC_XMLFILE", file.path().to_str().unwrap()), ("HWLOC_THISSYSTEM", "1")], || {
+        feenableexcept(INVALID_ZERO_OVERFLOW);
+        let described = place_self(0, &[[0].into_iter().collect()], &Policy { bind: Bind::None, ..Policy::default() });
+        let quotient = selvedge_topo::without_float_traps(|| std::hint::black_box(1.0 / std::hint::black_box(0.0)));
+        assert_eq!(fedisableexcept(INVALID_ZERO_OVERFLOW), INVALID_ZERO_OVERFLOW);
+        assert_eq!((described.unwrap().placement.spans_numa_nodes, quotient), (false, f64::INFINITY));
+    });
+}
+
+#[test]
 fn placement_stays_inside_a_mask_of_one_cpu() {
     in_own_process(&[], || {
         let last = CpuSet::inherited().iter().last().unwrap();
         let mut mask = nix::sched::CpuSet::new();
         mask.set(last as usize).unwrap();
-        sched_setaffinity(Pid::from_raw(0), &mask).unwrap();
+        for thread in [Pid::this(), Pid::from_raw(0)] {
+            sched_setaffinity(thread, &mask).unwrap();
+        }
         let only: CpuSet = [last].into_iter().collect();
 
         let placements = Machine::discover().unwrap().place(3, &Policy::default()).unwrap();

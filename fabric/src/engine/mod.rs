@@ -32,7 +32,7 @@ pub(crate) use requests::Requests;
 pub use task::{Advance, Task, TaskContext};
 
 use crate::endpoint::{Access, Endpoint};
-use crate::health::{CallLog, Dispute, Liveness, Shutdown, Stalls, Unmatchable};
+use crate::health::{CallLog, Desertion, Dispute, Liveness, Shutdown, Stalls, Unmatchable};
 use crate::memory::RegionEntry;
 use crate::transport::net::NetTransport;
 use crate::transport::shm::doorbell::Doorbell;
@@ -119,6 +119,7 @@ pub struct Engine {
     calls: CallLog,
     dispute: Option<Dispute>,
     unmatchable: Unmatchable,
+    desertion: Desertion,
     shutdown: Shutdown,
 
     /// The time that it was last told.
@@ -163,6 +164,7 @@ impl Engine {
             calls: CallLog::new(rank, describe_signature),
             unmatchable: Unmatchable::default(),
             dispute: None,
+            desertion: Desertion::default(),
             shutdown: Shutdown::default(),
             now: Duration::ZERO,
             idle_turns: 0,

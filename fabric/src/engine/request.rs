@@ -114,6 +114,8 @@ pub(crate) struct Request {
     pub kept: Option<u32>,
     /// Rounds in a row in which it was waited for and stood at the bytes `moved`.
     pub waited: u32,
+    /// A thread is blocked on it alone.
+    pub blocks: bool,
     pub moved: usize,
 }
 
@@ -149,6 +151,7 @@ impl Request {
             received: 0,
             held: None,
             waited: 0,
+            blocks: false,
             moved: 0,
         }
     }

@@ -151,9 +151,14 @@ impl Requests {
         !self.wakers.is_empty()
     }
 
+    /// The request that the caller knows: for a step, its task's.
+    pub(crate) fn callers_part(&self, index: u32) -> u32 {
+        if let Owner::Step { task, .. } = self[index].owner { self.tasks.request_of(task) } else { index }
+    }
+
     /// Whether somebody has waited for the request, or for its task, since the last round.
     pub(crate) fn is_awaited(&self, index: u32) -> bool {
-        let index = if let Owner::Step { task, .. } = self[index].owner { self.tasks.request_of(task) } else { index };
+        let index = self.callers_part(index);
         self[index].awaited || self.draining || self.wakers.contains_key(&index)
     }
 

@@ -13,7 +13,7 @@ use crate::health::{CallId, CallStage, Dispute, Phase};
 use crate::transport::shm::RankState;
 use crate::transport::{Fault, Presence, Route};
 use crate::wire::{Answer, Record, Wait};
-use crate::{Error, Failure, FailureKind, MatchKey, Rank, RequestId, ResourceError, Span};
+use crate::{Counters, Error, Failure, FailureKind, MatchKey, Rank, RequestId, ResourceError, Span};
 
 impl Engine {
     /// Does what depends on time, which never runs backwards. To be called a few times a second at least.
@@ -28,11 +28,14 @@ impl Engine {
     }
 
     fn review(&mut self) -> Result<(), Fault> {
+        let Counters { node, network, collectives, .. } = self.counters();
+        let started = node.messages + network.messages + collectives;
         let Self { requests, peers, liveness, stalls, calls, shutdown, network, unexpected, now, .. } = self;
         liveness.review(*now, requests, peers, network.as_mut())?;
         if liveness.is_round_due(*now) {
             calls.review_unexpected(requests, unexpected)?;
-            stalls.count_waits(*now, requests, peers, liveness).map_err(Fault::Failed)?;
+            stalls.count_waits(*now, started, requests, peers, liveness).map_err(Fault::Failed)?;
+            self.desertion.review(peers, stalls.stalled_wait(requests)).map_err(Fault::Failed)?;
             shutdown.unanswered().iter().for_each(|&peer| liveness.note_awaited(peer));
             liveness.ping_silent_peers(peers, network.as_mut(), shutdown.is_leaving())?;
         }
@@ -91,7 +94,10 @@ impl Engine {
                 stalls.note_answered(source);
                 calls.compare_with_answer(requests, source, about, &payload.get(0))?;
             }
-            (Record::Answer { .. }, _) => stalls.on_answer(*now, requests, peers, source, payload.get(0)),
+            (Record::Answer { .. }, _) => {
+                self.desertion.on_answer(source, payload.get(0));
+                stalls.on_answer(*now, requests, peers, source, payload.get(0));
+            }
             (Record::Reported, _) => stalls.suppress(*now, peers),
             (Record::Goodbye { leaving }, Some(network)) => shutdown.on_goodbye(peers, network, source, leaving),
             (Record::Acknowledge, Some(_)) => shutdown.on_acknowledge(source),
@@ -134,9 +140,15 @@ impl Engine {
     /// For a thread that is blocked on all that has lately been asked after: ends those waits if each is for any rank
     /// and none can be met. `is_alone` says whether no other thread can make a call meanwhile.
     pub(crate) fn end_unmatchable_waits(&mut self, is_alone: impl FnOnce() -> bool) -> bool {
+        let is_alone = self.stalls.note_sleep(is_alone);
         let is_due = self.accepts(Owner::Caller) && !self.has_wakers() && self.stalls.take_turn_to_review_wildcards();
         let Self { requests, peers, liveness, stalls, unmatchable, .. } = self;
         is_due && unmatchable.end_waits(requests, peers, liveness, stalls.idle_key(), is_alone)
+    }
+
+    /// Notes that a thread will do nothing else until the request is done.
+    pub(crate) fn note_blocked(&mut self, id: RequestId) {
+        self.requests.live(id).into_iter().for_each(|request| request.blocks = true);
     }
 
     /// Fails the job because a wait has lasted `timeout`.

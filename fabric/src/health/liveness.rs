@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::shutdown::TELL_ALL_RANKS;
 use crate::engine::{End, Owner, Receiving, Request, Requests, Sending};
 use crate::transport::net::NetTransport;
 use crate::transport::shm::has_ended;
@@ -65,6 +66,9 @@ pub(crate) struct Liveness {
     departures: u64,
     /// Something has waited for any rank since the last round.
     wildcard_awaited: bool,
+    /// Rounds in a row in which some wait has stood still, and whether this one is among them.
+    stalled_rounds: u32,
+    stalled: bool,
     rounds: u32,
     next_review: Duration,
     next_round: Duration,
@@ -88,6 +92,10 @@ impl Liveness {
 
     pub(crate) fn note_awaited(&mut self, peer: Rank) {
         *self.vitals.get_mut(peer as usize).map_or(&mut self.wildcard_awaited, |vitals| &mut vitals.awaited) = true;
+    }
+
+    pub(crate) fn note_stalled(&mut self) {
+        self.stalled = true;
     }
 
     /// Whether nothing more can come from a peer that has left.
@@ -159,6 +167,11 @@ impl Liveness {
         self.rounds = self.rounds.wrapping_add(1);
         self.unpinged.clear();
         let (Some(network), wildcard) = (network, std::mem::take(&mut self.wildcard_awaited)) else { return Ok(()) };
+        self.stalled_rounds = if std::mem::take(&mut self.stalled) { self.stalled_rounds.saturating_add(1) } else { 0 };
+        // A wait for any rank may need one that was never heard from. In a small job the waiter asks them all. In a
+        // large one that could connect every pair, so each stalled rank watches the next, as all do once it is stuck.
+        let (is_stalled, is_small) = (self.stalled_rounds > 1, peers.len() <= TELL_ALL_RANKS);
+        let next = (peers.own() + 1) % peers.len() as Rank;
         let mut outcome = Ok(());
         for rank in 0..peers.len() as Rank {
             let (peer, vitals) = (&peers[rank], &mut self.vitals[rank as usize]);
@@ -167,7 +180,8 @@ impl Liveness {
             vitals.gone_rounds = vitals.gone_rounds.saturating_add((peer.presence() == Presence::Gone).into());
             let its_turn = vitals.silent_rounds > 0 || rank.wrapping_add(self.rounds).is_multiple_of(WILDCARD_SHARE);
             let needed = awaited
-                || (wildcard && its_turn && network.has_heard(rank))
+                || (wildcard && its_turn && (network.has_heard(rank) || (is_stalled && is_small)))
+                || (is_stalled && !is_small && rank == next)
                 || peer.is_backlogged()
                 || network.has_packets_for(rank);
             if needed && !heard && peer.route == Route::Network && peer.presence() != Presence::Gone {
@@ -217,7 +231,11 @@ impl Liveness {
 impl Vitals {
     fn reason_to_give_up(&self, silence: Option<Duration>, leaving: bool) -> Option<String> {
         let Self { silent_rounds, refused_rounds, connected, process, .. } = *self;
-        let is_lost = refused_rounds > REFUSED_ROUNDS && (connected || process.is_some_and(has_ended));
+        // A child that it forked may keep its connections open.
+        if silent_rounds > STRAGGLE_ROUNDS && process.is_some_and(has_ended) {
+            return Some("its process has ended".into());
+        }
+        let is_lost = refused_rounds > REFUSED_ROUNDS && connected;
         let gives_up = match silence {
             Some(_) => is_lost,
             // A leaving rank must not wait for ever for an acknowledgement that was lost when its peer closed.

@@ -1,5 +1,6 @@
 //! What keeps a job from hanging in silence. Each part has its own state, and returns what it finds to the engine.
 
+mod desertion;
 mod dispute;
 mod doubling;
 mod liveness;
@@ -8,6 +9,7 @@ mod shutdown;
 mod stalls;
 mod unmatchable;
 
+pub(crate) use desertion::Desertion;
 pub(crate) use dispute::{Disagreement, Dispute};
 pub use doubling::{doubling_distances, ranks_at};
 pub use liveness::Checks;

@@ -21,6 +21,8 @@ const LONGEST_HESITATION: Duration = Duration::from_secs(2);
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 /// A wait seen in this many rounds has lasted at least one.
 const STALLED_ROUNDS: u32 = 2;
+/// A rank that has been blocked for this many rounds was so before any question of the last round was asked.
+const BLOCKED_ROUNDS: u32 = 3;
 const LINKS_SHOWN: usize = 6;
 
 /// What the last rank of a chain of waits is doing.
@@ -56,18 +58,12 @@ pub(crate) struct Stalls {
     suppressed_until: Duration,
     /// Waits for any rank have been reviewed since the last round.
     wildcards_reviewed: bool,
-}
-
-impl Request {
-    fn as_wait(&self) -> Wait {
-        let kind = if self.receiving == Receiving::No { Wait::SEND } else { Wait::RECEIVE };
-        Wait { peer: self.key.peer, kind, rounds: self.waited.into(), tag: self.key.tag, signature: self.signature }
-    }
-
-    /// A missing message says more than a send that nobody takes.
-    fn weight(&self) -> (u32, bool) {
-        (self.waited, self.receiving == Receiving::Posted)
-    }
+    /// The caller's work as of the last round, and the rounds since it last grew.
+    work: u64,
+    quiet_rounds: u32,
+    /// Whether a caller's thread has slept since the last round, and if so, whether it is the only one.
+    slept: Option<bool>,
+    blocked_rounds: u32,
 }
 
 impl Stalls {
@@ -82,6 +78,10 @@ impl Stalls {
             report: Report::NotDue,
             suppressed_until: Duration::ZERO,
             wildcards_reviewed: false,
+            work: 0,
+            quiet_rounds: 0,
+            slept: None,
+            blocked_rounds: 0,
         }
     }
 
@@ -104,6 +104,12 @@ impl Stalls {
         self.idle.map(|(kind, MatchKey { peer, tag, .. })| Wait { peer, kind, rounds, tag, signature: 0 })
     }
 
+    /// Notes that a caller's thread is blocked. True in a stall, if it is the only one; `is_alone` is asked once a round.
+    pub(crate) fn note_sleep(&mut self, is_alone: impl FnOnce() -> bool) -> bool {
+        let is_stalled = self.longest.is_some();
+        *self.slept.get_or_insert_with(|| is_stalled && is_alone())
+    }
+
     /// True once a round, while the longest wait is for any rank.
     pub(crate) fn take_turn_to_review_wildcards(&mut self) -> bool {
         self.longest.is_some_and(|longest| longest.0.peer == MatchKey::ANY_PEER)
@@ -123,13 +129,23 @@ impl Stalls {
     }
 
     /// Counts one more round for each wait in which nothing has moved, and asks about the steps among them.
+    ///
+    /// `started` counts the messages and collectives of the caller. While it starts or completes any, a request that it
+    /// only tests is a standing one, and is not waited for.
     pub(crate) fn count_waits(
         &mut self,
         now: Duration,
+        started: u64,
         requests: &mut Requests,
         peers: &mut Peers,
         liveness: &mut Liveness,
     ) -> Result<(), Failure> {
+        let is_moving = |(_, it): (u32, &Request)| it.waited > 0 && it.moved != it.sent.wrapping_add(it.received);
+        let has_worked = self.work != started + requests.ended || requests.iter().any(is_moving);
+        self.quiet_rounds = if has_worked { 0 } else { self.quiet_rounds.saturating_add(1) };
+        let slept = self.slept.take();
+        self.blocked_rounds =
+            if slept == Some(true) && !has_worked { self.blocked_rounds.saturating_add(1) } else { 0 };
         let mut longest: Option<u32> = None;
         for index in 0..requests.slots() {
             if !requests[index].is_pending_message() {
@@ -146,20 +162,41 @@ impl Stalls {
             if matches!(owner, Owner::Step { .. }) && stood && waited % STALLED_ROUNDS == 0 && self.asked.insert(peer) {
                 peers.queue_record(peer, Record::Question { about, context, tag, following: false });
             }
-            if stood && longest.is_none_or(|other| requests[index].weight() > requests[other].weight()) {
+            if stood && self.weight(requests, index) > longest.map_or((0, true), |other| self.weight(requests, other)) {
                 longest = Some(index);
             }
         }
         requests.forget_waits();
+        self.work = started + requests.ended;
         self.idle_rounds = if self.idle.is_some() { self.idle_rounds + 1 } else { 0 };
         let idle = self.idle_wait().inspect(|wait| liveness.note_awaited(wait.peer)).map(|wait| (wait, None));
         (self.idle, self.wildcards_reviewed) = (None, false);
-        let found = longest.map(|index| (requests[index].as_wait(), Some(requests.id_of(index)))).or(idle);
+        let found = longest.map(|index| (self.as_wait(requests, index), Some(requests.id_of(index))));
+        let mut found = found.filter(|(wait, _)| idle.is_none_or(|(idle, _)| wait.rounds >= idle.rounds)).or(idle);
+        if let Some((wait, _)) = &mut found {
+            let is_polled = slept.is_none() && !requests.has_wakers() && !requests.draining;
+            wait.kind |=
+                if self.blocked_rounds >= BLOCKED_ROUNDS { Wait::BLOCKED } else { u32::from(is_polled) * Wait::POLLED };
+            liveness.note_stalled();
+        }
         if found.map(|found| found.1) != self.longest.map(|longest| longest.1) {
             self.report = Report::NotDue;
         }
         self.longest = found;
         self.judge_longest_wait(now, requests, peers)
+    }
+
+    /// For how many rounds a request has been waited for. A missing message says more than a send that nobody takes.
+    fn weight(&self, requests: &Requests, index: u32) -> (u32, bool) {
+        let is_standing = !requests[requests.callers_part(index)].blocks && !requests.draining;
+        let most = if is_standing { self.quiet_rounds.saturating_add(1) } else { u32::MAX };
+        (requests[index].waited.min(most), requests[index].receiving == Receiving::Posted)
+    }
+
+    fn as_wait(&self, requests: &Requests, index: u32) -> Wait {
+        let Request { key: MatchKey { peer, tag, .. }, signature, receiving, .. } = requests[index];
+        let kind = if receiving == Receiving::No { Wait::SEND } else { Wait::RECEIVE };
+        Wait { peer, kind, rounds: self.weight(requests, index).0.into(), tag, signature }
     }
 
     fn judge_longest_wait(&mut self, now: Duration, requests: &Requests, peers: &Peers) -> Result<(), Failure> {
@@ -241,7 +278,7 @@ impl Stalls {
     fn describe_wait(&self, Wait { peer, kind, tag, signature, .. }: Wait) -> String {
         let whom = if peer == MatchKey::ANY_PEER { "any rank".into() } else { format!("rank {peer}") };
         let tagged = if tag == MatchKey::ANY_TAG { "any tag".into() } else { format!("tag {tag}") };
-        match kind {
+        match kind & !(Wait::POLLED | Wait::BLOCKED) {
             _ if signature != 0 => {
                 format!(
                     "for {whom} in collective call {}, {}",
@@ -256,8 +293,11 @@ impl Stalls {
     }
 
     fn describe(&self, chain: &[(Rank, Wait)], ending: Ending) -> String {
+        let polls =
+            |links: &[(Rank, Wait)]| links.iter().find(|link| link.1.kind & Wait::POLLED != 0).map(|link| link.0);
+        let poller = if let Ending::Cycle(start) = ending { polls(&chain[start..]) } else { None };
         let mut text = match ending {
-            Ending::Cycle(start) => {
+            Ending::Cycle(start) if poller.is_none() => {
                 format!("deadlock: {} rank(s) wait for each other in a cycle:", chain.len() - start)
             }
             _ => "stall:".into(),
@@ -271,7 +311,10 @@ impl Stalls {
             }
         }
         let _ = match ending {
-            Ending::Cycle(_) => write!(text, " reorder these calls, or make one of them nonblocking"),
+            Ending::Cycle(_) => match poller {
+                Some(rank) => write!(text, " that is a cycle, unless rank {rank}, which only tests, has other work"),
+                None => write!(text, " reorder these calls, or make one of them nonblocking"),
+            },
             Ending::Open => write!(text, " check that some rank sends it"),
             Ending::Silent(rank) => write!(text, " rank {rank} does not answer: it is stopped, swapped out or cut off"),
             Ending::Finished(rank) => write!(text, " rank {rank} is finishing the job"),
@@ -300,7 +343,8 @@ impl Stalls {
     pub(crate) fn timed_out(&self, requests: &Requests, rank: Rank, timeout: Duration) -> Failure {
         let waits =
             requests.iter().filter(|&(at, it)| it.is_pending_message() && (it.waited > 0 || requests.is_awaited(at)));
-        let longest = waits.map(|(_, request)| request).max_by_key(|request| request.weight()).map(Request::as_wait);
+        let longest =
+            waits.map(|(at, _)| at).max_by_key(|&at| self.weight(requests, at)).map(|at| self.as_wait(requests, at));
         let wait = longest.or(self.idle_wait()).or(self.longest.map(|longest| longest.0));
         let what = wait.map_or("for the other ranks".into(), |wait| self.describe_wait(wait));
         let culprit = wait.map(|wait| wait.peer).filter(|&peer| peer != MatchKey::ANY_PEER).unwrap_or(rank);

@@ -60,7 +60,7 @@ impl Unmatchable {
         peers: &Peers,
         liveness: &mut Liveness,
         probed: Option<MatchKey>,
-        is_alone: impl FnOnce() -> bool,
+        is_alone: bool,
     ) -> bool {
         // A wait for a rank that has finished is over, whatever becomes of the others.
         let probed = probed.filter(|key| peers.get(key.peer).is_none_or(|peer| peer.presence() == Presence::Running));
@@ -70,7 +70,7 @@ impl Unmatchable {
             peer == MatchKey::ANY_PEER
                 && (last.replace(context) == Some(context) || self.have_all_finished(context, peers, liveness))
         };
-        if !keys.chain(probed).all(&mut is_unmatchable) || last.is_none() || !is_alone() {
+        if !keys.chain(probed).all(&mut is_unmatchable) || last.is_none() || !is_alone {
             return false;
         }
         let awaited = requests.select(|request| request.awaited);

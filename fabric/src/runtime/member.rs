@@ -110,6 +110,13 @@ impl Member {
     }
 }
 
+impl Worker {
+    /// The rank to blame, if the job has failed. It may be asked from a signal's handler.
+    pub fn culprit(&self) -> Option<Rank> {
+        self.can_lock().then(|| self.lock().failure().map(|failure| failure.culprit))?
+    }
+}
+
 impl Drop for Member {
     fn drop(&mut self) {
         if self.worker.is_forked() || !self.worker.can_lock() {

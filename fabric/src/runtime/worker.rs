@@ -224,6 +224,7 @@ impl Locked<'_> {
             MutexGuard::unlocked(&mut self.guard, os::yield_now);
         }
         if !self.is_done(id) {
+            self.note_blocked(id);
             self.wait_until(|engine| engine.is_done(id));
         }
     }

@@ -1,6 +1,6 @@
 //! What a launcher's environment variables say about this process.
 
-use crate::{Error, JOB_ID_VARIABLE};
+use crate::{ALONE_VARIABLE, Error, JOB_ID_VARIABLE, parse_switch};
 
 /// How a rank reaches its launcher.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +51,12 @@ impl Identity {
             let found = variable(name).map_or("unset".into(), |value| format!("{value:?}"));
             optional(name).ok_or_else(|| Error::Invalid(format!("the launcher's {name} is {found}, not a number")))
         };
-        let identity = if variable("PMI_FD").is_some() {
+        let alone = Self { protocol: Protocol::Alone, rank: 0, size: Some(1), job: None };
+        let told = variable(ALONE_VARIABLE).unwrap_or("off".into());
+        let wrong = || Error::Invalid(format!("{ALONE_VARIABLE}: expected on or off, not `{told}`"));
+        let identity = if parse_switch(&told).ok_or_else(wrong)? {
+            alone
+        } else if variable("PMI_FD").is_some() {
             let job = variable(JOB_ID_VARIABLE).or_else(|| variable("PMI_JOBID"));
             Self { protocol: Protocol::Pmi1, rank: required("PMI_RANK")?, size: Some(required("PMI_SIZE")?), job }
         } else if let Some(namespace) = variable("PMIX_NAMESPACE") {
@@ -65,7 +70,7 @@ impl Identity {
                     return Err(Error::NoProtocol { variable, size, remedy });
                 }
             }
-            Self { protocol: Protocol::Alone, rank: 0, size: Some(1), job: None }
+            alone
         };
         identity.size.map_or(Ok(()), |size| check_rank(identity.rank, size))?;
         Ok(identity)
@@ -89,6 +94,7 @@ mod tests {
     fn each_launcher_is_recognised() {
         for (environment, protocol, rank, size) in [
             ("", Protocol::Alone, 0, Some(1)),
+            ("SELVEDGE_ALONE=On WORLD_SIZE=8 SLURM_STEP_NUM_TASKS=2 PMI_FD=5", Protocol::Alone, 0, Some(1)),
             // A batch script is one process, however many tasks were allotted.
             ("SLURM_NTASKS=64 SLURM_PROCID=0", Protocol::Alone, 0, Some(1)),
             ("SLURM_STEP_NUM_TASKS=1 WORLD_SIZE=1", Protocol::Alone, 0, Some(1)),

@@ -22,6 +22,9 @@ pub use identity::{Identity, Protocol};
 /// PMI-1's keys hold 64 bytes, of which a rank and a fragment's number take some.
 const MAX_KEY_BYTES: usize = 32;
 
+/// In hexadecimal, this much of an error fits a line.
+const MAX_BLAME_BYTES: usize = 2048;
+
 /// What a launcher "failed to" do when a fence fails.
 const FENCE_ACTION: &str = "bring all ranks together";
 
@@ -44,6 +47,27 @@ trait Client: Send {
     fn wait_fence(&mut self, deadline: Option<Instant>) -> Result<bool, Error>;
     fn finalize(&mut self) -> Result<(), Error>;
     fn abort(&mut self, code: i32, message: &str);
+    fn app_number(&mut self) -> Option<usize>;
+    /// Sends a line that only selvedge's launcher understands, and does not answer. False under any other.
+    fn notify(&mut self, _line: &str) -> bool {
+        false
+    }
+}
+
+/// Says that a rank ends because of another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Blame {
+    /// That other rank.
+    pub culprit: usize,
+    /// The error that this one met, if nobody has printed it.
+    pub error: String,
+}
+
+/// When a fence speaks of its wait, and when it gives up.
+#[derive(Clone, Copy, Default)]
+struct Limits {
+    report: Option<Duration>,
+    timeout: Option<Duration>,
 }
 
 enum Store<'a> {
@@ -69,15 +93,28 @@ impl Store<'_> {
         }
     }
 
-    fn fence(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
-        match self {
-            Self::Launcher(client) => {
-                client.start_fence()?;
-                let ended = client.wait_fence(timeout.and_then(|timeout| Instant::now().checked_add(timeout)))?;
-                if ended { Ok(()) } else { Err(Error::Timeout(timeout.unwrap_or_default())) }
-            }
-            Self::Gathered(gathered) => gathered.fence(),
+    fn fence(&mut self, rank: usize, Limits { report, timeout }: Limits) -> Result<(), Error> {
+        let client = match self {
+            Self::Launcher(client) => client,
+            Self::Gathered(gathered) => return gathered.fence(),
+        };
+        let began = Instant::now();
+        let after = |time: Option<Duration>| began.checked_add(time?);
+        client.start_fence()?;
+        let first = report.into_iter().chain(timeout).min();
+        if client.wait_fence(after(first))? {
+            return Ok(());
         }
+        // Only selvedge's launcher tells who is missing. Under another, a few ranks speak for all.
+        if !client.notify("cmd=selvedge_stalled") && first != timeout && (rank == 0 || rank.is_power_of_two()) {
+            let report = format!(
+                "selvedge: stall: rank {rank} has waited {:?} for the other ranks to join the job; check that all have \
+                 started, and call init or MPI_Init\n",
+                first.unwrap_or_default()
+            );
+            let _ = io::stderr().write_all(report.as_bytes());
+        }
+        if client.wait_fence(after(timeout))? { Ok(()) } else { Err(Error::Timeout(timeout.unwrap_or_default())) }
     }
 }
 
@@ -86,7 +123,7 @@ impl Store<'_> {
 pub struct Bootstrap<'a> {
     rank: usize,
     size: usize,
-    timeout: Option<Duration>,
+    limits: Limits,
     /// How many fences it has passed. `None` once one has failed, since the others then come to no more.
     fences: Option<usize>,
     store: Store<'a>,
@@ -112,7 +149,7 @@ impl<'a> Bootstrap<'a> {
             }
         };
         check_rank(rank, size)?;
-        Ok(Self { rank, size, timeout: None, fences: Some(0), store: Store::Launcher(client) })
+        Ok(Self { rank, size, limits: Limits::default(), fences: Some(0), store: Store::Launcher(client) })
     }
 
     /// Joins through the caller's own collective. `allgather(mine, all)` gets a block of the same length on every
@@ -130,7 +167,7 @@ impl<'a> Bootstrap<'a> {
         Self {
             rank,
             size,
-            timeout: None,
+            limits: Limits::default(),
             fences: Some(0),
             store: Store::Gathered(Gathered::new(rank, size, allgather)),
         }
@@ -159,9 +196,9 @@ impl<'a> Bootstrap<'a> {
         matches!(self.store, Store::Launcher(_))
     }
 
-    /// Limits how long a launcher's fence may take. By default there is no limit.
-    pub fn set_timeout(&mut self, timeout: Option<Duration>) {
-        self.timeout = timeout;
+    /// Says when a launcher's fence is reported as stalled, and when it fails. By default it is neither.
+    pub fn set_limits(&mut self, report: Option<Duration>, timeout: Option<Duration>) {
+        self.limits = Limits { report, timeout };
     }
 
     /// Publishes a value of any length. A key is up to 32 letters, digits and hyphens, and is used once on each rank.
@@ -221,11 +258,28 @@ impl LauncherLink {
         self.client.take().map_or(Ok(()), |mut client| client.finalize())
     }
 
-    /// Prints `message`, asks the launcher to end every rank, and exits with `code`.
+    /// Which of the launcher's programs this rank runs, from 0, if the launcher says.
+    pub fn app_number(&mut self) -> Option<usize> {
+        self.client.as_mut()?.app_number()
+    }
+
+    /// Tells the launcher that this rank is about to end because of another. False if it does not take such news.
+    pub fn blame(&mut self, Blame { culprit, error }: &Blame) -> bool {
+        let error = hex::encode(&error.as_bytes()[..error.len().min(MAX_BLAME_BYTES)]);
+        self.client
+            .as_mut()
+            .is_some_and(|client| client.notify(&format!("cmd=selvedge_blame rank={culprit} error={error}")))
+    }
+
+    /// Tells the launcher, if it takes such news, that this rank goes without finishing the job.
+    pub fn leave_early(&mut self) {
+        self.client.iter_mut().for_each(|client| _ = client.notify("cmd=selvedge_left"));
+    }
+
+    /// Asks the launcher to end every rank, giving it `message`, and exits with `code`.
     pub fn abort(&mut self, code: i32, message: &str) -> ! {
-        // Not every launcher shows the message. There is nobody left to tell if writing fails.
+        // There is nobody left to tell if writing fails.
         let _ = io::stdout().flush();
-        let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
         // SAFETY: a null stream asks for all of C's streams to be flushed.
         unsafe { libc::fflush(std::ptr::null_mut()) };
         if let Some(client) = &mut self.client {

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use nix::libc;
 
 use super::{Client, KeyOwner};
-use crate::Error;
 use crate::pmi_line::{Line, Lines};
 use crate::readable::first_readable;
+use crate::{Error, JOB_ID_VARIABLE};
 
 /// A value travels in fragments of this size, in hexadecimal. Some servers limit a whole line to 1,024 bytes.
 pub(super) const FRAGMENT_BYTES: usize = 384;
@@ -156,6 +156,17 @@ impl Client for Pmi1 {
     fn abort(&mut self, code: i32, _message: &str) {
         // If the launcher has gone, exiting is all that is left to do.
         let _ = self.send("end the job", &format!("cmd=abort exitcode={code}"));
+    }
+
+    fn app_number(&mut self) -> Option<usize> {
+        self.demand("tell the program's number", "cmd=get_appnum", "appnum").ok()?.field("appnum")?.parse().ok()
+    }
+
+    fn notify(&mut self, line: &str) -> bool {
+        // The variable alone may be inherited from an outer job.
+        let is_ours =
+            std::env::var(JOB_ID_VARIABLE).is_ok_and(|job| !job.is_empty() && self.store_name.starts_with(&job));
+        is_ours && self.send("take a notice", line).is_ok()
     }
 }
 

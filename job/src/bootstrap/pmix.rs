@@ -152,6 +152,11 @@ impl Client for Pmix {
         // SAFETY: the message outlives the call, and no list of processes means all of the job's.
         unsafe { (self.calls.abort)(code, message.as_ptr(), ptr::null(), 0) };
     }
+
+    fn app_number(&mut self) -> Option<usize> {
+        let Ok(Some(Found::Number(number))) = self.look_up(self.me.rank, c"pmix.appnum") else { return None };
+        Some(number as usize)
+    }
 }
 
 /// Keys have been checked, so they hold no NUL.

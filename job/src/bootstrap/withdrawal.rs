@@ -16,7 +16,7 @@ impl Bootstrap<'_> {
     ///
     /// It fails on all ranks if one has called [`withdraw`](Self::withdraw) instead.
     pub fn fence(&mut self) -> Result<(), Error> {
-        let Some(fences) = self.fences.take() else { return self.store.fence(self.timeout) };
+        let Some(fences) = self.fences.take() else { return self.store.fence(self.rank, self.limits) };
         if let Ok((rank, cause)) = postcard::from_bytes(&self.pass_notice(fences, &[])?) {
             return Err(Error::Withdrawn { rank, cause });
         }
@@ -30,7 +30,7 @@ impl Bootstrap<'_> {
         // Ranks may overwrite each other's notices, which must therefore each be one fragment.
         let end = (0..=pmi1::FRAGMENT_BYTES - 16).rfind(|&end| cause.is_char_boundary(end)).unwrap_or(0);
         let notice = postcard::to_stdvec(&(self.rank, &cause[..end])).unwrap_or_default();
-        self.timeout = Some(self.timeout.map_or(WITHDRAWING, |timeout| timeout.min(WITHDRAWING)));
+        self.set_limits(None, Some(self.limits.timeout.map_or(WITHDRAWING, |timeout| timeout.min(WITHDRAWING))));
         // This rank has its own error to give.
         let _ = self.pass_notice(fences, &notice);
     }
@@ -50,7 +50,7 @@ impl Bootstrap<'_> {
             // A launcher may refuse all but the first.
             let _ = self.store.put(KeyOwner::Anyone, key, notice);
         }
-        let fenced = self.store.fence(self.timeout);
+        let fenced = self.store.fence(self.rank, self.limits);
         // A launcher may refuse the fence because that rank has gone since, and still have its notice.
         let answers = !matches!(fenced, Err(Error::Timeout(_)));
         let found = answers.then(|| self.store.get(KeyOwner::Anyone, key).ok()?).flatten();
@@ -59,16 +59,17 @@ impl Bootstrap<'_> {
 
     fn relay_notice(&mut self, key: &str, notice: &[u8]) -> Result<Vec<u8>, Error> {
         if self.size > MOST_RELAYED_RANKS {
-            return if notice.is_empty() { self.store.fence(self.timeout) } else { Ok(()) }.map(|()| Vec::new());
+            return if notice.is_empty() { self.store.fence(self.rank, self.limits) } else { Ok(()) }
+                .map(|()| Vec::new());
         }
         self.put(key, notice)?;
-        self.store.fence(self.timeout)?;
+        self.store.fence(self.rank, self.limits)?;
         let relayed = format!("first-{key}");
         if self.rank == 0 {
             let first = (0..self.size).filter_map(|rank| self.get(rank, key).ok()).find(|notice| !notice.is_empty());
             self.put(&relayed, &first.unwrap_or_default())?;
         }
-        self.store.fence(self.timeout)?;
+        self.store.fence(self.rank, self.limits)?;
         self.get(0, &relayed)
     }
 }

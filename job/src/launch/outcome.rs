@@ -15,7 +15,14 @@ pub struct JobOutcome {
     /// How each rank ended.
     pub ranks: Vec<RankOutcome>,
     /// What went wrong, the culprit first. Ranks that the launcher itself ended are not among these.
+    /// Nor are those that only followed the culprit.
     pub failures: Vec<JobFailure>,
+    /// The error that the lowest of those followers met, if they left it to the launcher to print.
+    pub cause: Option<String>,
+    /// The ranks that exited with 0, though they had joined and not finished.
+    pub leavers: Vec<u32>,
+    /// Whether any rank connected to the launcher.
+    pub joined: bool,
 }
 
 impl JobOutcome {
@@ -54,6 +61,13 @@ pub enum JobFailure {
         /// The code that it gave.
         code: i32,
     },
+    /// Other ranks ended the job because of this one, which did not fail by itself.
+    Blamed {
+        /// The rank.
+        rank: usize,
+        /// The status that the others ended with.
+        code: u8,
+    },
     /// The launcher received the signal with this number.
     Interrupted(i32),
     /// The job outlasted its deadline.
@@ -63,13 +77,22 @@ pub enum JobFailure {
 }
 
 impl JobFailure {
-    fn exit_code(&self) -> u8 {
+    pub(super) fn exit_code(&self) -> u8 {
         match *self {
             Self::Ended { status, .. } => status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8,
             Self::Aborted { code, .. } => abort_status(code),
+            Self::Blamed { code, .. } => code,
             Self::Interrupted(signal) => 128 + signal as u8,
             Self::Overdue(_) => 124,
             Self::OutputLost(_) => 1,
+        }
+    }
+
+    /// The rank that failed, if this is a rank's failure.
+    pub(super) fn rank(&self) -> Option<usize> {
+        match *self {
+            Self::Ended { rank, .. } | Self::Aborted { rank, .. } | Self::Blamed { rank, .. } => Some(rank),
+            _ => None,
         }
     }
 
@@ -84,6 +107,7 @@ impl fmt::Display for JobFailure {
         match self {
             Self::Ended { rank, status } => write!(f, "rank {rank} {}", ending(*status)),
             Self::Aborted { rank, code } => write!(f, "rank {rank} aborted the job with code {code}"),
+            Self::Blamed { rank, .. } => write!(f, "the job failed because of rank {rank}"),
             Self::Interrupted(signal) => write!(f, "the job was interrupted by {}", signal_name(*signal)),
             Self::Overdue(deadline) => write!(f, "the job was still running after {deadline:?}"),
             Self::OutputLost(cause) => write!(f, "cannot write the job's output: {cause}"),

@@ -12,9 +12,9 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::unistd::{Pid, getpid, getppid};
 
-use super::Launch;
+use super::{App, Launch};
 use crate::pmi_line::{Line, Lines};
-use crate::{Error, JOB_ID_VARIABLE};
+use crate::{ALONE_VARIABLE, Error, JOB_ID_VARIABLE};
 
 /// What the launcher holds open for each rank: its pidfd, its PMI socket and its two output pipes.
 pub(super) const DESCRIPTORS: usize = 4;
@@ -41,31 +41,41 @@ pub(super) struct RankProcess {
 
 impl RankProcess {
     /// Starts the rank. Also returns the pipes of its standard output and error.
-    pub fn spawn(launch: &Launch, job: &str, rank: usize, stdin: Stdio) -> Result<(Self, [OwnedFd; 2]), Error> {
-        Self::try_spawn(launch, job, rank, stdin).map_err(|cause| {
-            let program = launch.program.to_string_lossy();
-            let overlooked = !program.contains('/') && std::path::Path::new(&launch.program).is_file();
+    pub fn spawn(
+        launch: &Launch,
+        app: &App,
+        job: &str,
+        rank: usize,
+        stdin: Stdio,
+    ) -> Result<(Self, [OwnedFd; 2]), Error> {
+        Self::try_spawn(launch, app, job, rank, stdin).map_err(|cause| {
+            let program = app.program.to_string_lossy();
+            let overlooked = !program.contains('/') && std::path::Path::new(&app.program).is_file();
             let hint = if overlooked && cause.kind() == ErrorKind::NotFound { " (try ./ before it)" } else { "" };
             Error::System { action: format!("start `{program}`{hint} as rank {rank}"), cause }
         })
     }
 
-    fn try_spawn(launch: &Launch, job: &str, rank: usize, stdin: Stdio) -> io::Result<(Self, [OwnedFd; 2])> {
+    fn try_spawn(launch: &Launch, app: &App, job: &str, rank: usize, stdin: Stdio) -> io::Result<(Self, [OwnedFd; 2])> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_nonblocking(true)?;
         let ((stdout, their_stdout), (stderr, their_stderr)) = (io::pipe()?, io::pipe()?);
-        let mut command = Command::new(&launch.program);
-        command.args(&launch.arguments).stdin(stdin).stdout(their_stdout).stderr(their_stderr).process_group(0);
+        let mut command = Command::new(&app.program);
+        command.args(&app.arguments).stdin(stdin).stdout(their_stdout).stderr(their_stderr).process_group(0);
         // Otherwise libinfinipath, which libfabric may load, turns fatal signals into exit status 1.
         command.env("IPATH_NO_BACKTRACE", "1");
-        for (name, value) in &launch.variables {
+        command.env_remove(ALONE_VARIABLE).envs(launch.rank_variables.iter().map(|name| (name, rank.to_string())));
+        if let Some(directory) = &app.directory {
+            command.current_dir(directory).env("PWD", directory.canonicalize()?);
+        }
+        for (name, value) in launch.variables.iter().chain(&app.variables) {
             match value {
                 Some(value) => command.env(name, value),
                 None => command.env_remove(name),
             };
         }
         command.env(JOB_ID_VARIABLE, job).env("PMI_FD", theirs.as_raw_fd().to_string());
-        command.env("PMI_RANK", rank.to_string()).env("PMI_SIZE", launch.ranks.to_string());
+        command.env("PMI_RANK", rank.to_string()).env("PMI_SIZE", launch.ranks().to_string());
 
         let (binding, launcher) = (launch.bindings.get(rank).cloned(), getpid());
         let prepare = move || {

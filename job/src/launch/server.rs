@@ -2,6 +2,9 @@
 
 use std::collections::HashMap;
 
+use selvedge_topo::ranges;
+
+use crate::Blame;
 use crate::pmi_line::{Line, refusal};
 
 /// What the supervisor must do about a request, beyond sending the answers.
@@ -12,10 +15,17 @@ pub(super) enum Effect {
     Left,
     /// The rank asks for the job to end with this code.
     Abort(i32),
+    /// The rank is about to end because of another.
+    Blame(Blame),
+    /// The ranks have waited long to join, for this reason.
+    Stalled(String),
 }
 
 #[derive(Clone, Default)]
 struct ClientState {
+    app_number: usize,
+    /// Its latest program has said that it goes without finishing.
+    left_early: bool,
     /// How many programs have joined as this rank. A script may run several in turn, and each is a job of its own.
     round: u32,
     finalized: bool,
@@ -39,14 +49,17 @@ pub(super) struct Server {
     members: Vec<ClientState>,
     values: HashMap<(u32, String), String>,
     departures: u64,
+    /// The present fence has been reported as stalled.
+    reported: bool,
     /// Answers to send, each with its rank.
     pub answers: Vec<(usize, String)>,
 }
 
 impl Server {
-    pub fn new(job: &str, ranks: usize) -> Self {
-        let members = vec![ClientState::default(); ranks];
-        Self { job: job.into(), members, values: HashMap::new(), departures: 0, answers: Vec::new() }
+    pub fn new(job: &str, app_numbers: impl IntoIterator<Item = usize>) -> Self {
+        let members =
+            app_numbers.into_iter().map(|app_number| ClientState { app_number, ..Default::default() }).collect();
+        Self { job: job.into(), members, values: HashMap::new(), departures: 0, reported: false, answers: Vec::new() }
     }
 
     pub fn request(&mut self, rank: usize, line: &Line) -> Effect {
@@ -59,12 +72,12 @@ impl Server {
             ("init", ..) => {
                 self.depart(rank);
                 self.members[rank].round += 1;
-                self.members[rank].finalized = false;
+                (self.members[rank].finalized, self.members[rank].left_early) = (false, false);
                 self.settle_fence(round);
                 "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0".into()
             }
             ("get_maxes", ..) => "cmd=maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max=1024".into(),
-            ("get_appnum", ..) => "cmd=appnum rc=0 appnum=0".into(),
+            ("get_appnum", ..) => format!("cmd=appnum rc=0 appnum={}", member.app_number),
             ("get_universe_size", ..) => format!("cmd=universe_size rc=0 size={size}"),
             ("get_my_kvsname", ..) => format!("cmd=my_kvsname rc=0 kvsname={}-{round}", self.job),
             ("put", Some(key), Some(value)) => {
@@ -90,10 +103,49 @@ impl Server {
                 return Effect::Left;
             }
             ("abort", ..) => return Effect::Abort(line.field("exitcode").and_then(|c| c.parse().ok()).unwrap_or(1)),
+            ("selvedge_blame", ..) => {
+                let error = hex::decode(line.field("error").unwrap_or_default()).unwrap_or_default();
+                let culprit = line.field("rank").and_then(|rank| rank.parse().ok()).filter(|&culprit| culprit < size);
+                let blame = |culprit| Effect::Blame(Blame { culprit, error: String::from_utf8_lossy(&error).into() });
+                return culprit.map_or(Effect::None, blame);
+            }
+            ("selvedge_left", ..) => {
+                member.left_early = true;
+                return Effect::None;
+            }
+            ("selvedge_stalled", ..) if member.in_fence && !std::mem::replace(&mut self.reported, true) => {
+                return Effect::Stalled(self.describe_stall(round));
+            }
+            ("selvedge_stalled", ..) => return Effect::None,
             (command, ..) => refusal(&format!("{command}_result"), "unknown or incomplete request"),
         };
         self.answers.push((rank, answer));
         Effect::None
+    }
+
+    /// Whether any rank has ever connected.
+    pub fn has_been_joined(&self) -> bool {
+        self.members.iter().any(|member| member.round > 0)
+    }
+
+    pub fn has_left_early(&self, rank: usize) -> bool {
+        self.members[rank].left_early
+    }
+
+    fn describe_stall(&self, round: u32) -> String {
+        let clause = |is_of: &dyn Fn(&ClientState) -> bool, what: &str| {
+            let ranks: Vec<u32> =
+                (0..).zip(&self.members).filter(|(_, member)| is_of(member)).map(|(rank, _)| rank).collect();
+            let plural = if ranks.len() > 1 { "s" } else { "" };
+            (!ranks.is_empty()).then(|| format!("rank{plural} {}, which {what}", ranges(&ranks)))
+        };
+        let late = clause(&|member| member.round < round, "did not call init or MPI_Init yet");
+        let stuck =
+            clause(&|member| member.round == round && !member.in_fence, "began to, and stopped or hung in init");
+        format!(
+            "stall: joining the job waits for {}",
+            late.into_iter().chain(stuck).collect::<Vec<_>>().join(", and for ")
+        )
     }
 
     /// Notes that `rank` will make no more requests. `how` completes "rank 3 ...".
@@ -127,6 +179,7 @@ impl Server {
         } else {
             return;
         };
+        self.reported = false;
         for (rank, member) in self.members.iter_mut().enumerate().filter(|(_, member)| waits(member)) {
             member.in_fence = false;
             self.answers.push((rank, answer.clone()));
@@ -156,7 +209,7 @@ mod tests {
 
     #[test]
     fn a_scripts_second_program_waits_for_the_slowest_rank_and_sees_no_old_values() {
-        let mut server = Server::new("job", 2);
+        let mut server = Server::new("job", vec![0; 2]);
         for (rank, request) in [(0, INIT), (1, INIT), (1, "cmd=put key=k value=old"), (0, "cmd=finalize"), (0, INIT)] {
             ask(&mut server, rank, request);
         }
@@ -171,7 +224,7 @@ mod tests {
 
     #[test]
     fn a_late_rank_is_told_of_the_first_to_leave() {
-        let mut server = Server::new("job", 3);
+        let mut server = Server::new("job", vec![0; 3]);
         for (rank, how) in [(1, "left"), (0, "followed"), (1, "died")] {
             server.gone(rank, how.into());
         }
@@ -187,7 +240,7 @@ mod tests {
             plans in prop::collection::vec((0..4usize, any::<bool>()), 1..6),
             turns in prop::collection::vec(any::<prop::sample::Index>(), 40),
         ) {
-            let mut server = Server::new("job", plans.len());
+            let mut server = Server::new("job", vec![0; plans.len()]);
             let mut runnable: Vec<_> = (0..plans.len()).collect();
             let (mut entered, mut passed, mut left) = (vec![0; plans.len()], vec![0; plans.len()], 0);
             runnable.iter().for_each(|&rank| drop(ask(&mut server, rank, INIT)));
@@ -222,7 +275,7 @@ mod tests {
 
         #[test]
         fn any_request_gets_one_answer_that_parses(request in "cmd=(put|get|init|[!-~]{1,9})( (key|value|x)=[!-~]{0,5}){0,3}") {
-            prop_assert_eq!(ask(&mut Server::new("job", 1), 0, &request).len(), 1);
+            prop_assert_eq!(ask(&mut Server::new("job", vec![0; 1]), 0, &request).len(), 1);
         }
     }
 }

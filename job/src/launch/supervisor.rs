@@ -1,6 +1,6 @@
 //! The launcher's event loop: it serves requests, notes exits and signals, and ends a job that has failed.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -15,8 +15,8 @@ use super::server::{Effect, Server};
 use super::signals::{FATAL, SignalCatcher};
 use super::sweeper::Sweeper;
 use super::{Launch, terminal};
-use crate::Error;
 use crate::readable::first_readable;
+use crate::{Blame, Error};
 
 /// How long the ranks' children, such as a `tee`, may go on writing after the last rank has ended.
 const LINGER: Duration = Duration::from_secs(1);
@@ -42,6 +42,7 @@ struct RankRecord {
     left: Option<Instant>,
     disconnected: bool,
     aborted: bool,
+    blame: Option<Blame>,
     status: Option<ExitStatus>,
 }
 
@@ -69,10 +70,15 @@ impl<'a> Supervisor<'a> {
             launch.foreground.then(SignalCatcher::catch).transpose().map_err(Error::system("catch signals"))?;
         let (mut ranks, mut pipes) = (Vec::new(), Vec::new());
         let mut sweeper = Sweeper::start(&job).map_err(Error::system("start /bin/sh to clean up after the job"))?;
-        for number in 0..launch.ranks {
-            let stdin = if number == 0 && launch.foreground { terminal::input_for_rank_0() } else { Ok(Stdio::null()) };
-            let (rank, output) =
-                RankProcess::spawn(launch, &job, number, stdin.map_err(Error::system("relay the input"))?)?;
+        for (number, app) in launch.app_numbers().enumerate() {
+            let stdin = if launch.input == Some(number) { terminal::input_for_rank() } else { Ok(Stdio::null()) };
+            let (rank, output) = RankProcess::spawn(
+                launch,
+                &launch.apps[app],
+                &job,
+                number,
+                stdin.map_err(Error::system("relay the input"))?,
+            )?;
             sweeper.watch(rank.group()).map_err(Error::system("prepare to clean up after the job"))?;
             ranks.push(rank);
             pipes.push(output);
@@ -84,7 +90,7 @@ impl<'a> Supervisor<'a> {
             sweeper,
             states: ranks.iter().map(|_| RankRecord::default()).collect(),
             ranks,
-            server: Server::new(&job, launch.ranks),
+            server: Server::new(&job, launch.app_numbers()),
             events,
             collector,
             output_done: false,
@@ -102,11 +108,17 @@ impl<'a> Supervisor<'a> {
         captured.resize_with(self.ranks.len(), Default::default);
 
         self.failures.sort_by_key(|(when, failure)| (failure.may_be_a_reaction(), *when));
-        let lost = lost.map(|error| JobFailure::OutputLost(error.to_string()));
-        let failures = lost.into_iter().chain(self.failures.into_iter().map(|(_, failure)| failure)).collect();
+        let mut failures = without_followers(self.failures.into_iter().map(|(_, failure)| failure), &self.states);
+        failures.splice(..0, lost.map(|error| JobFailure::OutputLost(error.to_string())));
+        let cause =
+            self.states.iter().filter_map(|state| Some(state.blame.clone()?.error)).find(|error| !error.is_empty());
         let statuses = self.states.iter().filter_map(|state| state.status);
         let ranks = statuses.zip(captured).map(|(status, [stdout, stderr])| RankOutcome { status, stdout, stderr });
-        Ok(JobOutcome { ranks: ranks.collect(), failures })
+        let has_left = |&rank: &usize| {
+            self.server.has_left_early(rank) && self.states[rank].status.is_some_and(|status| status.success())
+        };
+        let leavers = (0..self.states.len()).filter(has_left).map(|rank| rank as u32).collect();
+        Ok(JobOutcome { ranks: ranks.collect(), failures, cause, leavers, joined: self.server.has_been_joined() })
     }
 
     fn run_to_end(&mut self) -> io::Result<()> {
@@ -161,6 +173,8 @@ impl<'a> Supervisor<'a> {
                 Ok(Some(request)) => match self.server.request(rank, &request) {
                     Effect::None => self.states[rank].left = None,
                     Effect::Left => self.states[rank].left = Some(Instant::now()),
+                    Effect::Blame(blame) => self.states[rank].blame = Some(blame),
+                    Effect::Stalled(report) => drop(io::stderr().write_all(format!("selvedge: {report}\n").as_bytes())),
                     Effect::Abort(code) => {
                         self.states[rank].aborted = true;
                         self.note_failure(rank, JobFailure::Aborted { rank, code });
@@ -249,6 +263,26 @@ impl<'a> Supervisor<'a> {
             self.stage_ends = after(self.launch.grace).filter(|_| stage != ShutdownStage::Killed);
         }
     }
+}
+
+/// Leaves out the ranks that failed only because of another. If no other has failed, the one blamed is named.
+fn without_followers(failures: impl Iterator<Item = JobFailure>, states: &[RankRecord]) -> Vec<JobFailure> {
+    // A rank that crashed has a fault of its own, whomever it blamed before.
+    let culprit = |failure: &JobFailure| match failure {
+        JobFailure::Ended { status, .. } if status.code().is_none() => None,
+        _ => Some(states[failure.rank()?].blame.as_ref()?.culprit),
+    };
+    let (followers, mut own): (Vec<_>, Vec<_>) = failures.partition(|failure| culprit(failure).is_some());
+    if let Some((rank, code)) = followers.first().and_then(|first| Some((culprit(first)?, first.exit_code()))) {
+        // What struck the whole job stays in front.
+        let front = own.iter().take_while(|failure| failure.rank().is_none()).count();
+        match own.iter().position(|failure| failure.rank() == Some(rank)) {
+            Some(at) => own[front..=at].rotate_right(1),
+            None if front == own.len() => own.push(JobFailure::Blamed { rank, code }),
+            None => {}
+        }
+    }
+    own
 }
 
 fn watch(ranks: &[RankProcess], collector: &Collector, signals: Option<&SignalCatcher>) -> nix::Result<Epoll> {

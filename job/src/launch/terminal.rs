@@ -1,4 +1,4 @@
-//! Giving the launcher's standard input to rank 0.
+//! Giving the launcher's standard input to one rank.
 
 use std::io::{self, IsTerminal};
 use std::process::Stdio;
@@ -11,9 +11,9 @@ use nix::sys::signal::{SigSet, Signal};
 /// How often a launcher in a shell's background tries its terminal again.
 const RETRY: Duration = Duration::from_millis(200);
 
-/// Rank 0's standard input. A file or pipe is handed over as it is. A terminal is relayed, since it stops any
+/// That rank's standard input. A file or pipe is handed over as it is. A terminal is relayed, since it stops any
 /// reader outside its foreground process group.
-pub(super) fn input_for_rank_0() -> io::Result<Stdio> {
+pub(super) fn input_for_rank() -> io::Result<Stdio> {
     if !io::stdin().is_terminal() {
         return Ok(Stdio::inherit());
     }

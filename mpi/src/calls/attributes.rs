@@ -54,7 +54,7 @@ pub fn comm_get_attr(comm: Handle, key: i32, value: Ptr<Address>, found: Ptr<i32
         WTIME_IS_GLOBAL => constant(&0),
         UNIVERSE_SIZE => constant(RANKS.get_or_init(|| ranks)),
         LASTUSEDCODE => Some(Address::of(LAST_CLASS.as_ptr())),
-        APPNUM => None,
+        APPNUM => runtime::app_number().and_then(constant),
         _ => find(&comm.attributes, Bearer::Comm, key)?,
     };
     report(attribute, value, found)

@@ -176,6 +176,6 @@ pub fn errhandler_free(handler: Ptr<Handle>) -> Result {
 pub fn comm_call_errhandler(comm: Handle, code: i32) -> Result {
     let text = explain(code).map(|(_, text)| String::from_utf8_lossy(&text).into_owned()).unwrap_or_default();
     let (text, raised) = (format!("the program raised error {code}: {text}"), handler::recall(code));
-    handler::handle(Some(&*Communicator::of(comm)?), code, &text, raised.and_then(|raised| raised.abort_code));
+    handler::handle(Some(&*Communicator::of(comm)?), code, &text, raised.as_ref());
     Ok(())
 }

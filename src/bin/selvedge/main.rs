@@ -4,6 +4,7 @@ mod bench;
 mod explain;
 mod info;
 mod job_options;
+mod mpiexec;
 mod run;
 mod topo;
 mod tune;
@@ -12,7 +13,7 @@ mod typical;
 use std::error::Error;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 /// How a subcommand ends: with an exit status, or with an error that `main` prints.
@@ -43,10 +44,10 @@ enum Command {
 }
 
 impl Command {
-    fn execute(self) -> Outcome {
+    fn execute(self, request: mpiexec::Request) -> Outcome {
         match self {
             Self::Info(args) => info::main(args),
-            Self::Run(args) => run::main(args),
+            Self::Run(args) => run::main(args, request),
             Self::Bench(args) => bench::main(args),
             Self::Tune(args) => tune::main(args),
             Self::Topo(args) => topo::main(args),
@@ -65,9 +66,24 @@ fn start_log() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
+/// Reads the command line. One that starts a job is first put into the spelling that clap knows.
+fn parse() -> (Command, mpiexec::Request) {
+    let subcommand = std::env::args_os().nth(1).filter(|name| name == "run" || name == "mpiexec");
+    let Some((subcommand, run)) = subcommand.zip(Cli::command().find_subcommand("run").cloned()) else {
+        return (Cli::parse().command, mpiexec::Request::default());
+    };
+    let request = mpiexec::Request::read(std::env::args_os().skip(2).collect(), subcommand == "mpiexec", &run);
+    let request = request.unwrap_or_else(|problem| {
+        eprintln!("selvedge: {problem}");
+        std::process::exit(2)
+    });
+    let start = ["selvedge", if request.wants_version { "--version" } else { "run" }].map(Into::into);
+    (Cli::parse_from(start.into_iter().chain(request.own_words())).command, request)
+}
+
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
-    start_log().and_then(|()| command.execute()).unwrap_or_else(|error| {
+    let (command, request) = parse();
+    start_log().and_then(|()| command.execute(request)).unwrap_or_else(|error| {
         eprintln!("selvedge: {error}");
         ExitCode::FAILURE
     })

@@ -1,6 +1,6 @@
 //! Copying hwloc's tree into plain data.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use hwlocality::Topology;
 use hwlocality::cpu::kind::CpuKind;
@@ -14,7 +14,7 @@ use crate::machine::group_by;
 use crate::nic::NicPort;
 use crate::{Core, CpuSet, Machine, Nic, NumaNode};
 
-/// A core is slow below this part of the best one's speed. Turbo bins of one design differ by less.
+/// A tier ends below this part of its best core's speed. Turbo bins of one design differ by less.
 const SLOW_BELOW: f64 = 0.85;
 /// `IBV_PORT_ACTIVE` and `IBV_PORT_ACTIVE_DEFER`. The states below them carry no data.
 const ACTIVE_STATES: [u32; 2] = [4, 5];
@@ -36,7 +36,7 @@ pub(super) fn machine(topology: &Topology) -> Result<Machine, LoadError> {
     machine.numa_nodes.sort_by_key(|node| node.id);
     machine.nics.sort_by(|a, b| a.name.cmp(&b.name));
 
-    let slow = slow_cpus(topology);
+    let tiers = tiers(topology);
     let core_of =
         |pu: &&TopologyObject| pu.first_ancestor_with_type(ObjectType::Core).unwrap_or(pu).global_persistent_index();
     for threads in group_by(topology.objects_with_type(ObjectType::PU), core_of) {
@@ -52,7 +52,7 @@ pub(super) fn machine(topology: &Topology) -> Result<Machine, LoadError> {
             package: package.map_or(0, id),
             numa: memories[turn],
             cache: last_cache.map_or(package_position, TopologyObject::logical_index) as u32,
-            slow: slow.intersects(&cpus),
+            tier: tiers.iter().position(|tier| tier.intersects(&cpus)).unwrap_or(0),
             cpus,
         });
     }
@@ -94,24 +94,35 @@ fn latencies(topology: &Topology) -> HashMap<(u32, u32), u64> {
 /// One of the ways in which hwloc may record a kind of core's speed.
 type Measure<'a> = &'a dyn Fn(&CpuKind<'_>) -> Option<f64>;
 
-fn slow_cpus(topology: &Topology) -> CpuSet {
+/// The CPUs of each tier of speed, the fastest first.
+fn tiers(topology: &Topology) -> Vec<CpuSet> {
     let kinds: Vec<CpuKind<'_>> = topology.cpu_kinds().into_iter().flatten().collect();
     let info = |kind: &CpuKind<'_>, name: &str| {
         let info = kind.infos.iter().find(|info| info.name().to_bytes() == name.as_bytes())?;
         Some(info.value().to_string_lossy().into_owned())
     };
     let measures: [Measure<'_>; 4] = [
-        &|kind| Some(if info(kind, "CoreType")? == "IntelAtom" { 0.5 } else { 1.0 }),
+        &|kind| match info(kind, "CoreType")? {
+            name if name.ends_with("LowPower") => Some(0.25),
+            name if name.ends_with("Atom") || name.ends_with("Efficiency") => Some(0.5),
+            _ => Some(1.0),
+        },
         &|kind| info(kind, "LinuxCapacity")?.parse().ok(),
         &|kind| info(kind, "FrequencyMaxMHz")?.parse().ok(),
-        &|kind| kind.efficiency.filter(|_| kind.infos.is_empty()).map(|rank| rank as f64),
+        &|kind| kind.efficiency.filter(|_| kind.infos.is_empty()).map(|rank| (rank as f64).exp2()),
     ];
-    let mut slow = Vec::new();
-    for measure in measures {
-        let best = kinds.iter().filter_map(measure).fold(0.0, f64::max);
-        slow.extend(kinds.iter().filter(|kind| measure(kind).is_some_and(|speed| speed < best * SLOW_BELOW)));
+    // The measures count in the order above. A later one parts the kinds that the earlier ones leave equal.
+    let mut ranked: BTreeMap<[usize; 4], Vec<u32>> = BTreeMap::new();
+    for kind in &kinds {
+        let tier_by = |measure: Measure<'_>| {
+            let mut speeds: Vec<f64> = kinds.iter().filter_map(measure).collect();
+            speeds.sort_by(|a, b| b.total_cmp(a));
+            speeds.dedup_by(|speed, best| *speed >= *best * SLOW_BELOW);
+            measure(kind).map_or(0, |own| speeds.iter().filter(|&best| own < best * SLOW_BELOW).count())
+        };
+        ranked.entry(measures.map(tier_by)).or_default().extend(cpus_in(&kind.cpuset));
     }
-    slow.into_iter().flat_map(|kind| cpus_in(&kind.cpuset)).collect()
+    ranked.into_values().map(CpuSet::from_iter).collect()
 }
 
 fn nic(device: &TopologyObject) -> Option<Nic> {

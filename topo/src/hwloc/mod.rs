@@ -11,7 +11,7 @@ use hwlocality::topology::builder::{BuildFlags, TypeFilter};
 
 use crate::cpuset::MAX_CPUS;
 use crate::nic::Rails;
-use crate::{CpuSet, Error, Machine, sysfs};
+use crate::{CpuSet, Error, Machine, sysfs, without_float_traps};
 
 const MAX_XML_MIB: usize = 64;
 
@@ -25,7 +25,7 @@ impl Machine {
 
     /// The running machine with the CPUs that this process may not use, since other ranks may be on them.
     pub(crate) fn discover_whole() -> Result<Self, Error> {
-        let mut machine = load_running().map_err(|cause| Error::Discovery(cause.to_string()))?;
+        let mut machine = without_float_traps(load_running).map_err(|cause| Error::Discovery(cause.to_string()))?;
         let ip_subnets = if Rails::from_env() == Rails::Routed { Default::default() } else { sysfs::ip_subnets() };
         machine.nics = sysfs::nics(Path::new(sysfs::CLASSES), &machine.cpus(), &ip_subnets);
         Ok(machine.under_slurm())
@@ -42,12 +42,14 @@ impl Machine {
         File::open(path)
             .and_then(|file| file.take((MAX_XML_MIB << 20) as u64 + 1).read_to_end(&mut bytes))
             .map_err(|cause| Error::Unreadable { path: path.to_owned(), cause })?;
-        load_xml(&bytes).map_err(|cause| Error::NotATopology { path: path.to_owned(), cause: cause.to_string() })
+        without_float_traps(|| load_xml(&bytes))
+            .map_err(|cause| Error::NotATopology { path: path.to_owned(), cause: cause.to_string() })
     }
 
     /// The machine of an hwloc synthetic description, such as `package:2 numa:1 core:8 pu:2`.
     pub fn synthetic(text: &str) -> Result<Self, Error> {
-        load_synthetic(text).map_err(|cause| Error::NotSynthetic { text: text.to_owned(), cause: cause.to_string() })
+        without_float_traps(|| load_synthetic(text))
+            .map_err(|cause| Error::NotSynthetic { text: text.to_owned(), cause: cause.to_string() })
     }
 }
 

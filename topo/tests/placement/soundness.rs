@@ -37,9 +37,9 @@ fn check_cpus(machine: &Machine, policy: &Policy, placements: &[Placement]) {
     let idle: Vec<&Core> = cores.iter().filter(|core| ranks_on(core) == 0).collect();
     assert!(cores.len() - idle.len() >= wanted.min(cores.len()), "sibling threads came before whole cores");
     assert!(wanted > cores.len() || cores.iter().all(|core| ranks_on(core) <= 1), "ranks share a core needlessly");
-    let uses_slow = cores.iter().any(|core| core.slow && ranks_on(core) > 0);
+    let uses_slow = cores.iter().any(|core| core.tier > 0 && ranks_on(core) > 0);
     let all_fast_are_due = uses_slow || policy.cpus_per_rank.is_none();
-    assert!(!all_fast_are_due || idle.iter().all(|core| core.slow), "a fast core is idle");
+    assert!(!all_fast_are_due || idle.iter().all(|core| core.tier > 0), "a fast core is idle");
 
     if policy.map == Map::Block && policy.cpus_per_rank.is_none() && placements.len() <= cores.len() {
         let shares = || placements.iter().map(|placement| machine.cores_of(&placement.cpus).count());

@@ -107,6 +107,22 @@ fn fast_cores_come_before_slow_ones_and_those_before_sibling_threads() {
 }
 
 #[test]
+fn each_kind_of_core_is_used_only_when_the_better_ones_run_out() {
+    for (name, kinds) in [
+        ("CoreType", ["IntelLowPower", "IntelAtom", "IntelCore"]),
+        ("CoreType", ["AMDLowPower", "AMDEfficiency", "AMDPerformance"]),
+        ("LinuxCapacity", ["260", "700", "1024"]),
+        ("FrequencyMaxMHz", ["2400", "3800", "4800"]),
+    ] {
+        let kinds: String = (0..).zip(kinds).map(|(at, kind)| cpu_kind(at * 2..at * 2 + 2, name, kind)).collect();
+        let machine = machine([package(0, cores(0..6)).dram(0)]).load_with(&kinds);
+        for ranks in 2..=6 {
+            assert_eq!(cpus(&place(&machine, ranks)), ["4", "5", "2", "3", "0", "1"][..ranks], "{kinds}");
+        }
+    }
+}
+
+#[test]
 fn a_slightly_higher_turbo_does_not_make_the_other_cores_slow() {
     let kinds = cpu_kind(0..4, "FrequencyMaxMHz", "4400") + &cpu_kind(4..8, "FrequencyMaxMHz", "4600");
     assert_eq!(cpus(&place(&hybrid().load_with(&kinds), 2)), ["0-2", "3-7"]);

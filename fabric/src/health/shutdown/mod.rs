@@ -14,13 +14,13 @@ use super::Liveness;
 use crate::engine::{End, Owner, Receiving, Requests};
 use crate::transport::net::NetTransport;
 use crate::transport::shm::{RankState, ShmTransport};
-use crate::transport::{Fault, Peers, Presence, Route};
+use crate::transport::{Fault, Outgoing, Peers, Presence, Route};
 use crate::wire::Record;
 use crate::{Failure, Rank, Span, doubling_distances, ranks_at};
 
 /// In a job of up to this many, a rank that leaves tells all the others, so that none takes it for dead. In a larger
 /// one that could open a connection for every pair.
-const TELL_ALL_RANKS: usize = 64;
+pub(super) const TELL_ALL_RANKS: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Phase {
@@ -142,8 +142,14 @@ impl Shutdown {
         } else if self.finished {
             peers.queue_record(peer, Record::Goodbye { leaving: false });
         }
-        // Any packet shows that this rank is there. If this one is refused, the peer asks again.
-        network.try_send_urgent(peer, None).map(drop)
+        // Any packet shows that this rank is there. If many ask at once, the last would be refused every time.
+        if !network.try_send_urgent(peer, None)? && !peers[peer].is_backlogged() {
+            peers.queue(
+                peer,
+                Outgoing::Answer { about: bytemuck::Zeroable::zeroed(), context: 0, tag: 0, following: true },
+            );
+        }
+        Ok(())
     }
 
     fn say_goodbye(&mut self, peers: &mut Peers, peer: Rank) {

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use ipnet::IpNet;
+use nix::libc::{RTF_GATEWAY, RTF_REJECT};
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
 use serde::{Deserialize, Serialize};
@@ -21,7 +22,7 @@ pub struct Interface {
     pub address: IpNet,
     /// The link's speed, if it has a device of its own or is a bond of such. Virtual links claim any speed.
     pub speed_mbps: Option<u32>,
-    /// Whether the host's default route leaves by it.
+    /// Whether the default route of its address's family leaves by it. On a host with none, any route to a gateway.
     pub default_route: bool,
 }
 
@@ -48,8 +49,8 @@ enum Rule {
     Shared(IpNet, BTreeSet<IpAddr>),
     /// The first of these that a host has.
     Matching(Vec<Pattern>),
-    /// A host's best address but these.
-    Routed(BTreeSet<IpAddr>),
+    /// A host's best address but these. All hosts should take IPv6, if the flag is set.
+    Routed(BTreeSet<IpAddr>, bool),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,7 +72,9 @@ pub fn list() -> io::Result<Vec<Interface>> {
         let address = address?;
         address.as_sockaddr_in().map(|v4| IpAddr::V4(v4.ip())).or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
     };
-    let routes = fs::read_to_string("/proc/net/route").unwrap_or_default();
+    let [v4, v6] =
+        ["route", "ipv6_route"].map(|file| fs::read_to_string(format!("/proc/net/{file}")).unwrap_or_default());
+    let exits = exits(&v4, &v6);
     let usable = nix::ifaddrs::getifaddrs()?.filter_map(|entry| {
         let address = IpNet::with_netmask(ip(entry.address)?, ip(entry.netmask)?).ok()?;
         let link_local = match address.addr() {
@@ -84,11 +87,27 @@ pub fn list() -> io::Result<Vec<Interface>> {
         (entry.flags.contains(up) && !link_local).then(|| Interface {
             address,
             speed_mbps: physical.then(|| fs::read_to_string(folder.join("speed")).ok()?.trim().parse().ok()).flatten(),
-            default_route: routes.lines().any(|route| route.starts_with(&format!("{name}\t00000000\t"))),
+            default_route: exits.contains(&(&name, address.addr().is_ipv6())),
             name,
         })
     });
     Ok(usable.collect())
+}
+
+/// The interfaces that lead off the host, each with whether for IPv6, given the kernel's two tables of routes.
+fn exits<'a>(ipv4: &'a str, ipv6: &'a str) -> Vec<(&'a str, bool)> {
+    let is_zero = |hex: &str| hex.bytes().all(|digit| digit == b'0');
+    let route = |line: &'a str, is_ipv6| {
+        let columns: Vec<&str> = line.split_whitespace().collect();
+        let [name, prefix, flags] = if is_ipv6 { [9, 1, 8] } else { [0, 7, 3] }.map(|at| columns.get(at).copied());
+        let flags = u16::from_str_radix(flags?.get(flags?.len().saturating_sub(4)..)?, 16).ok()?;
+        let leads_away = flags & RTF_REJECT == 0 && (is_zero(prefix?) || flags & RTF_GATEWAY != 0);
+        leads_away.then_some((is_zero(prefix?), (name?, is_ipv6)))
+    };
+    let ipv6 = ipv6.lines().filter_map(|line| route(line, true));
+    let routes: Vec<_> = ipv4.lines().filter_map(|line| route(line, false)).chain(ipv6).collect();
+    let has_default = routes.iter().any(|&(is_default, _)| is_default);
+    routes.into_iter().filter(|&(is_default, _)| is_default == has_default).map(|(_, exit)| exit).collect()
 }
 
 /// Picks the fastest subnet that all `hosts` share, or what `wanted` names: interfaces or subnets, with commas between.
@@ -135,6 +154,10 @@ fn unprompted(hosts: &[Host]) -> Network {
     let shared: Vec<_> = subnets.iter().filter(|(_, members)| members.len() == stacks.len()).collect();
     let best = shared.iter().max_by_key(|(_, members)| members.values().map(|interface| interface.merit()).min());
 
+    let all_route = |ipv6: bool| {
+        let routes = |interface: &Interface| interface.default_route && interface.address.addr().is_ipv6() == ipv6;
+        hosts.iter().all(|host| host.outward().any(routes))
+    };
     let (rule, mut reason) = match best {
         Some(&(&subnet, _)) => (
             Rule::Shared(subnet, repeated),
@@ -145,7 +168,10 @@ fn unprompted(hosts: &[Host]) -> Network {
                 }
             },
         ),
-        None => (Rule::Routed(repeated), "the hosts share no subnet, so each uses its routed address".to_owned()),
+        None => (
+            Rule::Routed(repeated, all_route(true) && !all_route(false)),
+            "the hosts share no subnet, so each uses its routed address".to_owned(),
+        ),
     };
     for (address, name) in ignored.iter().take(3) {
         reason += &format!("; {name} is ignored, because different hosts have its address {address}");
@@ -169,11 +195,11 @@ impl Network {
                     .filter(|interface| pattern.matches(interface))
                     .max_by_key(|found| found.merit())
             }),
-            Rule::Routed(repeated) => {
-                (host.outward().rev()).filter(|interface| !repeated.contains(&interface.address.addr())).max_by_key(
-                    |interface| (interface.default_route, interface.address.addr().is_ipv4(), interface.speed_mbps),
-                )
-            }
+            Rule::Routed(repeated, ipv6) => (host.outward().rev())
+                .filter(|interface| !repeated.contains(&interface.address.addr()))
+                .max_by_key(|interface| {
+                    (interface.default_route, interface.address.addr().is_ipv6() == *ipv6, interface.speed_mbps)
+                }),
         };
         found.map(|interface| interface.address.addr()).ok_or_else(|| {
             let has: Vec<_> = host.interfaces.iter().map(|has| format!("{} {}", has.name, has.address)).collect();

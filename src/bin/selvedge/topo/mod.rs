@@ -73,7 +73,7 @@ struct Report<'a> {
 impl Report<'_> {
     fn summary(&self) -> String {
         let packages = distinct(self.machine.cores().iter().map(|core| core.package));
-        let slow = self.machine.cores().iter().filter(|core| core.slow).count();
+        let slow = self.machine.cores().iter().filter(|core| core.tier > 0).count();
         format!(
             "{} on {}: {}, {}, {}{}, {}",
             counted(self.placements.len(), "rank"),

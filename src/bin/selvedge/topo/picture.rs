@@ -124,7 +124,7 @@ fn ranks_on(report: &Report<'_>, core: &Core) -> Vec<u32> {
 }
 
 fn core_label(report: &Report<'_>, core: &Core) -> [String; 2] {
-    let speed = if core.slow { " slow" } else { "" };
+    let speed = if core.tier > 0 { " slow" } else { "" };
     [rank_list(&ranks_on(report, core), CORE_LIST_CHARS), format!("{}{speed}", core.cpus)]
 }
 

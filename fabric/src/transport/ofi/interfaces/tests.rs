@@ -97,6 +97,28 @@ fn hosts_with_no_subnet_in_common_use_their_default_routes() {
 }
 
 #[test]
+fn hosts_take_the_family_that_all_of_them_route() {
+    let hosts = [
+        host(&["br0 10.88.1.1/24", "br1 fd77:1::1/64", "up0 fd00:1::2/64 default"]),
+        host(&["up0 10.9.2.2/24 default", "up0 fd00:2::2/64 default"]),
+    ];
+    assert_eq!(addresses(&hosts, None), ["fd00:1::2", "fd00:2::2"]);
+}
+
+#[test]
+fn default_routes_of_both_families_are_found_and_else_those_to_gateways() {
+    let ipv4 = "Iface\tDestination\tGateway \tFlags\tRefCnt\tUse\tMetric\tMask\n\
+                br0\t0001580A\t00000000\t0001\t0\t0\t0\t00FFFFFF\n\
+                eth1\t0000090A\t0101090A\t0003\t0\t0\t0\t0000FFFF\n";
+    let zero = "0".repeat(32);
+    let ipv6 = |flags, name| format!("{zero} 00 {zero} 00 {zero} 00000400 00000001 00000000 {flags} {name}\n");
+    let unreachable = ipv6("00200200", "lo");
+    assert_eq!(exits(ipv4, &unreachable), [("eth1", false)]);
+    let ipv4 = format!("{ipv4}eth0\t00000000\t0101A8C0\t0003\t0\t0\t0\t00000000\n");
+    assert_eq!(exits(&ipv4, &(ipv6("00450003", "up0") + &unreachable)), [("eth0", false), ("up0", true)]);
+}
+
+#[test]
 fn this_host_lists_its_loopback() {
     let this = Host { name: "this".to_owned(), interfaces: list().unwrap() };
     assert_eq!(addresses(&[this], Some("lo")), ["127.0.0.1"]);

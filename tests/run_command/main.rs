@@ -1,6 +1,7 @@
 //! `selvedge run` as a user meets it, with shell scripts for ranks.
 
-#[path = "support/patience.rs"]
+mod mpiexec;
+#[path = "../support/patience.rs"]
 mod patience;
 
 use std::fs::{self, File};
@@ -166,6 +167,30 @@ fn the_culprit_is_blamed_though_a_survivor_exits_first() {
         assert!(ended.stderr.contains("rank_1_has_exited_or_left"), "{}", ended.stderr);
         assert!(ended.stderr.contains(&format!("selvedge: rank 1 {verdict}")), "{}", ended.stderr);
     }
+}
+
+#[test]
+fn ranks_that_follow_a_culprit_leave_it_one_error_and_its_status() {
+    // The others blame rank 1, each with an error that is its own number in hexadecimal, and abort.
+    let followers = r#"if ((PMI_RANK != 1)); then
+            printf "cmd=selvedge_blame rank=1 error=3$PMI_RANK\ncmd=abort exitcode=16\n" >&$PMI_FD; exit 16
+        fi; echo cmd=selvedge_left >&$PMI_FD; sleep 0.2"#;
+    let early = "rank 1 had exited with status 0, without calling finish or MPI_Finalize";
+    for (status, code, verdict) in [
+        (3, 3, "rank 1 exited with status 3".into()),
+        (0, 16, format!("the job failed because of rank 1\nselvedge: {early}")),
+    ] {
+        let ended = finish(&mut run("-n 4 --grace 50", &format!("{followers}; exit {status}")));
+        assert_eq!((ended.code, ended.stderr), (Some(code), format!("selvedge: 0\nselvedge: {verdict}\n")));
+    }
+}
+
+#[test]
+fn a_job_that_is_stuck_in_joining_says_who_is_missing() {
+    let script = format!("((PMI_RANK == 1)) && exec sleep 100; exec '{SELVEDGE}' bench barrier");
+    let mut job = Running::start(run("-n 2", &script).env("SELVEDGE_STALL_REPORT", "100ms"));
+    let report = BufReader::new(job.0.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    assert_eq!(report, "selvedge: stall: joining the job waits for rank 1, which did not call init or MPI_Init yet");
 }
 
 #[test]
