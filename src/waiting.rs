@@ -2,6 +2,8 @@
 //!
 //! These only tell which are done. Each request's own `wait`, which then returns at once, gives its memory and result.
 
+use std::time::Duration;
+
 use selvedge_fabric::{Engine, RequestId, Worker};
 
 use crate::Request;
@@ -30,7 +32,28 @@ use sealed::Tracked;
 ///     request.operation();
 /// }
 /// ```
-pub trait Pending: Tracked {}
+pub trait Pending: Tracked {
+    /// Waits until it is done, but no longer than `limit`, and says whether it is. One that is not started is.
+    ///
+    /// Unlike the job's [timeout](crate::Options::timeout), which still applies, this leaves the request and the job as
+    /// they are.
+    ///
+    /// ```
+    /// use selvedge::Pending;
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let receive = world.irecv(vec![0u8], world.rank(), 0)?;
+    /// assert!(!receive.wait_for(std::time::Duration::from_millis(5)));
+    /// world.send(&[7u8], world.rank(), 0)?;
+    /// assert_eq!(receive.wait()?.0, [7]);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    #[doc(alias("timeout", "deadline"))]
+    fn wait_for(&self, limit: Duration) -> bool {
+        let Some((worker, Some(id))) = self.operation(Token) else { return true };
+        worker.lock().wait_within(id, limit)
+    }
+}
 
 impl<P: Tracked + ?Sized> Pending for P {}
 

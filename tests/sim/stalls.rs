@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use selvedge::{Comm, Error, ErrorKind, Result, Source};
+use selvedge::{Comm, Error, ErrorKind, Pending, Result, Source};
 use selvedge_fabric::Checks;
 
 use crate::job::{Job, Nodes, Outcome, TRANSPORTS, assert_says, compute, now, on_both_transports, stop};
@@ -240,5 +240,24 @@ fn a_wait_for_any_rank_blames_a_leaver_only_when_nobody_else_can_send() {
         for error in outcome.errors().take(5) {
             assert_eq!((error.kind(), error.culprit()), (ErrorKind::PeerFinished, Some(5)), "{error}");
         }
+    }
+}
+
+#[test]
+fn a_deadline_ends_one_wait_and_leaves_its_request_and_the_job() {
+    for nodes in TRANSPORTS {
+        let outcome = Job::new(0, 2, nodes).run(|world| {
+            if world.rank() == 1 {
+                compute(Duration::from_secs(1));
+                return world.send(&[7u8], 0, 0);
+            }
+            let receive = world.irecv(vec![0u8], 1, 0)?;
+            assert!(!receive.wait_for(Duration::ZERO) && !receive.wait_for(Duration::from_millis(300)));
+            assert_eq!(now(), Duration::from_millis(300));
+            assert!(receive.wait_for(Duration::MAX));
+            assert_eq!(receive.wait()?.0, [7]);
+            Ok(())
+        });
+        outcome.assert_all_succeeded();
     }
 }

@@ -22,6 +22,9 @@ const CLOCK_EVERY: u32 = 4096;
 /// How often a rank that shares its core gives way while it still hopes to finish a collective without requests.
 const INLINE_YIELDS: u32 = 32;
 
+/// How many idle turns a wait with a deadline yields for, before it sleeps.
+const TIMED_YIELDS: u32 = 1024;
+
 /// Nobody holds the engine this long, unless a signal's handler has interrupted the very thread that has it.
 const LONGEST_HOLD: Duration = Duration::from_secs(2);
 
@@ -243,6 +246,24 @@ impl Locked<'_> {
         }
     }
 
+    /// Waits until a request is done, but no longer than `limit`, and says whether it is.
+    ///
+    /// The caller has something else to do then, so this is never taken for a wait that cannot end.
+    pub fn wait_within(&mut self, id: RequestId, limit: Duration) -> bool {
+        let (began, mut idle) = (self.elapsed(), 0u32);
+        while !self.is_done(id) {
+            idle = if self.progress() { 0 } else { idle.saturating_add(1) };
+            let Some(left) = limit.checked_sub(self.elapsed() - began).filter(|left| !left.is_zero()) else { break };
+            if idle > TIMED_YIELDS {
+                self.sleep_for(left);
+            } else if idle > 0 {
+                self.notify();
+                MutexGuard::unlocked(&mut self.guard, os::yield_now);
+            }
+        }
+        self.is_done(id)
+    }
+
     /// Says when the wait outlasted its spinning, if it did.
     #[inline]
     pub(crate) fn drive(
@@ -285,10 +306,15 @@ impl Locked<'_> {
         if !progress_thread::is_this_thread() && engine.end_unmatchable_waits(is_alone) {
             return;
         }
+        self.sleep_for(Duration::MAX);
+    }
+
+    #[cold]
+    fn sleep_for(&mut self, limit: Duration) {
         self.notify();
         self.guard.seen = self.activity();
         if self.guard.has_sleeper {
-            self.worker.0.parked.wait(&mut self.guard);
+            self.worker.0.parked.wait_for(&mut self.guard, limit);
             return;
         }
         let now = self.elapsed();
@@ -304,7 +330,7 @@ impl Locked<'_> {
                     descriptors.map(|fd| fd.map_or(doorbell.as_fd(), |fd| unsafe { BorrowedFd::borrow_raw(fd) }));
                 let mut polled = [doorbell.as_fd(), first, second].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
                 // An interruption is just an early wake-up.
-                let _ = ppoll(&mut polled, Some(longest.into()), None);
+                let _ = ppoll(&mut polled, Some(longest.min(limit).into()), None);
                 if polled[0].any() == Some(true) {
                     doorbell.silence();
                 }
