@@ -40,6 +40,37 @@ fn a_large_reduce_scatter_on_1024_ranks_sends_one_vector_for_each_node_but_one()
     }
 }
 
+/// On nodes of 128 ranks with an RDMA network.
+fn assert_within_budgets(ranks: u64, maps: &[&str], cases: &[&str]) {
+    for (map, case, size) in maps
+        .iter()
+        .flat_map(|map| cases.iter().flat_map(move |case| [8, 4 << 10, 1 << 20].map(|size| (map, case, size))))
+    {
+        let job = format!("{case} --ranks {ranks} --per-node 128 --network rdma --map {map} --size {size}");
+        let (report, flat) = (json(&job), ranks * (ranks - 128));
+        assert!(report["connections_per_node"].as_u64().unwrap() <= 32_768, "{job}: {report}");
+        if case.starts_with("alltoall") {
+            let [messages, bytes] = network(&report);
+            assert!(report["scratch_bytes"].as_u64().unwrap() < 64 << 20, "{job}: {report}");
+            assert!(if size == 8 { messages <= flat / 100 } else { bytes <= flat * size }, "{job}: {report}");
+        }
+    }
+}
+
+#[test]
+fn exchanges_keep_to_the_budgets_where_flat_ones_run_out_of_queue_pairs() {
+    let flat = json("alltoall --ranks 1152 --per-node 128 --network rdma --algorithm permuted");
+    assert_eq!(flat["connections_per_node"], 128 * 1024);
+    assert_within_budgets(1152, &["cyclic"], &["alltoall", "alltoallv --unbounded", "alltoallv_inplace"]);
+}
+
+#[test]
+#[ignore = "it lists the steps of 32,768 ranks some fifty times"]
+fn every_collective_keeps_to_the_budgets_on_256_nodes() {
+    let cases = Vec::from_iter(Collective::ALL.map(|(_, name)| name).into_iter().chain(["alltoallv --unbounded"]));
+    [256, 1152, 32_768].into_iter().for_each(|ranks| assert_within_budgets(ranks, &["block", "cyclic"], &cases));
+}
+
 #[test]
 fn every_collective_is_explained_on_uneven_nodes() {
     for (collective, name) in Collective::ALL {
@@ -62,7 +93,7 @@ fn the_table_shows_the_choice_and_why_others_are_unfit() {
 fn wrong_arguments_are_refused_with_the_cause() {
     for (arguments, words) in [
         ("pingpong --ranks 2", "not a collective"),
-        ("alltoall --ranks 0", "1..=16384"),
+        ("alltoall --ranks 0", "1..=32768"),
         ("alltoall --ranks 2 --per-node 0", "--per-node"),
         ("alltoall --ranks 2 --size big", "1MiB"),
         ("alltoall --ranks 2 --algorithm ring", "use one of auto, direct"),

@@ -20,6 +20,8 @@ pub(crate) struct Context<'a> {
     pub radix: Option<usize>,
     /// The user's bound on peers in flight, 0 meaning all.
     pub throttle: Option<usize>,
+    /// The user's longest block that shares a message between nodes.
+    pub aggregate: Option<usize>,
     /// The position among its collective's of the algorithm that the user asks for.
     pub forced: Option<usize>,
     /// That of the one that was measured to be fastest, which gives way to the model's where it is unfit.
@@ -37,9 +39,17 @@ pub(crate) struct Algorithm<A> {
     pub name: &'static str,
     /// Why it cannot serve the call, worded to follow its name: "cannot work in place".
     pub unfit: fn(&Context, &A) -> Option<&'static str>,
+    /// Which budget it would break, worded likewise. It then runs only if it is forced, or if no other can.
+    pub over_budget: fn(&Context, &A) -> Option<&'static str>,
     /// Microseconds by the model.
     pub cost: fn(&Context, &A) -> f64,
     pub build: fn(&Context, &A, &mut Builder) -> Built,
+}
+
+impl<A> Algorithm<A> {
+    /// What a declaration leaves out: the algorithm serves every call, and talks to few ranks.
+    pub const GENERAL: Self =
+        Self { name: "", unfit: |_, _| None, over_budget: |_, _| None, cost: |_, _| 0.0, build: |_, _, _| Ok(()) };
 }
 
 /// The algorithm that a schedule follows.
@@ -58,6 +68,8 @@ pub struct Candidate {
     pub name: &'static str,
     /// Microseconds by the model, or why it is unfit.
     pub usec: Result<f64, &'static str>,
+    /// Which budget it would break.
+    pub over_budget: Option<&'static str>,
 }
 
 /// A builder, and where to list the candidates if someone wants them.
@@ -67,16 +79,23 @@ pub(crate) struct Selector<'a> {
 }
 
 impl Selector<'_> {
-    /// The algorithm that is forced or tuned, or else the cheapest that is fit, and of equals the first.
+    /// The algorithm that is forced or tuned, or else the cheapest that is fit and within the budgets, and of equals
+    /// the first.
     pub fn choose<A>(&mut self, all: &[Algorithm<A>], cx: &Context, args: &A) -> Result<AlgorithmId, PlanError> {
         let judge = |one: &Algorithm<A>| (one.unfit)(cx, args).map_or_else(|| Ok((one.cost)(cx, args)), Err);
         if let Some(candidates) = &mut self.candidates {
-            candidates.extend(all.iter().map(|one| Candidate { name: one.name, usec: judge(one) }));
+            candidates.extend(all.iter().map(|one| Candidate {
+                name: one.name,
+                usec: judge(one),
+                over_budget: (one.over_budget)(cx, args),
+            }));
         }
-        let tuned = cx.tuned.filter(|&number| (all[number].unfit)(cx, args).is_none());
+        let is_over = |number: usize| (all[number].over_budget)(cx, args).is_some();
+        let tuned = cx.tuned.filter(|&number| (all[number].unfit)(cx, args).is_none() && !is_over(number));
         let number = cx.forced.or(tuned).unwrap_or_else(|| {
-            let fit = all.iter().enumerate().filter_map(|(number, one)| Some((number, judge(one).ok()?)));
-            fit.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(number, _)| number)
+            let fit =
+                all.iter().enumerate().filter_map(|(number, one)| Some((judge(one).ok()?, is_over(number), number)));
+            fit.min_by(|a, b| a.1.cmp(&b.1).then(a.0.total_cmp(&b.0))).map_or(0, |(.., number)| number)
         });
         let Algorithm { name, unfit, .. } = all[number];
         match unfit(cx, args) {

@@ -39,6 +39,8 @@ const RDMA: (LinkCost, NicCost) =
     (LinkCost { latency: 1.5, per_message: 0.4, per_byte: 1e-4 }, NicCost { per_message: 0.05, per_byte: 8e-5 });
 /// What a message within a node adds if its receiver must first be given the CPU.
 const PER_TURN: f64 = 0.7;
+/// The scratch that an exchange should stay under on every rank.
+const SCRATCH_BUDGET_BYTES: f64 = (48 << 20) as f64;
 const PER_STEP: f64 = 0.02;
 const COPY_PER_BYTE: f64 = 6e-5;
 const REDUCE_PER_BYTE: f64 = 4e-5;
@@ -55,6 +57,8 @@ pub(crate) struct Model {
     /// The fewest ranks on a node.
     pub narrowest: f64,
     nics: f64,
+    /// The most pairs of a local and a remote rank that should talk.
+    pub connections: f64,
     /// The ranks that take turns on a CPU. On several nodes it is taken as 1, since the network costs more.
     pub crowding: f64,
     local: &'static LinkCost,
@@ -64,7 +68,7 @@ pub(crate) struct Model {
 
 impl Model {
     #[inline]
-    pub fn new(layout: &Layout, network: NetworkKind, shm: bool, ranks_per_cpu: usize) -> Self {
+    pub fn new(layout: &Layout, network: NetworkKind, shm: bool, ranks_per_cpu: usize, connections: u32) -> Self {
         let widths = (0..layout.node_count()).map(|node| layout.ranks_on(node).len());
         let (narrowest, widest) = widths.fold((usize::MAX, 1), |(low, high), width| (low.min(width), high.max(width)));
         // The first node stands for all, which keeps this cheap.
@@ -72,6 +76,7 @@ impl Model {
             .iter()
             .filter_map(|&rank| layout.location(rank).nic)
             .fold(0_u64, |used, nic| used | 1 << (nic % 64));
+        let nics = f64::from(nics.count_ones().max(1));
         let (remote, nic) = match network {
             NetworkKind::Tcp => &TCP,
             NetworkKind::Rdma => &RDMA,
@@ -81,7 +86,8 @@ impl Model {
             nodes: layout.node_count() as f64,
             widest: widest as f64,
             narrowest: narrowest as f64,
-            nics: f64::from(nics.count_ones().max(1)),
+            nics,
+            connections: if connections == 0 { f64::INFINITY } else { f64::from(connections) * nics },
             crowding: if layout.node_count() == 1 && shm { ranks_per_cpu.max(1) as f64 } else { 1.0 },
             local: if shm { &SHARED_MEMORY } else { remote },
             remote,
@@ -117,6 +123,32 @@ impl Model {
     pub fn all_pairs(&self, block_bytes: f64) -> f64 {
         let (near, far) = (self.widest - 1.0, self.ranks - self.widest);
         self.node(near, near * block_bytes) + self.network(far, far * block_bytes, self.widest)
+    }
+
+    /// Whether a node breaks its budget if each of its ranks talks to so many `peers` on other nodes.
+    pub fn over_connections(&self, peers: f64) -> Option<&'static str> {
+        let pairs = self.widest * peers.min(self.ranks - self.narrowest);
+        (pairs > self.connections).then_some("needs more connections than a node's budget")
+    }
+
+    /// The same, if every rank talks to every other.
+    pub fn over_all_pairs(&self) -> Option<&'static str> {
+        self.over_connections(self.ranks)
+    }
+
+    /// Whether a rank's scratch breaks its budget.
+    pub fn over_scratch(&self, bytes: f64) -> Option<&'static str> {
+        (bytes > SCRATCH_BUDGET_BYTES).then_some("needs more than 48 MiB of scratch")
+    }
+
+    /// The longest blocks that one rank should gather for a pair of nodes: it then takes no longer over their bytes
+    /// than all would over their messages, and it needs at most half the budget of scratch.
+    pub fn gathered_bytes(&self) -> usize {
+        let blocks = ((self.nodes - 1.0) / self.narrowest).ceil().max(1.0) * self.widest * self.widest;
+        let saved = self.network(self.ranks - self.widest, 0.0, self.widest);
+        let by_time = saved / (blocks * (self.remote.per_byte + 3.0 * self.local.per_byte));
+        let by_scratch = SCRATCH_BUDGET_BYTES / 2.0 / (3.0 * blocks + 2.0 * self.ranks);
+        by_time.min(by_scratch).clamp(8.0, 4096.0) as usize
     }
 
     /// What one more round adds to the same messages.

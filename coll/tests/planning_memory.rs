@@ -13,7 +13,8 @@ use selvedge_topo::Layout;
 fn an_alltoallv_takes_new_counts_without_allocating() {
     let layout = Layout::of_nodes((0..24).map(|rank| rank % 3));
     let displacements: Vec<usize> = (0..24).rev().map(|peer| 8 * peer).collect();
-    for algorithm in Collective::Alltoallv.algorithms() {
+    // What `nodes` does depends on the counts of other ranks too.
+    for algorithm in Collective::Alltoallv.algorithms().into_iter().filter(|&name| name != "nodes") {
         let settings: Settings = format!("alltoallv={algorithm},throttle=2").parse().unwrap();
         let (mut builder, mut schedule) = (Builder::default(), Schedule::default());
         let mut replan = |counts: &[usize]| {

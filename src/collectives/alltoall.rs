@@ -148,7 +148,7 @@ impl Comm {
     ///
     /// `arrived` is called on this thread, once for each rank and in no set order, while other blocks are in flight. It
     /// must make no collective call on this communicator. If it panics, the exchange ends before unwinding goes on.
-    /// The receive blocks must have no gaps.
+    /// The receive blocks must have no gaps. Under the algorithm `nodes`, blocks are handed over only at the end.
     pub fn alltoallv_each<'a, T: Pod>(
         &self,
         send: &[T],
@@ -158,7 +158,6 @@ impl Comm {
         mut arrived: impl FnMut(usize, &mut [T]),
     ) -> Result<()> {
         let (buffers, blocks) = (borrowed(send, recv), (send_blocks.into().of::<T>(), recv_blocks.into().of::<T>()));
-        // Without a bound, each block is a message of its own.
         let call = Call::Alltoallv { send: blocks.0, recv: blocks.1, largest_block_bytes: None };
         let hand_over = |source, bytes: std::ops::Range<usize>| {
             let start = buffers.recv.cast::<T>().wrapping_byte_add(bytes.start);

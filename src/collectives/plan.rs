@@ -99,7 +99,8 @@ impl fmt::Debug for Planned {
 }
 
 /// A persistent collective from one buffer of `T` to another. It holds its schedule and scratch, and nothing
-/// allocates from a start to the end of its wait.
+/// allocates from a start to the end of its wait. The exception is an alltoallv by `nodes`, when the counts of a rank of
+/// this node are new.
 ///
 /// Making a plan is a collective call. After that, ranks may start their plans in different orders. Buffers may
 /// change from start to start, and may be longer than the plan needs.

@@ -35,8 +35,10 @@ fn with_new_counts(comm: &Comm, name: &str) -> Result<()> {
         let recounting = measure(|| plan.recount(Blocks::new(sent).at_most(BOUND), received).unwrap());
         let running = measure(|| plan.run(send, &mut recv).unwrap());
         assert_same(&recv, expected, (name, round));
-        assert_eq!(recounting.count_total, 0, "{name} allocated for the counts of round {round}");
-        assert_eq!(running.count_total, 0, "{name} allocated while it ran in round {round}");
+        let again = measure(|| plan.run(send, &mut recv).unwrap());
+        let counts = [recounting, running, again].map(|measured| measured.count_total);
+        // That one's later phases depend on the other ranks' counts.
+        assert!(counts == [0; 3] || name == "nodes" && counts[2] == 0, "{name} allocated {counts:?} in round {round}");
     }
     refusal(plan.recount(&[1], &none), "send counts have 1 entries");
     refusal(plan.run(&[], &mut []), "its last ones were refused");

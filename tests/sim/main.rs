@@ -11,6 +11,7 @@ mod collectives;
 mod definitions;
 mod dropping;
 mod endings;
+mod exchanges;
 mod grids;
 mod job;
 mod messages;

@@ -10,21 +10,21 @@ use crate::schedule::{Builder, Range};
 pub(crate) const ALGORITHMS: &[Algorithm<()>] = &[
     Algorithm {
         name: "dissemination",
-        unfit: |_, _| None,
         cost: |cx, _| best_radix(cx, cx.ranks, cx.model.widest).1,
         build: |cx, _, builder| {
             disseminate(builder, cx.rank, cx.ranks, best_radix(cx, cx.ranks, cx.model.widest).0, |rank| rank);
             Ok(())
         },
+        ..Algorithm::GENERAL
     },
     Algorithm {
         name: "hierarchical",
-        unfit: |_, _| None,
         cost: |cx, _| {
             2.0 * cx.model.node(cx.model.widest - 1.0, 0.0) * cx.model.mostly_idle(cx.model.widest / 2.0)
                 + best_radix(cx, cx.layout.node_count(), 1.0).1
         },
         build: hierarchical,
+        ..Algorithm::GENERAL
     },
 ];
 

@@ -20,11 +20,12 @@ macro_rules! scatter_then_gather {
     ($gather:expr) => {
         Algorithm {
             name: $gather.name,
-            unfit: |_, _| None,
+            over_budget: |cx, args| ($gather.over_budget)(cx, &args.gather),
             cost: |cx, Args { gather, .. }| {
                 Relay::cheapest(&gather.sizes).cost(&gather.sizes) + ($gather.cost)(cx, gather)
             },
             build: |cx, args, builder| scatter_then_gather(&$gather, cx, args, builder),
+            ..Algorithm::GENERAL
         }
     };
 }
@@ -39,7 +40,6 @@ pub(crate) const ALGORITHMS: &[Algorithm<Args>] = &[
 
 const BINOMIAL: Algorithm<Args> = Algorithm {
     name: "binomial",
-    unfit: |_, _| None,
     cost: |_, Args { gather: allgather::Args { sizes, .. }, .. }| {
         sizes.tree(false, |_| sizes.vector) * sizes.tree_share()
     },
@@ -48,6 +48,7 @@ const BINOMIAL: Algorithm<Args> = Algorithm {
         down_tree(&mut ReduceBuilder::new(cx, builder), &tree, args.whole.range);
         Ok(())
     },
+    ..Algorithm::GENERAL
 };
 
 /// Receives `whole` from the parent, and sends it to the children, the one with the most below it first.

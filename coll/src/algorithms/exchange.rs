@@ -92,6 +92,27 @@ pub(crate) fn swaps(cx: &Context, builder: &mut Builder, window: usize, block: i
     builder.window(first, window);
 }
 
+/// Whichever of the patterns suits, with at most `window` peers in flight (0 for all).
+pub(crate) fn straight(
+    cx: &Context,
+    builder: &mut Builder,
+    in_place: bool,
+    window: usize,
+    from: impl BlockOf,
+    into: impl BlockOf,
+) {
+    match window {
+        _ if in_place => swaps(cx, builder, window, into),
+        1.. if window < cx.ranks - 1 => windowed(cx, builder, window, from, into),
+        _ => direct(cx, builder, from, into),
+    }
+}
+
+/// The mean `cost` of a small and a large block, unless the blocks have a `bound`: no rank knows all the counts.
+pub(crate) fn expected_cost(bound: Option<usize>, cost: impl Fn(usize) -> f64) -> f64 {
+    bound.map_or_else(|| (cost(8) + cost(64 << 10)) / 2.0, &cost)
+}
+
 /// What the model charges for trading `block_bytes` with every rank through `window` (0 for all).
 pub(crate) fn cost(cx: &Context, block_bytes: usize, window: usize) -> f64 {
     let peers = cx.ranks - 1;

@@ -18,10 +18,10 @@ pub(crate) struct Args {
 
 pub(crate) const ALGORITHMS: &[Algorithm<Args>] = &[Algorithm {
     name: "direct",
-    unfit: |_, _| None,
     // Neither the edges nor their lengths are known to all ranks.
     cost: |cx, _| cx.model.flat(1.0, 0.0),
     build,
+    ..Algorithm::GENERAL
 }];
 
 fn build(cx: &Context, Args { sent, received }: &Args, builder: &mut Builder) -> Built {

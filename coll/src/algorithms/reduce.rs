@@ -22,6 +22,7 @@ macro_rules! scatter_then_gather {
         Algorithm {
             name: $scatter.name,
             unfit: |cx, args| ($scatter.unfit)(cx, &args.scatter),
+            over_budget: |cx, args| ($scatter.over_budget)(cx, &args.scatter),
             cost: |cx, Args { scatter: scatter @ reduce_scatter::Args { sizes, .. }, .. }| {
                 ($scatter.cost)(cx, scatter) + sizes.scratch(sizes.share) + Relay::cheapest(sizes).cost(sizes)
             },
@@ -41,7 +42,6 @@ pub(crate) const ALGORITHMS: &[Algorithm<Args>] = &[
 
 const BINOMIAL: Algorithm<Args> = Algorithm {
     name: "binomial",
-    unfit: |_, _| None,
     cost: |_, Args { scatter, .. }| {
         tree_cost(&scatter.sizes, scatter.sizes.traits.ordered) * scatter.sizes.tree_share()
     },
@@ -53,6 +53,7 @@ const BINOMIAL: Algorithm<Args> = Algorithm {
         builder.copy(held.range, args.scatter.spare.unwrap_or(held).range);
         Ok(())
     },
+    ..Algorithm::GENERAL
 };
 
 /// The time of [`up_tree`] over all ranks.

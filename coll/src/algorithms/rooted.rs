@@ -19,7 +19,9 @@ pub(super) enum Relay {
 
 impl Relay {
     pub fn cheapest(sizes: &CostInput) -> Self {
-        if Self::Direct.cost(sizes) <= Self::Binomial.cost(sizes) { Self::Direct } else { Self::Binomial }
+        // The rest of the collective needs most of the connections.
+        let frugal = 4.0 * (sizes.model.ranks - sizes.model.narrowest) <= sizes.model.connections;
+        if frugal && Self::Direct.cost(sizes) <= Self::Binomial.cost(sizes) { Self::Direct } else { Self::Binomial }
     }
 
     pub fn cost(self, sizes: &CostInput) -> f64 {
@@ -131,15 +133,16 @@ pub(crate) struct Args {
 pub(crate) const EQUAL: &[Algorithm<Args>] = &[
     Algorithm {
         name: "direct",
-        unfit: |_, _| None,
+        over_budget: |cx, _| cx.model.over_connections((cx.model.ranks - cx.model.narrowest) / cx.model.widest),
         cost: |_, args| Relay::Direct.cost(&args.sizes),
         build: |cx, args, builder| build_equal(cx, args, builder, Relay::Direct),
+        ..Algorithm::GENERAL
     },
     Algorithm {
         name: "binomial",
-        unfit: |_, _| None,
         cost: |_, args| Relay::Binomial.cost(&args.sizes),
         build: |cx, args, builder| build_equal(cx, args, builder, Relay::Binomial),
+        ..Algorithm::GENERAL
     },
 ];
 
@@ -162,10 +165,10 @@ pub(crate) fn plan_equal(cx: &Context, transfer: RootedCall, selector: &mut Sele
 
 pub(crate) const VARYING: &[Algorithm<(RootedCall, Option<RangeTable>)>] = &[Algorithm {
     name: "direct",
-    unfit: |_, _| None,
     // No length is known to all ranks.
     cost: |cx, _| Relay::Direct.cost(&CostInput::new(cx, &Partition::even(0, cx.ranks), BYTES)),
     build: build_varying,
+    ..Algorithm::GENERAL
 }];
 
 /// Empty blocks are sent too: only so can a rank and the root find that they disagree on a length.

@@ -10,9 +10,12 @@ mod labels;
 mod machine;
 mod structure;
 
+use std::sync::Arc;
+
 use selvedge_topo::Layout;
 
 use crate::call::Call;
+use crate::multiphase::{ByNodes, Participant};
 use crate::schedule::{Builder, Schedule};
 use crate::select::{AlgorithmId, PlanError, Settings, plan};
 use definition::Definition;
@@ -60,22 +63,40 @@ pub fn prove<'a>(
     if let Some(rank) = chosen.iter().position(|algorithm| *algorithm != chosen[0]) {
         return Err(ProofError::Choice { rank });
     }
-    verify(&calls, &schedules)?;
+    let mut phases = vec![schedules];
+    if ByNodes::follows(chosen[0]) {
+        let layout = Arc::new(layout.clone());
+        phases.resize(3, vec![Schedule::default(); calls.len()]);
+        for (rank, call) in calls.iter().enumerate() {
+            let mut later =
+                ByNodes::new(Participant { rank, layout: layout.clone(), settings: settings.clone() }, call);
+            later.foresee_counts(|rank| calls[rank]);
+            for (last, phase) in [false, true].into_iter().zip(&mut phases[1..]) {
+                let listed = later.list(last, &mut builder).and_then(|()| builder.finish(&mut phase[rank]));
+                listed.map_err(|error| ProofError::Plan { rank, error })?;
+            }
+        }
+    }
+    verify_phases(&calls, &Vec::from_iter(phases.iter().map(Vec::as_slice)))?;
     Ok(chosen[0])
 }
 
 /// Proves that `schedules` carry out `calls`, one of each for every rank.
 pub fn verify(calls: &[Call], schedules: &[Schedule]) -> Result<(), ProofError> {
+    verify_phases(calls, &[schedules])
+}
+
+/// The same for phases, which share their scratch and none of their messages.
+fn verify_phases(calls: &[Call], phases: &[&[Schedule]]) -> Result<(), ProofError> {
     let definition = Definition::new(calls);
-    let mut memories: Vec<_> = schedules
-        .iter()
-        .enumerate()
-        .map(|(rank, schedule)| definition.memory(rank, schedule.scratch_bytes()))
-        .collect();
+    let scratch_bytes = |rank: usize| phases.iter().map(|phase| phase[rank].scratch_bytes()).max().unwrap_or(0);
+    let mut memories = Vec::from_iter((0..calls.len()).map(|rank| definition.memory(rank, scratch_bytes(rank))));
     let mut trees = Trees::new(calls[0].reduction(), definition.inputs());
-    let order = machine::run(schedules, &mut memories, &mut trees)?;
-    if calls[0] == Call::Barrier {
-        machine::require_barrier(schedules, &order)?;
+    for schedules in phases {
+        let order = machine::run(schedules, &mut memories, &mut trees)?;
+        if calls[0] == Call::Barrier {
+            machine::require_barrier(schedules, &order)?;
+        }
     }
     definition.compare(&memories, &mut trees)
 }

@@ -9,12 +9,13 @@ use selvedge_topo::Layout;
 
 use super::cache::Cache;
 use super::fit::needed_bytes;
+use super::pooled::Pooled;
 use super::prepared::{Parts, UNPLANNED};
 use super::signature::{describe_signature, salt_of, sign};
 use super::template::{Template, TemplateKind};
 use super::{Buffers, ExecError, Prepared};
 use crate::call::Call;
-use crate::multiphase::Participant;
+use crate::multiphase::{ByNodes, Participant};
 use crate::reduction::Reduction;
 use crate::schedule::{Buffer, Builder};
 use crate::select::{PlanError, Settings, plan};
@@ -193,7 +194,9 @@ impl CommCore {
         let steps = schedule.room();
         parts.run.inline.reserve(steps);
         parts.lengths.set(call, algorithm, &self.members);
-        if reduction.is_none_or(|reduction| reduction.traits().fused) && !parts.lengths.are_carried() {
+        parts.pooled = ByNodes::follows(algorithm).then(|| Pooled::new(parts.pooled.take(), self, call));
+        let is_wrapped = parts.lengths.are_carried() || parts.pooled.is_some();
+        if reduction.is_none_or(|reduction| reduction.traits().fused) && !is_wrapped {
             parts.run.inline.plan(schedule, &self.members, &self.worker.lock());
         }
         parts.run.reserve(steps);
@@ -207,7 +210,8 @@ impl CommCore {
 
     /// Gives `parts` the scratch that its schedule needs, from `spare` if that will do.
     fn supply(&self, parts: &mut Parts, spare: &mut Option<Region>) -> Result<(), ExecError> {
-        let needed = parts.run.schedule.scratch_bytes();
+        let needed =
+            parts.run.schedule.scratch_bytes().max(parts.pooled.as_ref().map_or(0, |pooled| pooled.control_bytes()));
         if needed > parts.scratch.as_ref().map_or(0, Region::len_bytes) {
             // Whatever is too small goes first, so that both are never held at once.
             parts.scratch = spare.take().filter(|spare| spare.len_bytes() >= needed);
@@ -243,11 +247,15 @@ impl CommCore {
             return false;
         };
         let ones = vec![1; self.members.len()];
-        let built = self.build(&mut calls.builder, parts, &kind.call(&ones), None).ok().and_then(|()| {
-            let engine = self.worker.lock();
-            let inline_bytes = self.members.iter().filter_map(|&peer| engine.inline_bytes(peer)).min().unwrap_or(0);
-            Template::new(kind, &parts.run.schedule, [self.rank, ones.len()], inline_bytes)
-        });
+        let built = self
+            .build(&mut calls.builder, parts, &kind.call(&ones), None)
+            .ok()
+            .filter(|()| parts.pooled.is_none())
+            .and_then(|()| {
+                let engine = self.worker.lock();
+                let inline_bytes = self.members.iter().filter_map(|&peer| engine.inline_bytes(peer)).min().unwrap_or(0);
+                Template::new(kind, &parts.run.schedule, [self.rank, ones.len()], inline_bytes)
+            });
         let serves = built.is_some() && (parts.set_key(call, None, built), parts.serves(call, None)).1;
         calls.templates_missed[kind as usize] = if serves { 0 } else { calls.templates_missed[kind as usize] + 1 };
         serves
@@ -261,7 +269,7 @@ impl CommCore {
         (count, spare): (u64, &mut Option<Region>),
         reduction: Option<&Reduction>,
     ) -> Result<(), ExecError> {
-        if parts.run.schedule.scratch_bytes() > 0 {
+        if parts.run.schedule.scratch_bytes() > 0 || parts.pooled.is_some() {
             self.supply(parts, spare)?;
         }
         (parts.context, parts.number) = (self.context | 1, count - 1);
@@ -312,17 +320,18 @@ impl CommCore {
         Ok(prepared)
     }
 
-    /// The same, with the steps that `extend` adds to the call's own. It must not be cached.
+    /// The same, with the steps that `extend` adds to the call's own. It is told whether those are only a first phase.
+    /// The result must not be cached.
     pub(super) fn prepare_extended<R>(
         &self,
         call: &Call,
-        extend: impl FnOnce(&mut Builder) -> Result<R, PlanError>,
+        extend: impl FnOnce(&mut Builder, bool) -> Result<R, PlanError>,
     ) -> Result<(Prepared, R), ExecError> {
         let (calls, mut prepared) = (&mut *self.calls.lock(), Prepared::new(self.members.clone()));
         calls.count += 1;
         let parts = prepared.parts();
         self.build(&mut calls.builder, parts, call, None)?;
-        let extension = extend(&mut calls.builder)?;
+        let extension = extend(&mut calls.builder, parts.pooled.is_some())?;
         calls.builder.finish(&mut parts.run.schedule)?;
         parts.run.inline.steps.clear();
         self.supply(parts, &mut calls.scratch)?;

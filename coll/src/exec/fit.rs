@@ -6,11 +6,11 @@ use crate::call::{BlockLayout, Call, Shares};
 fn extent(blocks: BlockLayout) -> usize {
     let mut next = 0usize;
     let ends = blocks.counts.iter().enumerate().map(|(peer, &count)| {
-        let start = blocks.displacements.and_then(|starts| starts.get(peer).copied()).unwrap_or(next);
-        next = start.saturating_add(count);
+        let start = blocks.displacements.and_then(|starts| starts.get(peer));
+        let start = start.map_or(next, |start| start.saturating_mul(blocks.element_bytes));
         let shape = blocks.shapes.and_then(|shapes| shapes.get(peer));
-        let bytes = shape.map_or(count.saturating_mul(blocks.element_bytes), |shape| shape.extent());
-        if count == 0 { 0 } else { start.saturating_mul(blocks.element_bytes).saturating_add(bytes) }
+        next = start.saturating_add(shape.map_or(count.saturating_mul(blocks.element_bytes), |shape| shape.extent()));
+        if count == 0 { 0 } else { next }
     });
     ends.max().unwrap_or(0)
 }

@@ -100,6 +100,17 @@ impl Run {
         (self.steps_done, self.walking) = (0, false);
     }
 
+    /// Makes the next run a later phase of `first`'s call.
+    ///
+    /// # Safety
+    /// Its buffers and `scratch` are as [`Bases::new`] requires for this schedule.
+    pub(super) unsafe fn follow(&mut self, first: &Self, scratch: *mut u8) {
+        let [send, recv] = [Buffer::Send, Buffer::Recv].map(|buffer| first.bases.start(&Range::new(buffer, 0, 0)));
+        // SAFETY: the caller's promise.
+        self.aim(first.context, 0, unsafe { Bases::new(send, recv, scratch) });
+        (self.tag, self.signature) = (first.tag, first.signature);
+    }
+
     /// Goes back to the start of the schedule, less what an inline run has done.
     fn rewind(&mut self) {
         self.schedule.waits_for().clone_into(&mut self.waits_for);

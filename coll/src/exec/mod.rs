@@ -10,6 +10,7 @@ mod key;
 mod lengths;
 mod local;
 mod multiphase;
+mod pooled;
 mod prepared;
 mod signature;
 mod template;

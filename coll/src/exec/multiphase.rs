@@ -100,10 +100,10 @@ impl MultiphaseCounter {
             run,
             collective,
             builder,
+            worker: core.worker().clone(),
             workspace,
             identity: (self.context, self.number),
-            bases: Bases::NONE,
-            lens: [0; 2],
+            buffers: Buffers { send: &[], recv: &mut [] },
             next: Ok(Next::Done),
             between: false,
         };
@@ -115,33 +115,47 @@ struct Phases {
     run: Run,
     collective: Box<dyn Multiphase>,
     builder: Builder,
+    worker: Worker,
     workspace: Arc<Workspace>,
     /// The context and the call's number.
     identity: (u64, u64),
-    bases: Bases,
-    /// Of the send and the receive buffer.
-    lens: [usize; 2],
+    buffers: Buffers,
     /// The collective's latest answer.
     next: Result<Next, PlanError>,
     /// The latest schedule has ended.
     between: bool,
 }
 
+// SAFETY: the contract of `start` holds whichever thread runs the task.
+unsafe impl Send for Phases {}
+
 impl Phases {
-    fn ask(&mut self) {
+    fn ask(&mut self) -> Result<(), ExecError> {
         let control_bytes = self.collective.control_bytes();
         assert!(control_bytes <= self.workspace.len_bytes());
         // SAFETY: the bytes are initialised, and no step is in flight.
         let control = unsafe { std::slice::from_raw_parts_mut(self.workspace.1, control_bytes) };
         self.next = self.collective.next(control, &mut self.builder, &mut self.run.schedule);
         if self.next == Ok(Next::Run) {
-            let room = [self.lens[0], self.lens[1], self.workspace.len_bytes()];
-            for (buffer, len_bytes) in [Buffer::Send, Buffer::Recv, Buffer::Scratch].into_iter().zip(room) {
-                assert!(self.run.schedule.extent(buffer) <= len_bytes, "a collective stays within its buffers");
+            if self.run.schedule.scratch_bytes() > self.workspace.len_bytes() {
+                let larger = Workspace::new(&self.worker, self.run.schedule.scratch_bytes())?;
+                // SAFETY: both are this collective's own, and no step is in flight.
+                unsafe { larger.1.copy_from_nonoverlapping(self.workspace.1, self.workspace.len_bytes()) };
+                self.workspace = Arc::new(larger);
             }
+            let Buffers { send, recv } = self.buffers;
+            let fits = |buffer, len_bytes| self.run.schedule.extent(buffer) <= len_bytes;
+            assert!(
+                fits(Buffer::Send, send.len()) && fits(Buffer::Recv, recv.len()),
+                "a collective stays within its buffers"
+            );
             self.run.reserve(self.run.schedule.steps().len());
-            self.run.aim(self.identity.0, self.identity.1, self.bases);
+            // SAFETY: the contract of `start`, and the extents fit.
+            self.run.aim(self.identity.0, self.identity.1, unsafe {
+                Bases::new(send.cast(), recv.cast(), self.workspace.1)
+            });
         }
+        Ok(())
     }
 }
 
@@ -159,8 +173,7 @@ impl Task for Phases {
         if !self.between {
             return self.run.call_out();
         }
-        self.ask();
-        Ok(())
+        self.ask().map_err(|error| error.to_string())
     }
 
     fn calls_caller(&self) -> bool {
@@ -191,10 +204,8 @@ impl PreparedMultiphase {
         if let Ok(Next::Pause { .. }) = phases.next {
             phases.collective.resume(recv.len());
         }
-        // SAFETY: the caller's promise; `ask` checks each schedule's extents.
-        phases.bases = unsafe { Bases::new(send.cast(), recv.cast(), phases.workspace.1) };
-        phases.lens = [send.len(), recv.len()];
-        phases.ask();
+        phases.buffers = Buffers { send, recv };
+        phases.ask().expect("the phases that a start begins with fit the scratch that was asked for");
         let ((context, number), mut engine) = (phases.identity, worker.lock());
         engine.note_call(CallId { context, number, signature: phases.run.signature, resumable: true });
         // SAFETY: the phases are on the heap, and the caller leaves them alone until the operation is done.

@@ -10,6 +10,7 @@ use super::graph::Run;
 use super::key::CallKey;
 use super::lengths::Lengths;
 use super::local::Bases;
+use super::pooled::Pooled;
 use super::template::{Template, TemplateKind};
 use crate::call::Call;
 use crate::reduction::Reduction;
@@ -48,6 +49,8 @@ fn too_short((send, recv): (usize, usize), needed: (usize, usize)) -> ExecError 
 pub(super) struct Parts {
     pub run: Run,
     pub lengths: Lengths,
+    /// What follows `run`, if that is only the first phase of an alltoallv by nodes.
+    pub pooled: Option<Box<Pooled>>,
     pub key: CallKey,
     /// In place of a key, if the schedule serves any counts.
     pub template: Option<Template>,
@@ -78,6 +81,7 @@ impl Prepared {
         let parts = Parts {
             run: Run::new(members),
             lengths: Lengths::new(),
+            pooled: None,
             key: CallKey::default(),
             template: None,
             is_small: true,
@@ -174,10 +178,14 @@ impl Parts {
     /// Hands the engine what is left after an inline run. The parts are then left alone until it is done.
     #[inline(always)]
     unsafe fn go_on(&mut self, engine: &mut Engine, miss: Miss) -> RequestId {
-        let Self { run, lengths, scratch, .. } = self;
+        let Self { run, lengths, pooled, scratch, .. } = self;
         if miss == Miss::NotYet && engine.is_idle() {
             // SAFETY: the caller's promise.
             return unsafe { engine.suspend_task(NonNull::from(run)) };
+        }
+        if let Some(pooled) = pooled {
+            // SAFETY: the caller's promise. The run has just been aimed and, having later phases, never runs inline.
+            return unsafe { engine.start_task(NonNull::from(pooled.wrap(run, scratch))) };
         }
         let scratch = scratch.as_ref().map_or(std::ptr::null_mut(), Region::start);
         // SAFETY: the lengths are those of this schedule, which has just been aimed and, having them, never runs inline.

@@ -83,6 +83,11 @@ impl Control {
         builder.scratch(self.bytes()).map(drop)
     }
 
+    /// Gives this schedule the tags of the one before and all above, which only a collective's last ones may have.
+    pub fn share_tags(&mut self) {
+        self.phase -= 1;
+    }
+
     /// Ends a schedule.
     pub fn finish(&mut self, builder: &mut Builder, into: &mut Schedule) -> Result<Next, PlanError> {
         builder.add_to_tags(self.phase * TAGS_PER_PHASE);

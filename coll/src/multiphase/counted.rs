@@ -3,10 +3,10 @@
 //! Cost: two small alltoalls and an alltoallv.
 
 use super::control::{Control, ErrorVote, Participant, total_bytes};
-use super::{Multiphase, MultiphaseKind, Next};
-use crate::algorithm::{Context, Selector};
-use crate::algorithms::alltoallv;
-use crate::call::{BlockLayout, Collective, PlanError, one_each};
+use super::{ByNodes, Multiphase, MultiphaseKind, Next};
+use crate::algorithm::{Built, Context, Selector};
+use crate::algorithms::alltoallv::{self, nodes::Duties};
+use crate::call::{BlockLayout, Call, Collective, PlanError, one_each};
 use crate::schedule::{Builder, Schedule};
 
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +14,9 @@ enum CountedPhase {
     Counts,
     Vote,
     Rows,
+    /// The further phases of rows that go by nodes.
+    Trade,
+    Delivery,
     Done,
 }
 
@@ -22,11 +25,14 @@ enum CountedPhase {
 pub struct Counted {
     control: Control,
     phase: CountedPhase,
+    /// Enough for the control area of an alltoallv by nodes too.
+    control_bytes: usize,
     row_bytes: usize,
     capacity_bytes: Option<usize>,
     counts_per_peer: usize,
     send_counts: Vec<usize>,
     recv_counts: Vec<usize>,
+    by_nodes: Option<ByNodes>,
 }
 
 impl Counted {
@@ -49,14 +55,17 @@ impl Counted {
         if needed_bytes > send_bytes {
             return Err(PlanError::ShortInput { needed_bytes, send_bytes });
         }
+        let control = Control::new(member, 1 + counts_per_peer, builder)?;
         Ok(Self {
-            control: Control::new(member, 1 + counts_per_peer, builder)?,
+            control_bytes: control.bytes().max(Duties::new(&control.context(Collective::Alltoallv)).control_bytes()),
+            control,
             phase: CountedPhase::Counts,
             row_bytes,
             capacity_bytes,
             counts_per_peer,
             send_counts: send_counts.to_vec(),
             recv_counts: Vec::new(),
+            by_nodes: None,
         })
     }
 
@@ -69,16 +78,20 @@ impl Counted {
         total_bytes(&self.recv_counts, self.row_bytes)
     }
 
-    fn list_rows(&self, builder: &mut Builder) -> Result<(), PlanError> {
+    /// Starts `builder` afresh, since nothing in the control area is needed any more.
+    fn list_rows(&mut self, builder: &mut Builder) -> Built {
         let [send, recv] = [&self.send_counts, &self.recv_counts].map(|counts| {
             counts.chunks(self.counts_per_peer).map(|groups| groups.iter().sum()).collect::<Vec<usize>>()
         });
         let blocks = |counts| BlockLayout { element_bytes: self.row_bytes, counts, displacements: None, shapes: None };
-        // The algorithms that pad need scratch, whose size was fixed before the counts were known.
-        let cx = self.control.context(Collective::Alltoallv);
-        let cx = Context { forced: cx.forced.filter(|&number| number < alltoallv::WITHOUT_SCRATCH), ..cx };
-        alltoallv::plan(&cx, &blocks(&send), &blocks(&recv), None, &mut Selector { builder, candidates: None })
-            .map(drop)
+        let (send, recv, cx) = (blocks(&send), blocks(&recv), self.control.context(Collective::Alltoallv));
+        let cx = Context { forced: cx.forced.filter(|number| !alltoallv::PADDED.contains(number)), ..cx };
+        builder.reset(None);
+        if ByNodes::follows(alltoallv::plan(&cx, &send, &recv, None, &mut Selector { builder, candidates: None })?) {
+            let call = Call::Alltoallv { send, recv, largest_block_bytes: None };
+            self.by_nodes = Some(ByNodes::new(self.control.member.clone(), &call));
+        }
+        Ok(())
     }
 }
 
@@ -88,11 +101,11 @@ impl Multiphase for Counted {
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.control.scratch_bytes
+        self.control.scratch_bytes.max(self.control_bytes)
     }
 
     fn control_bytes(&self) -> usize {
-        self.control.bytes()
+        self.control_bytes
     }
 
     fn next(&mut self, area: &mut [u8], builder: &mut Builder, into: &mut Schedule) -> Result<Next, PlanError> {
@@ -118,7 +131,20 @@ impl Multiphase for Counted {
             CountedPhase::Rows => {
                 self.control.tally(area)?;
                 self.list_rows(builder)?;
-                CountedPhase::Done
+                self.by_nodes.iter().for_each(|rows| rows.write_counts(area));
+                if self.by_nodes.is_some() { CountedPhase::Trade } else { CountedPhase::Done }
+            }
+            CountedPhase::Trade | CountedPhase::Delivery => {
+                let (last, Some(rows)) = (matches!(self.phase, CountedPhase::Delivery), &mut self.by_nodes) else {
+                    return Ok(Next::Done);
+                };
+                if !last {
+                    rows.read_counts(area);
+                    rows.write_digests(area);
+                }
+                rows.list(last, builder)?;
+                self.control.share_tags();
+                if last { CountedPhase::Done } else { CountedPhase::Delivery }
             }
             CountedPhase::Done => return Ok(Next::Done),
         };

@@ -1,12 +1,14 @@
 //! Collectives whose later steps depend on what a rank learns from its peers, so that they run in several phases.
 #![forbid(unsafe_code)]
 
+mod by_nodes;
 mod control;
 mod counted;
 mod in_place;
 mod pages;
 mod rounds;
 
+pub(crate) use by_nodes::ByNodes;
 pub use control::Participant;
 pub use counted::Counted;
 pub use in_place::InPlace;
@@ -42,7 +44,8 @@ pub trait Multiphase: Send {
     /// What it is.
     fn kind(&self) -> MultiphaseKind;
 
-    /// The scratch that all its schedules fit in. Its contents must be kept from each to the next.
+    /// The scratch that it starts with. Its contents must be kept from each schedule to the next, even one that
+    /// needs more.
     fn scratch_bytes(&self) -> usize;
 
     /// How much of the front of scratch the collective itself reads and writes.

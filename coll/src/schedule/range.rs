@@ -18,6 +18,11 @@ impl Range {
         Self::new(self.buffer, self.offset + offset, len)
     }
 
+    /// Whether both are contiguous, and `next` starts where this one ends.
+    pub fn is_followed_by(self, next: Self) -> bool {
+        self.shape.is_none() && next == Self::new(self.buffer, self.offset + self.len, next.len)
+    }
+
     /// The `index`th of this contiguous range's blocks of `len` bytes.
     pub fn block(self, index: usize, len: usize) -> Self {
         self.part(index * len, len)

@@ -56,9 +56,10 @@ impl Settings {
             rank,
             ranks: layout.size(),
             layout,
-            model: Model::new(layout, self.network, self.shm, self.ranks_per_cpu),
+            model: Model::new(layout, self.network, self.shm, self.ranks_per_cpu, self.connections),
             radix: parameter.or(self.radix).map(|radix| radix.max(2) as usize),
             throttle: parameter.or(self.throttle).map(|throttle| throttle as usize),
+            aggregate: self.aggregate.map(|bytes| bytes as usize),
             forced: choice.map(|choice| choice.number.into()),
             tuned: None,
         }

@@ -6,7 +6,7 @@ use selvedge_topo::Layout;
 
 use super::settings::Override;
 use super::{Collective, SettingsError};
-use crate::algorithms::alltoallv::WITHOUT_SCRATCH;
+use crate::algorithms::alltoallv::PADDED;
 use crate::call::{Call, Shares};
 
 /// How many ranks a communicator has, and how they are spread.
@@ -43,7 +43,7 @@ impl Rules {
     ) -> Result<(), SettingsError> {
         use Collective::{Alltoallv, AlltoallvInPlace, Barrier, Gatherv, NeighborAlltoallv, Scatterv};
         let choice = Override::parse(collective, algorithm)?;
-        let pads = choice.is_some_and(|choice| usize::from(choice.number) >= WITHOUT_SCRATCH);
+        let pads = choice.is_some_and(|choice| PADDED.contains(&usize::from(choice.number)));
         let why = match (collective, from_bytes) {
             (Barrier | AlltoallvInPlace | Gatherv | Scatterv | NeighborAlltoallv, Some(_)) => {
                 "has no size that all ranks know; write `any` in place of the size"

@@ -6,6 +6,9 @@ use std::sync::Arc;
 
 use super::{Collective, Extent, NetworkKind, Rules};
 
+/// A quarter of the queue pairs that a ConnectX-6 gives out, since a job's connections add up over its calls.
+const DEFAULT_CONNECTIONS: u32 = 32_768;
+
 /// An algorithm that the user asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Override {
@@ -45,6 +48,9 @@ pub struct Settings {
     pub(super) overrides: [Option<Override>; Collective::ALL.len()],
     pub(super) radix: Option<u32>,
     pub(super) throttle: Option<u32>,
+    pub(super) aggregate: Option<u32>,
+    /// The most pairs of a local and a remote rank that should talk through one NIC, or 0 for any number.
+    pub connections: u32,
     /// What joins the nodes.
     pub network: NetworkKind,
     /// Whether the ranks of a node talk through shared memory, and not through the network's provider.
@@ -81,6 +87,8 @@ impl Default for Settings {
             overrides,
             radix: None,
             throttle: None,
+            aggregate: None,
+            connections: DEFAULT_CONNECTIONS,
             network: NetworkKind::default(),
             shm: true,
             ranks_per_cpu: 1,
@@ -92,7 +100,10 @@ impl Default for Settings {
 impl Settings {
     /// Whether the cost model alone chooses.
     pub fn leave_all_open(&self) -> bool {
-        self.overrides.iter().all(Option::is_none) && self.radix.or(self.throttle).is_none() && self.tuning.is_empty()
+        self.overrides.iter().all(Option::is_none)
+            && self.radix.or(self.throttle).or(self.aggregate).is_none()
+            && self.tuning.is_empty()
+            && self.connections == DEFAULT_CONNECTIONS
     }
 
     /// Forces `collective` to use `algorithm`, as in `ring` or `bruck:4`. `auto` leaves the choice open again.
@@ -123,6 +134,10 @@ impl Settings {
         match key.trim().to_ascii_lowercase().as_str() {
             "radix" => self.radix = Some(parse_radix(value)?),
             "throttle" => self.throttle = Some(parse_throttle(value)?),
+            "aggregate" => self.aggregate = Some(parse_number("aggregate", value, "a number of bytes")?),
+            "connections" => {
+                self.connections = parse_number("connections", value, "a number for each NIC, or 0 for any")?
+            }
             "network" => {
                 let rdma = either("network", "tcp", "rdma", "tcp or rdma")?;
                 self.network = if rdma { NetworkKind::Rdma } else { NetworkKind::Tcp };
@@ -140,8 +155,11 @@ fn parse_radix(text: &str) -> Result<u32, SettingsError> {
 }
 
 fn parse_throttle(text: &str) -> Result<u32, SettingsError> {
-    let expected = "a number of peers, or 0 for all";
-    text.trim().parse().map_err(|_| SettingsError::Value { key: "a throttle", text: text.trim().into(), expected })
+    parse_number("a throttle", text, "a number of peers, or 0 for all")
+}
+
+fn parse_number(key: &'static str, text: &str, expected: &'static str) -> Result<u32, SettingsError> {
+    text.trim().parse().map_err(|_| SettingsError::Value { key, text: text.trim().into(), expected })
 }
 
 /// Whether two names differ only in case, spaces, hyphens and underscores.
@@ -181,6 +199,8 @@ impl fmt::Display for Settings {
         let items: Vec<String> = forced
             .chain(self.radix.map(|radix| format!("radix={radix}")))
             .chain(self.throttle.map(|throttle| format!("throttle={throttle}")))
+            .chain(self.aggregate.map(|bytes| format!("aggregate={bytes}")))
+            .chain((self.connections != DEFAULT_CONNECTIONS).then(|| format!("connections={}", self.connections)))
             .chain((self.network == NetworkKind::Rdma).then(|| "network=rdma".into()))
             .chain((!self.shm).then(|| "shm=off".into()))
             .collect();

@@ -37,6 +37,8 @@ fn for_each_case(collective: Collective, test: impl Fn(&Case, &mut Rng, usize)) 
             let tuning = format!("radix={},throttle={}", rng.usize(2..=ranks + 2), rng.usize(0..=ranks));
             let mut settings: Settings =
                 ["", "radix=2,throttle=1", "radix=3,throttle=2", &tuning][repeat as usize % 4].parse().unwrap();
+            // Blocks have up to 8 bytes, so some are gathered and some are not, and half the time those are relayed.
+            settings.apply(&format!("aggregate={},connections={}", 2 * (repeat % 5), repeat % 2), None).unwrap();
             settings.force(collective, algorithm).unwrap();
             test(&Case { seed, layout: ragged_layout(&mut rng, ranks), algorithm, settings }, &mut rng, ranks);
         }

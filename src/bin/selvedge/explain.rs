@@ -1,35 +1,39 @@
 //! `selvedge explain`: the algorithm that a collective would use on a described job, and why.
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::ValueEnum;
 use comfy_table::{CellAlignment, Table, presets};
 use selvedge::tuning::{Entry, Tuning};
 use selvedge_coll::select::{CallSurvey, Collective, Extent, NetworkKind, Reason, Settings, survey};
-use selvedge_topo::Layout;
+use selvedge_topo::{Layout, Location, Policy};
 use serde_json::json;
 
 use crate::Outcome;
 use crate::typical::{ELEMENT_BYTES, Typical};
 
-/// Every rank's schedule is built, so the time grows with the square of this.
-const MOST_RANKS: i64 = 16_384;
+/// Every rank's schedule may have to be built, so the time grows with the square of this.
+const MOST_RANKS: i64 = 32_768;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The collective, such as alltoall, alltoallv, alltoallv_inplace, reduce_scatter or allreduce
     case: Collective,
-    /// Ranks in the job, at most 16384
+    /// Ranks in the job, at most 32768
     #[arg(long, short = 'n', value_name = "P", value_parser = clap::value_parser!(u32).range(1..=MOST_RANKS))]
     ranks: u32,
-    /// Ranks on each node; the last may have fewer [default: all on one]
+    /// Ranks on each node; the last may have fewer [default: all on one, or one for each core of --input]
     #[arg(long, value_name = "K", value_parser = clap::value_parser!(u32).range(1..))]
     per_node: Option<u32>,
+    /// The machine that each node is: an hwloc XML file, or a description such as "package:2 numa:4 core:16 pu:1"
+    #[arg(short, long, value_name = "FILE.xml")]
+    input: Option<PathBuf>,
     /// Bytes in each rank's block, or in the vector of allreduce, reduce, scan and broadcast (8, 4K, 1MiB)
     #[arg(long, value_name = "S", default_value = "8", value_parser = selvedge::parse_size)]
     size: usize,
-    /// How ranks are dealt to nodes
+    /// How ranks are dealt to nodes, and within those of --input
     #[arg(long, value_enum, ignore_case = true, default_value_t = NodeMap::Block)]
     map: NodeMap,
     /// Force an algorithm, as in ring, bruck:4 or permuted:0
@@ -63,9 +67,9 @@ pub struct Args {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum NodeMap {
-    /// Fill each node in turn
+    /// Fill each node in turn, core after core
     Block,
-    /// One rank to each node in turn
+    /// One rank to each node in turn, and within a node to each package
     Cyclic,
     /// Shuffled, the same way every time
     Random,
@@ -84,7 +88,7 @@ pub fn main(args: Args) -> Outcome {
         Wire::Rdma => NetworkKind::Rdma,
     };
     settings.apply(args.algorithm.as_deref().unwrap_or_default(), Some(args.case))?;
-    let layout = args.layout();
+    let layout = args.layout()?;
     let file = args.tuning.as_deref().map(str::trim).filter(|file| !file.is_empty());
     let tuning = file.map(|file| Tuning::read(file.as_ref())).transpose()?;
     let entry = tuning.as_ref().and_then(|tuning| args.entry(tuning, &layout));
@@ -111,15 +115,31 @@ pub fn main(args: Args) -> Outcome {
 }
 
 impl Args {
-    fn layout(&self) -> Layout {
-        let per_node = self.per_node.unwrap_or(self.ranks);
+    fn layout(&self) -> Result<Layout, selvedge_topo::Error> {
+        let machine = self.input.as_deref().map(crate::topo::input::machine).transpose()?;
+        let cores = machine.as_ref().map(|machine| machine.cores().len() as u32);
+        let per_node = self.per_node.or(cores).unwrap_or(self.ranks).min(self.ranks);
+        let mut seats = match machine {
+            Some(machine) => {
+                machine.place(per_node as usize, &Policy::default())?.iter().map(|seat| seat.location(0)).collect()
+            }
+            None => vec![Location::default(); per_node as usize],
+        };
         let mut places: Vec<u32> = (0..self.ranks).collect();
         match self.map {
             NodeMap::Block => {}
-            NodeMap::Cyclic => places.sort_by_key(|place| place % per_node),
+            NodeMap::Cyclic => {
+                places.sort_by_key(|place| place % per_node);
+                let turn = |at: usize| seats[..at].iter().filter(|seat| seat.package == seats[at].package).count();
+                let mut order = Vec::from_iter(0..seats.len());
+                order.sort_by_cached_key(|&at| if self.input.is_some() { turn(at) } else { 0 });
+                seats = order.into_iter().map(|at| seats[at]).collect();
+            }
             NodeMap::Random => fastrand::Rng::with_seed(1).shuffle(&mut places),
         }
-        Layout::of_nodes(places.into_iter().map(|place| place / per_node))
+        Ok(Layout::new(
+            places.into_iter().map(|place| Location { node: place / per_node, ..seats[(place % per_node) as usize] }),
+        ))
     }
 
     /// The first entry of `tuning` that fits the description.
@@ -136,7 +156,8 @@ impl Args {
         let mut table = Table::new();
         table.load_preset(presets::NOTHING).set_header(["algorithm", "model, usec", ""]);
         for candidate in &survey.candidates {
-            let mark = if candidate.name == survey.algorithm.name { "chosen" } else { "" };
+            let mark =
+                if candidate.name == survey.algorithm.name { "chosen" } else { candidate.over_budget.unwrap_or("") };
             table.add_row(match candidate.usec {
                 Ok(usec) => [candidate.name.into(), format!("{usec:.1}"), mark.into()],
                 Err(why) => [candidate.name.into(), "-".into(), why.into()],
@@ -148,10 +169,17 @@ impl Args {
             Reason::Tuned => "as the tuning file says",
             Reason::Forced => "as forced",
         };
+        let [cache, numa, package] = survey.bytes_between;
+        let crossing = match self.input {
+            Some(_) => format!(
+                "\nof those, {cache} bytes between caches, {numa} between NUMA nodes, {package} between packages"
+            ),
+            None => String::new(),
+        };
         format!(
             "{} of {} bytes on {} ranks, {} nodes: {}, {why}\n\n{}\n\n\
-             between nodes  {} messages, {} bytes\n\
-             within nodes   {} messages, {} bytes\n\
+             between nodes  {} messages, {} bytes, {} connections on the node with most\n\
+             within nodes   {} messages, {} bytes{crossing}\n\
              scratch        {} bytes on the rank that needs most",
             self.case,
             self.size,
@@ -161,6 +189,7 @@ impl Args {
             table.trim_fmt(),
             survey.network.messages,
             survey.network.bytes,
+            survey.connections_per_node,
             survey.node.messages,
             survey.node.bytes,
             survey.scratch_bytes,
@@ -176,8 +205,9 @@ fn to_json(survey: &CallSurvey, entry: Option<&Entry>) -> Result<serde_json::Val
     let bytes =
         |bytes: u128| u64::try_from(bytes).map_err(|_| "the job would move over 2^64 bytes; use a smaller --size");
     let candidates = survey.candidates.iter().map(|candidate| {
-        json!({ "algorithm": candidate.name, "predicted_usec": candidate.usec.ok(), "unfit": candidate.usec.err() })
+        json!({ "algorithm": candidate.name, "predicted_usec": candidate.usec.ok(), "unfit": candidate.usec.err(), "over_budget": candidate.over_budget })
     });
+    let [cache, numa, package] = survey.bytes_between.map(bytes);
     Ok(json!({
         "algorithm": survey.algorithm.name,
         "reason": format!("{:?}", survey.reason).to_lowercase(),
@@ -186,6 +216,8 @@ fn to_json(survey: &CallSurvey, entry: Option<&Entry>) -> Result<serde_json::Val
         "network_bytes": bytes(survey.network.bytes)?,
         "node_messages": survey.node.messages,
         "node_bytes": bytes(survey.node.bytes)?,
+        "connections_per_node": survey.connections_per_node,
+        "bytes_between": { "cache": cache?, "numa": numa?, "package": package? },
         "scratch_bytes": survey.scratch_bytes,
         "predicted_usec": predicted_usec(survey),
         "candidates": candidates.collect::<Vec<_>>(),

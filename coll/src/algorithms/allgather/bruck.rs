@@ -9,7 +9,6 @@ use crate::algorithms::vector::{ReduceBuilder, distances};
 
 pub(crate) const BRUCK: Algorithm<Args> = Algorithm {
     name: "bruck",
-    unfit: |_, _| None,
     cost: |_, Args { sizes, .. }| {
         let round = |held: usize| {
             let shares = held.min(sizes.ranks - held) as f64;
@@ -19,6 +18,7 @@ pub(crate) const BRUCK: Algorithm<Args> = Algorithm {
         distances(sizes.ranks).map(round).sum::<f64>() + sizes.scratch(sizes.vector / 2.0)
     },
     build: |cx, args, builder| args.joined(&mut ReduceBuilder::new(cx, builder), build),
+    ..Algorithm::GENERAL
 };
 
 fn build(out: &mut ReduceBuilder, args: &Args) -> Built {

@@ -9,9 +9,10 @@ use crate::algorithms::vector::ReduceBuilder;
 
 pub(crate) const DIRECT: Algorithm<Args> = Algorithm {
     name: "direct",
-    unfit: |_, _| None,
+    over_budget: |cx, _| cx.model.over_all_pairs(),
     cost: |_, Args { sizes, .. }| sizes.model.all_pairs(sizes.share),
     build: |cx, args, builder| build(&mut ReduceBuilder::new(cx, builder), args),
+    ..Algorithm::GENERAL
 };
 
 fn build(out: &mut ReduceBuilder, args: &Args) -> Built {

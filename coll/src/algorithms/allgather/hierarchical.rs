@@ -11,9 +11,10 @@ use crate::algorithms::vector::{RankOrder, ReduceBuilder};
 
 pub(crate) const HIERARCHICAL: Algorithm<Args> = Algorithm {
     name: "hierarchical",
-    unfit: |_, _| None,
+    over_budget: |_, args| args.sizes.over_two_levels(),
     cost: |_, Args { sizes, .. }| sizes.two_levels(1.0),
     build: |cx, args, builder| args.joined(&mut ReduceBuilder::new(cx, builder), build),
+    ..Algorithm::GENERAL
 };
 
 fn build(out: &mut ReduceBuilder, args: &Args) -> Built {

@@ -8,9 +8,9 @@ use crate::algorithms::vector::{RankOrder, ReduceBuilder};
 
 pub(crate) const RING: Algorithm<Args> = Algorithm {
     name: "ring",
-    unfit: |_, _| None,
     cost: |_, Args { sizes, .. }| (sizes.model.ranks - 1.0) * sizes.ring_step(sizes.share),
     build: |cx, args, builder| build(&mut ReduceBuilder::new(cx, builder), args),
+    ..Algorithm::GENERAL
 };
 
 fn build(out: &mut ReduceBuilder, args: &Args) -> Built {

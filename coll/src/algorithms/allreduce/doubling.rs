@@ -17,7 +17,6 @@ const FAN_OUT: usize = 4;
 
 pub(super) const DOUBLING: Algorithm<Args> = Algorithm {
     name: "doubling",
-    unfit: |_, _| None,
     cost: |_, Args { sizes, .. }| {
         cost(sizes, sizes.ranks, |distance, bytes| sizes.trade(distance, bytes)) + sizes.announcing()
     },
@@ -25,6 +24,7 @@ pub(super) const DOUBLING: Algorithm<Args> = Algorithm {
         let out = &mut ReduceBuilder::new(cx, builder);
         build(out, &RankOrder::all(cx, out.traits.ordered), args.input, args.output)
     },
+    ..Algorithm::GENERAL
 };
 
 /// The time for a group of `size`, given that of trading some bytes at some distance.

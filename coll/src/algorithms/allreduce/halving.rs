@@ -10,7 +10,6 @@ use crate::algorithms::vector::{Operand, ReduceBuilder, distances};
 
 pub(super) const HALVING: Algorithm<Args> = Algorithm {
     name: "halving",
-    unfit: |_, _| None,
     cost: |_, Args { sizes, .. }| {
         (reduce_cost(sizes) + message_cost(sizes, 1.0) + sizes.scratch(sizes.vector / 2.0)) * sizes.neighbourly_share()
     },
@@ -33,4 +32,5 @@ pub(super) const HALVING: Algorithm<Args> = Algorithm {
         }
         Ok(())
     },
+    ..Algorithm::GENERAL
 };

@@ -38,4 +38,5 @@ pub(super) const LEADERS: Algorithm<Args> = Algorithm {
         down_tree(out, &tree, output.range);
         Ok(())
     },
+    ..Algorithm::GENERAL
 };

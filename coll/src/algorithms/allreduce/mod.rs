@@ -24,6 +24,7 @@ macro_rules! scatter_then_gather {
         Algorithm {
             name: $scatter.name,
             unfit: |cx, args| ($scatter.unfit)(cx, &args.scatter),
+            over_budget: |cx, args| ($scatter.over_budget)(cx, &args.scatter),
             cost: |cx, args| ($scatter.cost)(cx, &args.scatter) + ($gather.cost)(cx, &args.gather),
             build: |cx, args, builder| {
                 reduce_scatter::build(&$scatter, cx, &args.scatter, builder)?;

@@ -26,8 +26,19 @@ pub(crate) fn choose(cx: &Context, slot_bytes: usize) -> (usize, f64) {
     if let Some(radix) = cx.radix {
         return cost(radix);
     }
-    let radixes = (2..=6).map(|power| 1 << power).take_while(|&radix| radix < cx.ranks);
+    let radixes =
+        (2..=6).map(|power| 1 << power).take_while(|&radix| radix < cx.ranks && over_connections(cx, radix).is_none());
     radixes.map(cost).fold(cost(2), |best, next| if next.1 < best.1 { next } else { best })
+}
+
+fn over_connections(cx: &Context, radix: usize) -> Option<&'static str> {
+    cx.model.over_connections(2.0 * (radix - 1) as f64 * rounds(cx.ranks, radix))
+}
+
+/// The caller takes `more` slots of scratch for each rank.
+pub(crate) fn over_budget(cx: &Context, slot_bytes: usize, more: f64) -> Option<&'static str> {
+    let scratch = cx.model.over_scratch((3.0 + more) * cx.model.ranks * slot_bytes as f64);
+    scratch.or_else(|| (cx.model.nodes > 1.0).then(|| over_connections(cx, choose(cx, slot_bytes).0))?)
 }
 
 /// Exchanges blocks of at most `slot_bytes`.

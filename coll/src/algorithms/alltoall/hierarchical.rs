@@ -31,6 +31,13 @@ pub(crate) fn cost(cx: &Context, slot_bytes: usize) -> f64 {
         + 2.0 * model.ranks * model.copy(slot)
 }
 
+/// The caller takes `more` slots of scratch for each rank.
+pub(crate) fn over_budget(cx: &Context, slot_bytes: usize, more: f64) -> Option<&'static str> {
+    let model = &cx.model;
+    let served = ((model.nodes - 1.0) / model.narrowest).ceil();
+    model.over_scratch(((1.0 + more) * model.ranks + 2.0 * served * model.widest * model.widest) * slot_bytes as f64)
+}
+
 /// The position among the ranks of `node` of its agent for `other`. It never falls as `other` goes round the ring.
 fn agent(cx: &Context, node: usize, other: usize) -> usize {
     let nodes = cx.layout.node_count();

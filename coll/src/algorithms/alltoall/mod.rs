@@ -2,12 +2,13 @@
 
 pub(super) mod bruck;
 pub(super) mod hierarchical;
+pub(super) mod indexed;
 mod slots;
 mod straight;
 
 use crate::algorithm::{Algorithm, Context, Planned, Selector};
 use crate::call::product;
-use crate::schedule::{Buffer, Range};
+use crate::schedule::{Buffer, Builder, Range};
 
 pub(crate) struct Args {
     pub block_bytes: usize,
@@ -37,19 +38,30 @@ pub(crate) const ALGORITHMS: &[Algorithm<Args>] = &[
     straight::PAIRWISE,
     Algorithm {
         name: "bruck",
-        unfit: |_, _| None,
+        over_budget: |cx, args| bruck::over_budget(cx, args.block_bytes, 0.0),
         cost: |cx, args| bruck::choose(cx, args.block_bytes).1,
         build: |cx, args, builder| {
             bruck::build(cx, builder, args.block_bytes, |_, peer| args.sent(peer), |_, peer| args.received(peer))
         },
+        ..Algorithm::GENERAL
     },
     Algorithm {
         name: "hierarchical",
-        unfit: |_, _| None,
+        over_budget: |cx, args| hierarchical::over_budget(cx, args.block_bytes, 0.0),
         cost: |cx, args| hierarchical::cost(cx, args.block_bytes),
         build: |cx, args, builder| {
             hierarchical::build(cx, builder, args.block_bytes, |_, peer| args.sent(peer), |_, peer| args.received(peer))
         },
+        ..Algorithm::GENERAL
+    },
+    Algorithm {
+        name: "indexed",
+        cost: |cx, args| indexed::cost(cx, args.block_bytes),
+        build: |cx, args, builder| {
+            let (from, into) = (|_: &Builder, peer| args.sent(peer), |_: &Builder, peer| args.received(peer));
+            indexed::build(cx, builder, args.in_place(), from, into, |_, _| args.block_bytes)
+        },
+        ..Algorithm::GENERAL
     },
 ];
 

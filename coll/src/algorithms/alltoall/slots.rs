@@ -51,12 +51,11 @@ fn for_each_stretch<T>(
     block: impl BlockOf,
     visit: impl Fn(&mut Builder, Range, Range) -> T,
 ) {
-    let continues = |a: Range, b: Range| a.shape.is_none() && b == Range::new(a.buffer, a.offset + a.len, b.len);
     let mut pending = (Range::EMPTY, Range::EMPTY);
     for (index, peer) in peers.enumerate() {
         let block = block(builder, peer);
         let slot = slots.run(index, 1).part(0, block.len);
-        if continues(pending.0, block) && continues(pending.1, slot) {
+        if pending.0.is_followed_by(block) && pending.1.is_followed_by(slot) {
             pending.0.len += block.len;
             pending.1.len += block.len;
         } else {

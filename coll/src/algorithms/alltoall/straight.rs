@@ -10,7 +10,7 @@ use crate::schedule::Builder;
 /// All at once, in the order that is fastest on a node.
 pub(super) const DIRECT: Algorithm<Args> = Algorithm {
     name: "direct",
-    unfit: |_, _| None,
+    over_budget: |cx, _| cx.model.over_all_pairs(),
     cost: |cx, args| cost(cx, args, 0),
     build: |cx, args, builder| {
         if args.in_place() {
@@ -20,12 +20,14 @@ pub(super) const DIRECT: Algorithm<Args> = Algorithm {
         }
         Ok(())
     },
+    ..Algorithm::GENERAL
 };
 
 /// All at once, every receive before any send.
 pub(super) const LINEAR: Algorithm<Args> = Algorithm {
     name: "linear",
     unfit: |_, args| args.in_place().then_some("cannot work in place"),
+    over_budget: |cx, _| cx.model.over_all_pairs(),
     cost: |cx, args| cost(cx, args, 0),
     build: |cx, args, builder| {
         exchange::windowed(cx, builder, 0, |_, peer| args.sent(peer), |_, peer| args.received(peer));
@@ -36,17 +38,19 @@ pub(super) const LINEAR: Algorithm<Args> = Algorithm {
 /// In batches of a throttle's width, each rank starting with its own neighbours.
 pub(super) const PERMUTED: Algorithm<Args> = Algorithm {
     name: "permuted",
-    unfit: |_, _| None,
+    over_budget: |cx, _| cx.model.over_all_pairs(),
     cost: |cx, args| cost(cx, args, cx.throttle.unwrap_or(DEFAULT_WINDOW)),
     build: |cx, args, builder| batches(cx, args, builder, cx.throttle.unwrap_or(DEFAULT_WINDOW)),
+    ..Algorithm::GENERAL
 };
 
 /// One send and one receive at a time.
 pub(super) const PAIRWISE: Algorithm<Args> = Algorithm {
     name: "pairwise",
-    unfit: |_, _| None,
+    over_budget: |cx, _| cx.model.over_all_pairs(),
     cost: |cx, args| cost(cx, args, 1),
     build: |cx, args, builder| batches(cx, args, builder, 1),
+    ..Algorithm::GENERAL
 };
 
 fn cost(cx: &Context, args: &Args, window: usize) -> f64 {

@@ -1,5 +1,6 @@
 //! Alltoallv: its arguments and its algorithms.
 
+pub(crate) mod nodes;
 mod padded;
 mod straight;
 
@@ -15,11 +16,21 @@ pub(crate) struct Args {
     largest_block_bytes: Option<usize>,
 }
 
-/// The algorithms with numbers below this need no scratch.
-pub(crate) const WITHOUT_SCRATCH: usize = 2;
+/// The numbers of the algorithms that need a bound.
+pub(crate) const PADDED: std::ops::Range<usize> = 2..4;
 
-pub(crate) const ALGORITHMS: &[Algorithm<Args>] =
-    &[straight::LINEAR, straight::WINDOWED, padded::HIERARCHICAL, padded::BRUCK];
+pub(crate) const ALGORITHMS: &[Algorithm<Args>] = &[
+    straight::LINEAR,
+    straight::WINDOWED,
+    padded::HIERARCHICAL,
+    padded::BRUCK,
+    Algorithm {
+        name: nodes::NAME,
+        cost: |cx, args| nodes::cost(cx, args.largest_block_bytes),
+        build: nodes::build,
+        ..Algorithm::GENERAL
+    },
+];
 
 pub(crate) fn plan(
     cx: &Context,

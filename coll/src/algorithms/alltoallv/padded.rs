@@ -6,7 +6,7 @@
 //!
 //! Cost: that of an alltoall of slots, two more copies of each block, and scratch for 2 P more slots.
 
-use super::{Args, WITHOUT_SCRATCH};
+use super::{Args, PADDED};
 use crate::algorithm::{Algorithm, AlgorithmId, Built, Context};
 use crate::algorithms::alltoall::{bruck, hierarchical};
 use crate::call::product;
@@ -18,6 +18,7 @@ pub(crate) type Length = u32;
 pub(super) const HIERARCHICAL: Algorithm<Args> = Algorithm {
     name: "hierarchical",
     unfit,
+    over_budget: |cx, args| hierarchical::over_budget(cx, slot_bytes(args.largest_block_bytes), 2.0),
     cost: |cx, args| hierarchical::cost(cx, slot_bytes(args.largest_block_bytes)) + copies(cx, args),
     build: |cx, args, builder| {
         build(cx, args, builder, |builder, bytes, from, into| {
@@ -35,6 +36,7 @@ pub(super) const HIERARCHICAL: Algorithm<Args> = Algorithm {
 pub(super) const BRUCK: Algorithm<Args> = Algorithm {
     name: "bruck",
     unfit,
+    over_budget: |cx, args| bruck::over_budget(cx, slot_bytes(args.largest_block_bytes), 2.0),
     cost: |cx, args| bruck::choose(cx, slot_bytes(args.largest_block_bytes)).1 + copies(cx, args),
     build: |cx, args, builder| {
         build(cx, args, builder, |builder, bytes, from, into| {
@@ -56,7 +58,7 @@ fn slot_bytes(largest_block_bytes: Option<usize>) -> usize {
 
 /// The length of a slot, if `algorithm` is one of these.
 pub(crate) fn padded_slot_bytes(algorithm: AlgorithmId, largest_block_bytes: Option<usize>) -> Option<usize> {
-    (usize::from(algorithm.number) >= WITHOUT_SCRATCH).then(|| slot_bytes(largest_block_bytes))
+    PADDED.contains(&usize::from(algorithm.number)).then(|| slot_bytes(largest_block_bytes))
 }
 
 fn copies(cx: &Context, args: &Args) -> f64 {

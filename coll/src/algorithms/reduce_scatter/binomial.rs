@@ -11,9 +11,9 @@ use crate::schedule::Form;
 
 pub(crate) const BINOMIAL: Algorithm<Args> = Algorithm {
     name: "binomial",
-    unfit: |_, _| None,
     cost: |_, Args { sizes, .. }| reduce::tree_cost(sizes, true) + rooted::Relay::Binomial.cost(sizes),
     build: |cx, args, builder| build(&mut ReduceBuilder::new(cx, builder), args),
+    ..Algorithm::GENERAL
 };
 
 fn build(out: &mut ReduceBuilder, args: &Args) -> Built {

@@ -28,6 +28,7 @@ pub(crate) const CIRCULANT: Algorithm<Args> = Algorithm {
         rounds(sizes.ranks).map(round).sum::<f64>() + sizes.scratch(sizes.vector / 2.0 * sizes.widening)
     },
     build: |cx, args, builder| build(&mut ReduceBuilder::new(cx, builder), args),
+    ..Algorithm::GENERAL
 };
 
 fn build(out: &mut ReduceBuilder, args: &Args) -> Built {

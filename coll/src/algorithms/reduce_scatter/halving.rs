@@ -15,13 +15,13 @@ use crate::schedule::Form;
 
 pub(crate) const HALVING: Algorithm<Args> = Algorithm {
     name: "halving",
-    unfit: |_, _| None,
     cost: |_, Args { sizes, .. }| {
         let piece = sizes.vector / (1_usize << sizes.ranks.ilog2()) as f64;
         let deal = sizes.model.flat(if sizes.ranks.is_power_of_two() { 1.0 } else { 2.0 }, piece.max(sizes.share));
         reduce_cost(sizes) + deal + sizes.scratch(sizes.vector / 2.0 * sizes.widening)
     },
     build: |cx, args, builder| build(&mut ReduceBuilder::new(cx, builder), args),
+    ..Algorithm::GENERAL
 };
 
 fn build(out: &mut ReduceBuilder, args: &Args) -> Built {

@@ -15,6 +15,7 @@ use crate::schedule::Form;
 pub(crate) const HIERARCHICAL: Algorithm<Args> = Algorithm {
     name: "hierarchical",
     unfit: |_, args| unless_ordered(args.sizes.traits),
+    over_budget: |_, args| args.sizes.over_two_levels(),
     cost: |_, Args { sizes, .. }| {
         let (nodes, widest) = (sizes.model.nodes, sizes.model.widest);
         let (slice, share) = (sizes.vector / widest * sizes.widening, sizes.share * sizes.widening);

@@ -12,7 +12,7 @@ use crate::schedule::Form;
 
 pub(crate) const PAIRWISE: Algorithm<Args> = Algorithm {
     name: "pairwise",
-    unfit: |_, _| None,
+    over_budget: |cx, _| cx.model.over_all_pairs(),
     cost: |_, Args { sizes, .. }| {
         let peers = sizes.model.ranks - 1.0;
         sizes.model.all_pairs(sizes.share)
@@ -20,6 +20,7 @@ pub(crate) const PAIRWISE: Algorithm<Args> = Algorithm {
             + peers * sizes.reduce(sizes.share * sizes.widening)
     },
     build: |cx, args, builder| build(&mut ReduceBuilder::new(cx, builder), args),
+    ..Algorithm::GENERAL
 };
 
 fn build(out: &mut ReduceBuilder, args: &Args) -> Built {

@@ -17,6 +17,7 @@ pub(crate) const RING: Algorithm<Args> = Algorithm {
         round(sizes.share) + later * round(sizes.share * sizes.widening) + sizes.scratch(later.min(2.0) * sizes.share)
     },
     build: |cx, args, builder| build(&mut ReduceBuilder::new(cx, builder), args),
+    ..Algorithm::GENERAL
 };
 
 fn build(out: &mut ReduceBuilder, args: &Args) -> Built {

@@ -12,12 +12,12 @@ use crate::schedule::{Builder, Form};
 
 pub(super) const DOUBLING: Algorithm<Args> = Algorithm {
     name: "doubling",
-    unfit: |_, _| None,
     cost: |_, Args { sizes, .. }| {
         let partials = sizes.vector * sizes.widening;
         distances(sizes.ranks).map(|_| sizes.model.flat(1.0, partials) + sizes.reduce(partials)).sum()
     },
     build,
+    ..Algorithm::GENERAL
 };
 
 /// What each piece of scratch is for. The totals take turns, since one is being sent while the next is made.

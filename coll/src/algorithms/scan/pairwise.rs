@@ -12,7 +12,7 @@ use crate::schedule::{Builder, Form};
 
 pub(super) const PAIRWISE: Algorithm<Args> = Algorithm {
     name: "pairwise",
-    unfit: |_, _| None,
+    over_budget: |cx, _| cx.model.over_all_pairs(),
     cost: |_, Args { sizes, .. }| {
         let passes = if sizes.traits.ordered { rounds(sizes.ranks, 2) / 2.0 } else { 1.0 };
         2.0 * sizes.model.all_pairs(sizes.share)
@@ -20,6 +20,7 @@ pub(super) const PAIRWISE: Algorithm<Args> = Algorithm {
             + passes * sizes.model.ranks * sizes.model.reduce(sizes.share * sizes.widening)
     },
     build,
+    ..Algorithm::GENERAL
 };
 
 fn build(

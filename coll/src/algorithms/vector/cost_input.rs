@@ -120,6 +120,12 @@ impl CostInput {
         distances(self.ranks).map(level).sum()
     }
 
+    /// Whether [`Self::two_levels`] breaks the budget of connections, with room for a gather or a scatter.
+    pub fn over_two_levels(&self) -> Option<&'static str> {
+        let Model { ranks, nodes, widest, .. } = self.model;
+        self.model.over_connections(ranks / widest + nodes + 2.0 * ranks.log2())
+    }
+
     /// One round in which each rank trades a slice with every other of its node, and one in which each share
     /// travels between its owner and every other node, `widening` times as large.
     pub fn two_levels(&self, widening: f64) -> f64 {

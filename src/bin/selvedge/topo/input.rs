@@ -9,7 +9,7 @@ use nix::sys::resource::{Resource, setrlimit};
 use selvedge_topo::{Error, Machine};
 
 /// The machine in the XML file `input`, or the one that `input` itself describes.
-pub(super) fn machine(input: &Path) -> Result<Machine, Error> {
+pub fn machine(input: &Path) -> Result<Machine, Error> {
     let is_description = |text: &&str| text.trim().contains([':', ' ']) && !text.contains(['/', '.']);
     match input.to_str().filter(is_description) {
         Some(text) if !input.exists() => Machine::synthetic(text),

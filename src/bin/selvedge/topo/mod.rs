@@ -1,6 +1,6 @@
 //! `selvedge topo`: where the ranks of a job would run, on this machine or a described one.
 
-mod input;
+pub mod input;
 mod picture;
 mod table;
 
