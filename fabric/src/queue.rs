@@ -64,6 +64,23 @@ impl<T: Copy> Queues<T> {
         Some(value)
     }
 
+    /// Removes the first entry that `wanted` picks.
+    pub(crate) fn remove_first(&mut self, queue: &mut Queue, mut wanted: impl FnMut(T) -> bool) -> Option<T> {
+        let (mut before, mut at) = (None, queue.head);
+        for _ in 0..queue.len {
+            let (value, next) = self.entries[at as usize];
+            if wanted(value) {
+                let Some(before) = before else { return self.pop(queue) };
+                self.entries.remove(at as usize);
+                self.entries[before as usize].1 = next;
+                (queue.tail, queue.len) = (if at == queue.tail { before } else { queue.tail }, queue.len - 1);
+                return Some(value);
+            }
+            (before, at) = (Some(at), next);
+        }
+        None
+    }
+
     /// Moves the front entry to the back.
     pub(crate) fn rotate(&mut self, queue: &mut Queue) {
         if let Some(value) = self.pop(queue) {

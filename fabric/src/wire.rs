@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::endpoint::Remote;
 use crate::engine::RequestId;
 use crate::{Rank, Span};
 
@@ -16,10 +17,11 @@ pub(crate) struct PacketHeader {
     pub source: Rank,
     /// Counts the ordered packets from `source` to this rank, and wraps.
     pub sequence: u32,
-    /// Ring slots that `source` gives back.
-    pub credits: u32,
+    /// The eager bytes and the packets that `source` gives back, or lends.
+    pub credit_bytes: u32,
+    pub credit_packets: u16,
     /// 0 for probes, notices and bare credits, which take no credit and no place in the order.
-    pub ordered: u32,
+    pub ordered: u16,
 }
 
 impl PacketHeader {
@@ -62,15 +64,49 @@ pub(crate) struct Rts {
     pub sender: RequestId,
     /// [`Rts::PRIVATE`], [`Rts::STRIDED`], or where the bytes lie in the node's shared memory.
     pub place: u64,
+    /// On a network, a message that can be read has its key here, and its address, past those values, in `place`.
+    pub key: u64,
 }
 
 impl Rts {
     pub(crate) const PRIVATE: u64 = 0;
     pub(crate) const STRIDED: u64 = 1;
 
+    pub(crate) fn new(sender: RequestId, place: u64) -> Self {
+        Self { sender, place, key: 0 }
+    }
+
+    pub(crate) fn readable(sender: RequestId, Remote { address, key }: Remote) -> Self {
+        Self { sender, place: address + Self::STRIDED + 1, key }
+    }
+
+    pub(crate) fn remote(&self) -> Option<Remote> {
+        self.place.checked_sub(Self::STRIDED + 1).map(|address| Remote { address, key: self.key })
+    }
+
     pub(crate) fn is_shared(place: u64) -> bool {
         place > Self::STRIDED
     }
+}
+
+/// Where a segment is to go on a network. It is the payload of a CTS.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Target {
+    /// That of the receive which is posted for it, or the note of its write.
+    pub tag: u64,
+    pub remote: Remote,
+}
+
+/// The payload of a [`Record::EarlyCts`].
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct EarlyCts {
+    pub target: Target,
+    /// Of the first segment.
+    pub len: u32,
+    /// How many bulk RTSs had come from the peer.
+    pub seen: u32,
 }
 
 /// What a rank is waiting for.
@@ -119,15 +155,25 @@ pub(crate) enum Record {
     Matched { sender: RequestId, offset: usize },
     /// On a node: part of a message lies in a slot, which the ring tells.
     Fragment { sender: RequestId, offset: usize, len: usize },
-    /// On a node: the receiver is done with the sender's shared memory.
+    /// The receiver is done with the sender's memory.
     Fin { sender: RequestId },
-    /// On a network: a receive for these bytes is posted under `wire_tag`.
-    Cts { sender: RequestId, wire_tag: u64, offset: usize, len: usize, last: bool },
+    /// On a network: send these bytes to the [`Target`] in the payload.
+    Cts { sender: RequestId, offset: usize, len: usize, last: bool },
+    /// On a network: the same for a collective's message that has not come. The payload is an [`EarlyCts`].
+    EarlyCts(Envelope),
+    /// On a network: the start of an eager message that is longer than a packet.
+    Head(Envelope),
+    /// Its next bytes.
+    Tail,
+    /// On a network: give up the credits that were lent.
+    Recall,
+    /// The answer to that.
+    Repay { packets: u32, bytes: u32 },
     /// On a network: send the first `len` bytes, which are few, as [`Record::Data`].
     Fetch { sender: RequestId, receiver: RequestId, len: usize },
     /// The answer to [`Record::Fetch`], in the payload.
     Data { receiver: RequestId },
-    /// Gives back eager credits.
+    /// On a node: gives back eager credits.
     Credit { bytes: usize },
     /// No more messages or receives will come. If `leaving`, the sender closes once this is acknowledged.
     Goodbye { leaving: bool },
@@ -158,9 +204,12 @@ impl Header {
             Record::Matched { sender, offset } => (3, false, [id(sender), 0, offset as u64, 0]),
             Record::Fragment { sender, offset, len } => (4, false, [id(sender), 0, offset as u64, len as u64]),
             Record::Fin { sender } => (5, false, [id(sender), 0, 0, 0]),
-            Record::Cts { sender, wire_tag, offset, len, last } => {
-                (6, last, [id(sender), wire_tag, offset as u64, len as u64])
-            }
+            Record::Cts { sender, offset, len, last } => (6, last, [id(sender), 0, offset as u64, len as u64]),
+            Record::EarlyCts(e) => (32, false, envelope(e)),
+            Record::Head(e) => (33, false, envelope(e)),
+            Record::Tail => (34, false, [0; 4]),
+            Record::Recall => (35, false, [0; 4]),
+            Record::Repay { packets, bytes } => (36, false, [packets.into(), bytes.into(), 0, 0]),
             Record::Fetch { sender, receiver, len } => (7, false, [id(sender), id(receiver), 0, len as u64]),
             Record::Data { receiver } => (8, false, [id(receiver), 0, 0, 0]),
             Record::Credit { bytes } => (9, false, [0, 0, 0, bytes as u64]),
@@ -208,7 +257,7 @@ impl Header {
             3 => Record::Matched { sender, offset },
             4 => Record::Fragment { sender, offset, len },
             5 => Record::Fin { sender },
-            6 => Record::Cts { sender, wire_tag: second, offset, len, last: flag },
+            6 if payload == size_of::<Target>() => Record::Cts { sender, offset, len, last: flag },
             7 => Record::Fetch { sender, receiver: bytemuck::cast(second), len },
             8 => Record::Data { receiver: sender },
             9 => Record::Credit { bytes: len },
@@ -219,6 +268,11 @@ impl Header {
             14 => Record::Question { about: sender, context: second, tag: third, following: flag },
             15 if payload == size_of::<Answer>() => Record::Answer { about: sender, following: flag },
             16 => Record::Reported,
+            32 if payload == size_of::<EarlyCts>() => Record::EarlyCts(envelope),
+            33 if payload < envelope.len && envelope.signature == 0 => Record::Head(envelope),
+            34 => Record::Tail,
+            35 => Record::Recall,
+            36 => Record::Repay { packets: first as u32, bytes: second as u32 },
             _ => return None,
         })
     }
@@ -248,7 +302,7 @@ mod tests {
 
         #[test]
         fn whatever_parses_is_written_back_as_the_same_record(
-            kind in 0u16..19, flags in 0u16..2, payload_bytes in 0u32..40, words: [u8; 4], tail in 0usize..48,
+            kind in 0u16..39, flags in 0u16..2, payload_bytes in 0u32..40, words: [u8; 4], tail in 0usize..48,
         ) {
             let words = words.map(|word| u64::from(word % 24));
             let mut bytes = bytemuck::bytes_of(&Header { kind, flags, payload_bytes, words }).to_vec();
@@ -259,7 +313,7 @@ mod tests {
                     assert_eq!(Header::new(record, payload).record(), Some(record));
                 } else {
                     let fits = (payload_bytes as usize).next_multiple_of(8) <= tail;
-                    assert!(!fits || !(3..=13).contains(&kind));
+                    assert!(!fits || !matches!(kind, 3..=5 | 7..=13 | 34..=36));
                 }
             });
         }

@@ -2,9 +2,10 @@
 
 use selvedge_fabric::endpoint::{Endpoint, Limits};
 use selvedge_fabric::ofi::interfaces::{self, Host, Network};
-use selvedge_fabric::ofi::{self, Choice, Listen, OpenOptions};
+use selvedge_fabric::ofi::{self, Choice, Listen, OpenError, OpenOptions};
 use selvedge_job::Bootstrap;
 use selvedge_topo::{Machine, Placement, RdmaPort, rdma_ports};
+use serde::{Deserialize, Serialize};
 
 use super::terms::Terms;
 use super::{decode, encode};
@@ -20,8 +21,8 @@ fn this_host() -> Result<Host, Cause> {
     Ok(Host { name: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into(), interfaces })
 }
 
-/// Where tcp would listen, or why it has nowhere to. With several hosts this takes two fences: rank 0 chooses a
-/// subnet from its own interfaces and those of a logarithmic sample of the ranks elsewhere.
+/// Where tcp would listen, or why it has nowhere to. With several hosts this takes a fence: rank 0 chooses a subnet
+/// from its own interfaces and those that a logarithmic sample of the ranks elsewhere have published.
 fn choose_address(
     bootstrap: &mut Bootstrap<'_>,
     wanted: Option<&str>,
@@ -36,8 +37,6 @@ fn choose_address(
     let network: Result<Network, String> = if one_host {
         choose(std::slice::from_ref(&host))
     } else {
-        bootstrap.put("host", &encode(&host)?)?;
-        bootstrap.fence()?;
         if bootstrap.rank() == 0 {
             let elsewhere: Vec<usize> =
                 (0..bootstrap.size()).filter(|rank| host_ranks.binary_search(rank).is_err()).collect();
@@ -59,7 +58,7 @@ fn choose_address(
 
 /// The name of the RDMA device that was opened, if the provider's domain gives one.
 fn device_of(choice: &Choice) -> Option<&str> {
-    choice.rdma.then(|| choice.domain.trim_end_matches("-rdm"))
+    choice.rdma.then(|| choice.domain.trim_end_matches("-rdm").trim_end_matches("-xrc"))
 }
 
 /// Makes `placement` name the device that was opened, where that is not the nearest.
@@ -72,19 +71,55 @@ pub(super) fn note_device(choice: &Choice, placement: &mut Placement) {
     }
 }
 
-/// What two endpoints must have alike to talk.
-fn describe(choice: &Choice, limits: Limits, ports: Vec<RdmaPort>) -> String {
-    let Limits { message_bytes, packet_bytes, tag_bits, .. } = limits;
-    let is_in_use = |port: &RdmaPort| port.is_usable() && device_of(choice) == Some(&port.device);
-    let link = ports.into_iter().find(is_in_use).and_then(|port| port.link_layer);
-    let rail = link.map(|link| format!(" on {link}")).unwrap_or_default();
-    format!(
-        "{}{rail} (packets of {packet_bytes} bytes, messages of {message_bytes}, {tag_bits}-bit tags)",
-        choice.provider
-    )
+/// What a rank has opened, and why.
+#[derive(Serialize, Deserialize)]
+struct Opened {
+    /// What two endpoints must have alike to talk.
+    kind: String,
+    choice: Choice,
 }
 
-/// Takes one more fence, after which every rank's address can be looked up.
+impl Opened {
+    fn new(choice: &Choice, limits: Limits, ports: &[RdmaPort]) -> Self {
+        let Limits { message_bytes, packet_bytes, tag_bits, remote_access, .. } = limits;
+        let is_in_use = |port: &&RdmaPort| port.is_usable() && device_of(choice) == Some(&port.device);
+        let link = ports.iter().find(is_in_use).and_then(|port| port.link_layer.as_ref());
+        let rail = link.map(|link| format!(" on {link}")).unwrap_or_default();
+        let remote = if remote_access { ", remote access" } else { "" };
+        let kind = format!(
+            "{}{rail} (packets of {packet_bytes} bytes, messages of {message_bytes}, {tag_bits}-bit tags{remote})",
+            choice.provider
+        );
+        Self { kind, choice: choice.clone() }
+    }
+
+    /// Refuses an endpoint that cannot talk to rank 0's.
+    fn compare(&self, first: &Self) -> Result<(), Cause> {
+        let [ours, theirs] = [self, first].map(|opened| &opened.choice);
+        if self.kind != first.kind {
+            // The rank that fell back knows why.
+            let (whose, reasons) = if ours.rdma { ("on rank 0", &theirs.reasons) } else { ("here", &ours.reasons) };
+            return Err(Cause::setup(format_args!(
+                "this rank opened {}, but rank 0 opened {} ({whose}: {}); run `selvedge info` as a job to see how the \
+                 nodes differ, or name a provider that all have",
+                self.kind,
+                first.kind,
+                reasons.join("; ")
+            )));
+        }
+        // Between 1.17 and 2.6, the first transfer fails with "Invalid argument".
+        if ours.provider.ends_with(";ofi_rxm") && !ours.rdma && ours.library_version != theirs.library_version {
+            return Err(Cause::setup(format_args!(
+                "this rank has libfabric {}, but rank 0 has {}, and provider {} does not work between releases; name \
+                 one library for all ranks in SELVEDGE_LIBFABRIC",
+                ours.library_version, theirs.library_version, ours.provider
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// Takes one fence, or three for IP sockets on several hosts. Afterwards every rank's address can be looked up.
 pub(super) fn open(
     bootstrap: &mut Bootstrap<'_>,
     options: &Options,
@@ -95,39 +130,59 @@ pub(super) fn open(
     let ports = rdma_ports();
     let is_device = |name: &&str| ports.iter().any(|port| port.device == *name);
     let device = options.interface.as_deref().filter(is_device);
-    let listen = choose_address(bootstrap, options.interface.as_deref().filter(|_| device.is_none()), host_ranks)?;
-    let request = OpenOptions {
+    let mut request = OpenOptions {
         library: options.libfabric.clone(),
         provider: options.provider.clone(),
         require_rdma: options.require_rdma,
-        listen: listen.clone().unwrap_or(Listen::Loopback),
+        listen: Listen::Undecided,
         device: device.or(placement.nic.as_ref().map(|nic| nic.name.as_str())).map(Into::into),
         ports: ports.iter().map(|port| (port.device.clone(), port.is_usable())).collect(),
         job_id: terms.id.clone(),
         job_key: terms.key,
         rank: bootstrap.rank() as _,
         size: bootstrap.size() as _,
+        remote_access: None,
+        silence: super::checks(options).silence,
         strict: options.strict,
     };
-    let (endpoint, choice) = ofi::open(&request).map_err(Cause::setup)?;
-    // RDMA hardware needs no common subnet.
-    if let (Err(why), false) = (listen, choice.rdma) {
-        return Err(Cause::setup(why));
+    let open = |bootstrap: &mut Bootstrap<'_>, request: &OpenOptions| match ofi::open(request) {
+        Ok((endpoint, choice)) => {
+            tracing::debug!(?choice, "opened the endpoint");
+            bootstrap.put(ADDRESS, endpoint.address())?;
+            Ok(Some((Opened::new(&choice, endpoint.limits(), &ports), endpoint)))
+        }
+        Err(OpenError::NeedsAddress) => Ok(None),
+        Err(error) => Err(Cause::setup(error)),
+    };
+    let mut opened = open(bootstrap, &request)?;
+    let mut first = None;
+    if host_ranks.len() < bootstrap.size() {
+        bootstrap.put("host", &encode(&this_host()?)?)?;
+        first = of_rank_0(bootstrap, "hardware", opened.as_ref().map(|opened| &opened.0))?;
     }
-    tracing::debug!(?choice, "opened the endpoint");
+    if opened.is_none() || first.is_none() {
+        let wanted = options.interface.as_deref().filter(|_| device.is_none());
+        // A rank that needs an address when rank 0 does not opens only to say what it has.
+        let listen =
+            if first.is_some() { Ok(Listen::Loopback) } else { choose_address(bootstrap, wanted, host_ranks)? };
+        if opened.is_none() {
+            request.listen = listen.map_err(Cause::setup)?;
+            opened = open(bootstrap, &request)?;
+        }
+    }
+    if first.is_none() {
+        first = of_rank_0(bootstrap, "provider", opened.as_ref().map(|opened| &opened.0))?;
+    }
+    let ((ours, endpoint), first) = opened.zip(first).ok_or_else(|| Cause::setup(OpenError::NeedsAddress))?;
+    ours.compare(&first)?;
+    Ok((endpoint, ours.choice))
+}
 
-    let ours = describe(&choice, endpoint.limits(), ports);
-    bootstrap.put(ADDRESS, endpoint.address())?;
+/// What rank 0 has opened by now. It takes a fence.
+fn of_rank_0(bootstrap: &mut Bootstrap<'_>, key: &str, own: Option<&Opened>) -> Result<Option<Opened>, Cause> {
     if bootstrap.rank() == 0 {
-        bootstrap.put("provider", ours.as_bytes())?;
+        bootstrap.put(key, &encode(&own)?)?;
     }
     bootstrap.fence()?;
-    let theirs = String::from_utf8_lossy(&bootstrap.get(0, "provider")?).into_owned();
-    if ours != theirs {
-        return Err(Cause::setup(format_args!(
-            "this rank opened {ours}, but rank 0 opened {theirs}; run `selvedge info` as a job to see how the nodes \
-             differ, or name a provider that all have"
-        )));
-    }
-    Ok((endpoint, choice))
+    decode(&bootstrap.get(0, key)?)
 }

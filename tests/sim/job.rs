@@ -128,6 +128,8 @@ impl Job {
             packet_bytes: [1024, 16 << 10][random.usize(..2)],
             packet_window: [4, 32][random.usize(..2)],
             tag_bits: 16,
+            remote_access: random.bool(),
+            pins: random.bool(),
         };
         let weather = FaultModel { most_delay: random.u64(..10), refusal_percent: random.u8(..30), limits };
         let network = Network::new(self.size, self.seed, weather);

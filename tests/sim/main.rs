@@ -6,6 +6,7 @@
 #[allow(dead_code, reason = "the tests on real ranks use the rest")]
 mod case;
 mod collectives;
+mod counts;
 #[path = "../collectives/definitions.rs"]
 #[allow(dead_code, reason = "the tests on real ranks use the rest")]
 mod definitions;
@@ -20,6 +21,7 @@ mod mismatches;
 mod mixed;
 mod plans;
 mod programs;
+mod remote_access;
 mod stalls;
 mod steps;
 mod world;

@@ -121,6 +121,8 @@ fn roots_that_differ_where_nobody_waits_are_named_by_the_next_call_or_at_the_end
                 compute(NAMED_WITHIN);
                 return Err(world.barrier().unwrap_err());
             }
+            // A launcher's fence outlasts a packet's flight, but the simulation's takes no time.
+            compute(Duration::from_millis(500));
             Ok(())
         });
         let errors = Vec::from_iter(outcome.results.iter().filter_map(|result| result.as_ref().err()));
@@ -189,8 +191,11 @@ fn legal_programs_are_left_alone() {
 fn a_message_that_nobody_received_is_reported_at_the_end() {
     for nodes in TRANSPORTS {
         let job = Job::new(0, 2, nodes);
-        let outcome =
-            job.run(|world| (7..9).filter(|_| world.rank() == 0).try_for_each(|tag| world.send(&[0; 3], 1, tag)));
+        let outcome = job.run(|world| {
+            (7..9).filter(|_| world.rank() == 0).try_for_each(|tag| world.send(&[0; 3], 1, tag))?;
+            compute(Duration::from_millis(500));
+            Ok(())
+        });
         let [report] = &outcome.reports[..] else { panic!("{:?}", outcome.reports) };
         assert_says(report, &["rank 1 finished without receiving 2 message", "12 bytes from rank 0 with tag 7"]);
     }

@@ -175,7 +175,7 @@ fn a_standing_receive_in_a_job_that_goes_on_working_is_no_wait() {
         let checks = Checks { timeout: Some(Duration::from_secs(3)), ..REPORTING };
         let outcome = Job { checks, ..Job::new(seed, 2, nodes) }.run(move |world| {
             let mut stop = world.irecv(vec![0u8], 1 - world.rank(), 9)?;
-            while now() < STUCK {
+            for _ in 0..2 * STUCK.as_secs() {
                 let mut context = Context::from_waker(Waker::noop());
                 assert!(if awaits { pin!(&mut stop).poll(&mut context).is_pending() } else { !stop.test() });
                 world.barrier()?;

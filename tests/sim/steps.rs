@@ -21,11 +21,17 @@ pub enum Step {
 pub struct AllAtOnce {
     pub steps: Vec<(Step, MatchKey, Span)>,
     pub signature: u64,
+    /// What its steps read, and what they write.
+    pub buffers: [Option<Span>; 2],
     left: usize,
 }
 
 impl Task for AllAtOnce {
     fn advance(&mut self, context: &mut TaskContext<'_>) -> Advance {
+        if !self.steps.is_empty() {
+            // SAFETY: the tests keep their buffers until their tasks are done.
+            unsafe { context.lend(self.buffers.map(|buffer| buffer.unwrap_or(Span::EMPTY))) };
+        }
         for (step, key, span) in self.steps.drain(..) {
             self.left += 1;
             match step {
@@ -98,7 +104,7 @@ fn every_step_leaves_what_its_definition_says() {
         let mut blocks: Vec<(Block, Vec<u8>)> = Vec::new();
         let mut world = World::any(seed);
         let size = world.size() as Rank;
-        let mut tasks: Vec<AllAtOnce> = (0..size).map(|_| AllAtOnce::default()).collect();
+        let mut tasks: Vec<AllAtOnce> = (0..size).map(|_| AllAtOnce { signature: 1, ..AllAtOnce::default() }).collect();
         // Some worlds have enough long swaps to use up every pool.
         let crowded = seed % 7 == 0;
         for tag in 0..if crowded { 40 } else { 16 } {
@@ -144,7 +150,7 @@ fn steps_that_differ_in_length_or_signature_fail_the_job_and_write_nothing() {
         let mut tasks: Vec<AllAtOnce> = (0..world.size()).map(|_| AllAtOnce::default()).collect();
         tasks[0].steps.push((Step::Send, key(1), span(&mut data)));
         tasks[1].steps.push((Step::Recv(None), key(0), span(&mut room)));
-        tasks[1].signature = other_signature.into();
+        (tasks[0].signature, tasks[1].signature) = (1, 1 + u64::from(other_signature));
         let outcome = run(&mut world, &mut tasks).remove(1);
         let Err(Error::Failed(failure)) = outcome else { panic!("seed {seed}: {outcome:?}") };
         assert_eq!(failure.kind, FailureKind::Disagreement);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use selvedge_fabric::endpoint::Limits;
-use selvedge_fabric::sim::{FaultModel, Network};
+use selvedge_fabric::sim::{FaultModel, Network, VERBS};
 use selvedge_fabric::{Checks, Config, Engine, Rank, ShmConfig};
 
 /// A job that has run this long in simulated time hangs.
@@ -33,6 +33,8 @@ impl World {
             packet_bytes: [1024, 4096][random.usize(..2)],
             packet_window: [4, 32][random.usize(..2)],
             tag_bits: 16,
+            remote_access: random.bool(),
+            pins: random.bool(),
         };
         let weather = FaultModel { most_delay: random.u64(..30), refusal_percent: random.u8(..40), limits };
         let node_eager_bytes = random.bool().then_some(8192);
@@ -43,10 +45,28 @@ impl World {
     pub fn small(seed: u64, [size, per_node]: [usize; 2], checks: Checks) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let inject_bytes = [16, 128][random.usize(..2)];
-        let limits = Limits { inject_bytes, message_bytes: 1024, packet_bytes: 1024, packet_window: 32, tag_bits: 16 };
+        let limits = Limits {
+            inject_bytes,
+            message_bytes: 1024,
+            packet_bytes: 1024,
+            packet_window: 32,
+            tag_bits: 16,
+            remote_access: random.bool(),
+            pins: random.bool(),
+        };
         let weather = FaultModel { most_delay: random.u64(..20), refusal_percent: random.u8(..40), limits };
         let mut world = Self::with(seed, random, [size, per_node], weather, checks, Some(200));
         world.backoff = 20 * size as u32;
+        world
+    }
+
+    /// Two ranks whose long messages are read and written.
+    pub fn with_remote_access(seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let limits = Limits { message_bytes: [100_000, 1 << 30][random.usize(..2)], ..VERBS };
+        let weather = FaultModel { most_delay: random.u64(5..30), refusal_percent: random.u8(..40), limits };
+        let mut world = Self::with(seed, random, [2, 1], weather, Checks::default(), None);
+        world.backoff = 100;
         world
     }
 
@@ -126,6 +146,8 @@ impl Drop for World {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("that was seed {}", self.seed);
+        } else {
+            assert_eq!(self.network.stale_accesses(), 0, "seed {}", self.seed);
         }
     }
 }

@@ -141,6 +141,21 @@ impl Run {
         self.bases.span(range, &self.schedule)
     }
 
+    /// From the first byte of `buffer` that a step uses to the last, unless most of that is gaps.
+    fn used_part(&self, buffer: Buffer) -> Span {
+        let (mut first, mut end, mut used) = (usize::MAX, 0, 0_usize);
+        for step in self.schedule.steps() {
+            step.for_each_range(|range, _| {
+                if range.buffer == buffer && range.len > 0 && range.shape.is_none() {
+                    (first, end) = (first.min(range.offset), end.max(range.offset + range.len));
+                    used = used.saturating_add(range.len);
+                }
+            });
+        }
+        let len = end.checked_sub(first).filter(|len| len / 4 <= used).unwrap_or(0);
+        self.span(&Range { buffer, offset: first, len, shape: None })
+    }
+
     /// What a step that reduces on arrival applies.
     #[inline(always)]
     pub(super) fn fold(&self, step: &Step) -> Option<Fold> {
@@ -255,6 +270,10 @@ impl Task for Run {
     fn advance(&mut self, context: &mut TaskContext<'_>) -> Advance {
         if !std::mem::replace(&mut self.walking, true) {
             self.rewind();
+            if context.pins() {
+                // SAFETY: the call's buffers are borrowed until the task is done.
+                unsafe { context.lend([Buffer::Send, Buffer::Recv].map(|buffer| self.used_part(buffer))) };
+            }
         }
         let mut allowance = TURN_BYTES;
         loop {

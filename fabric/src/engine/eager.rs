@@ -3,6 +3,7 @@
 //! Each call either does the whole of its message or nothing, so the caller can always go on with a request.
 
 use super::matching::{Arrival, Body};
+use super::network::InlineReceive;
 use super::{Engine, NETWORK_EAGER_BYTES, Owner, SHM_EAGER_BYTES};
 use crate::memory::UnexpectedBuffer;
 use crate::transport::shm::SMALL_BYTES;
@@ -33,7 +34,7 @@ pub enum Miss {
 
 /// What holding an eager message costs its receiver, beyond what its RTS would.
 #[inline]
-fn credits_for(len: usize) -> usize {
+pub(crate) fn credits_for(len: usize) -> usize {
     if len <= Body::INLINE_BYTES { 0 } else { UnexpectedBuffer::block_bytes(len) }
 }
 
@@ -41,7 +42,11 @@ impl Engine {
     /// The longest message to or from `peer` that may pass at once, if any may.
     pub fn inline_bytes(&self, peer: Rank) -> Option<usize> {
         let peer = self.peers.get(peer)?;
-        matches!(peer.route, Route::Shm(_)).then_some(peer.eager_bytes)
+        match peer.route {
+            Route::Loopback => None,
+            Route::Shm(_) => Some(peer.eager_bytes),
+            Route::Network => self.network.as_ref().map(|network| network.inline_bytes().min(peer.eager_bytes)),
+        }
     }
 
     /// Whether ranks outnumber cores, and `peer` may be waiting for this rank's.
@@ -100,12 +105,13 @@ impl Engine {
         place: impl Fn(&Self) -> u64,
     ) -> bool {
         let (peer, len, cost) = (&self.peers[key.peer], span.len(), credits_for(span.len()));
+        if peer.route == Route::Network {
+            return len <= peer.eager_bytes && self.try_eager_remote(key.rebuilt(), signature, span.rebuilt());
+        }
         let gains = || match peer.route {
-            Route::Loopback => true,
+            Route::Loopback | Route::Network => true,
             // Fragments let the receiver copy while the sender does, but in a collective both are busy anyway.
             Route::Shm(_) => (len <= SHM_EAGER_BYTES || signature != 0) && !Rts::is_shared(place(self)),
-            // Two more copies save a round trip, which a stream hides anyway.
-            Route::Network => self.network.as_ref().is_some_and(|network| !network.has_packets_for(key.peer)),
         };
         if len > peer.eager_bytes || cost > peer.credits || (len > NETWORK_EAGER_BYTES && !gains()) {
             return false;
@@ -129,6 +135,9 @@ impl Engine {
     #[inline(always)]
     pub(super) fn return_credits(&mut self, source: Rank, len: usize) {
         let (full, peer) = (self.peers.full_credits(), &mut self.peers[source]);
+        if peer.route == Route::Network {
+            return self.network.iter_mut().for_each(|network| network.return_credits(source, len));
+        }
         peer.credits_due += credits_for(len);
         if peer.credits_due >= full / 4 {
             let bytes = std::mem::take(&mut peer.credits_due);
@@ -148,8 +157,8 @@ impl Engine {
         polling: bool,
     ) -> Result<usize, Miss> {
         let route = self.peers.get(key.peer).filter(|_| key.tag != MatchKey::ANY_TAG).map(|peer| peer.route);
-        let Some(Route::Shm(position)) = route else { return Err(Miss::Unfit) };
-        let (position, capacity) = (position as usize, fold.map_or(span.len(), |fold| fold.message_bytes(span)));
+        let Some(route @ (Route::Shm(_) | Route::Network)) = route else { return Err(Miss::Unfit) };
+        let capacity = fold.map_or(span.len(), |fold| fold.message_bytes(span));
         let fits = |envelope: Envelope| {
             signature.map_or(envelope.len <= capacity, |ours| ours == envelope.signature && envelope.len == capacity)
         };
@@ -162,6 +171,11 @@ impl Engine {
         if signature.is_none() && self.requests.receiving() > 0 && self.is_expected(key.rebuilt()) {
             return Err(Miss::Unfit);
         }
+        let Route::Shm(position) = route else {
+            let (key, span, outcome) = (key.rebuilt(), span.rebuilt(), Err(Miss::NotYet));
+            return self.try_recv_remote(InlineReceive { key, signature, span, fold, outcome }, polling);
+        };
+        let position = position as usize;
         let mut passed = 0;
         loop {
             if !(self.shm().has_record(position) || polling && self.poll_for_record(position)) {

@@ -6,13 +6,10 @@ use std::time::Duration;
 use super::{Deferred, Engine};
 use crate::endpoint::Sleep;
 use crate::health::Phase;
-use crate::transport::net::{Event, Packet};
 use crate::transport::{Fault, Outgoing, Route};
-use crate::wire::{Record, split_record};
+use crate::wire::Record;
 use crate::{Rank, Span};
 
-/// A network with nothing outstanding is polled once in this many turns: one poll costs three small alltoalls.
-const IDLE_NETWORK_TURNS: u32 = 1024;
 const RUN_RECORDS: usize = 64;
 /// How long to sleep where nothing would wake the sleeper, and where something will.
 const NAP: Duration = Duration::from_millis(1);
@@ -52,14 +49,6 @@ impl Engine {
         }
         self.wake_peers();
         worked
-    }
-
-    /// Sends the small messages that were waiting for more to join them.
-    #[inline(always)]
-    pub fn flush(&mut self) -> bool {
-        let Some(transport) = self.network.as_mut().filter(|transport| transport.has_unflushed()) else { return false };
-        let flushed = transport.flush_all();
-        self.or_fail(flushed)
     }
 
     #[inline(always)]
@@ -120,68 +109,10 @@ impl Engine {
         true
     }
 
-    pub(crate) fn poll_network_soon(&mut self) {
-        self.idle_turns = 0;
-    }
-
-    pub(crate) fn poll_network(&mut self) -> bool {
-        let mut worked = self.flush();
-        let outstanding = self.requests.any_is_remote() || self.shm.is_none() || self.network().is_busy();
-        if !outstanding && self.idle_turns > 0 {
-            self.idle_turns -= 1;
-            return worked;
-        }
-        self.idle_turns = IDLE_NETWORK_TURNS;
-        let polled = self.network.as_mut().map_or(Ok(()), |network| network.poll(&mut self.requests.deferred));
-        self.or_fail(polled);
-        while let Some(event) = self.network().next_event() {
-            worked = true;
-            self.poll_network_soon();
-            match event {
-                Event::Packet { slot, bytes } => {
-                    let read = self.read_packet(bytes);
-                    self.or_fail(read);
-                    self.network().repost(slot);
-                }
-                Event::Transferred(transfer) if self.is_running() => {
-                    self.network.iter_mut().for_each(|network| network.on_transferred(&mut self.requests, transfer));
-                }
-                Event::Fault(fault) => self.fail_with(fault),
-                Event::Transferred(_) | Event::Nothing => {}
-            }
-        }
-        worked
-    }
-
-    fn read_packet(&mut self, bytes: Span) -> Result<(), Fault> {
-        let Some(transport) = &mut self.network else { return Ok(()) };
-        let mut next = transport.admit(bytes, &mut self.counters.dropped_packets)?;
-        while let Some(Packet { source, mut records, buffered }) = next {
-            self.liveness.note_heard(source);
-            if self.requests.posted.is_vast() {
-                let all = std::iter::successors(split_record(records), |&(.., rest)| split_record(rest));
-                self.foresee(
-                    source,
-                    all.filter_map(
-                        |(record, ..)| if let Record::Eager(envelope) = record { Some(envelope) } else { None },
-                    ),
-                );
-            }
-            while let Some((record, payload, rest)) = split_record(records) {
-                if self.is_running() || record == Record::Failure {
-                    self.handle(source, record, payload);
-                }
-                records = rest;
-            }
-            next = self.network.as_mut().and_then(|network| network.next_early(source, buffered));
-        }
-        Ok(())
-    }
-
     /// Acts on one record from `source`.
     pub(crate) fn handle(&mut self, source: Rank, record: Record, payload: Span) {
         let Self { requests, peers, .. } = self;
-        let outcome = match (record, peers[source].route, &mut self.shm, &mut self.network) {
+        let outcome = match (record, peers[source].route, &mut self.shm) {
             (Record::Eager(envelope), ..) => return self.on_eager(source, envelope, payload),
             (Record::Rts(envelope), ..) => return self.on_rts(source, envelope, payload.get(0)),
             (Record::Credit { bytes }, ..) => {
@@ -190,11 +121,8 @@ impl Engine {
             (Record::Question { about, context, tag, following }, ..) => {
                 return self.say(source, Outgoing::Answer { about, context, tag, following });
             }
-            (Record::Matched { .. } | Record::Fragment { .. } | Record::Fin { .. }, Route::Shm(at), Some(shm), _) => {
+            (Record::Matched { .. } | Record::Fragment { .. } | Record::Fin { .. }, Route::Shm(at), Some(shm)) => {
                 shm.on_record(requests, at as usize, record)
-            }
-            (Record::Cts { .. } | Record::Fetch { .. } | Record::Data { .. }, Route::Network, _, Some(network)) => {
-                network.on_record(requests, peers, source, record, payload)
             }
             _ => self.on_health_record(source, record, payload),
         };
@@ -211,7 +139,7 @@ impl Engine {
     fn stream(&mut self) -> bool {
         let Self { requests, peers, .. } = self;
         let near = self.shm.as_mut().map_or(Ok(false), |shm| shm.stream(requests, peers));
-        let far = self.network.as_mut().map_or(Ok(false), |network| network.stream(requests, peers));
+        let far = self.network.as_mut().map_or(Ok(false), |network| network.stream(requests));
         self.or_fail(near) | self.or_fail(far)
     }
 

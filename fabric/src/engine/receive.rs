@@ -68,6 +68,9 @@ impl Engine {
     pub(super) fn post(&mut self, index: u32) {
         if self.unexpected.is_empty() || !self.take_unexpected(index) {
             self.requests.posted.push(index, |index| self.requests.table[index].key.rebuilt());
+            if self.requests[index].remote {
+                self.expect_remote(index);
+            }
         }
     }
 
@@ -147,7 +150,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn find_receive(&mut self, peer: Rank, envelope: Envelope) -> Option<u32> {
+    pub(super) fn find_receive(&mut self, peer: Rank, envelope: Envelope) -> Option<u32> {
         let key = MatchKey { context: envelope.context, tag: envelope.tag, peer };
         self.requests.posted.take_match(key, |index| {
             let request = &self.requests.table[index];
@@ -196,7 +199,7 @@ impl Engine {
     /// Gives a receive its message, and says which request the bytes go to. `None` if the two ranks disagree on it,
     /// which fails the job.
     #[inline(always)]
-    fn pair(&mut self, index: u32, source: Rank, envelope: Envelope) -> Option<u32> {
+    pub(super) fn pair(&mut self, index: u32, source: Rank, envelope: Envelope) -> Option<u32> {
         let receive = &mut self.requests[index];
         receive.note_match(source, envelope);
         if !matches!(receive.owner, Owner::Step { .. }) {
@@ -236,7 +239,7 @@ impl Engine {
         requests[index].rts = rts;
         let outcome = match (peers[source].route, &mut self.shm, &mut self.network) {
             (Route::Shm(position), Some(shm), _) => shm.start_receiving(requests, peers, position as usize, index),
-            (Route::Network, _, Some(network)) => network.start_receiving(requests, peers, index),
+            (Route::Network, _, Some(network)) => network.start_receiving(requests, index),
             // A send to this rank itself is withdrawn only when the rank has stopped receiving.
             _ => requests.live(rts.sender).map(|send| send.span).map_or(Ok(()), |span| {
                 requests.deliver_whole(index, span)?;

@@ -36,7 +36,7 @@ impl Engine {
         let Self { requests, peers, .. } = self;
         let outcome = match (peers[peer].route, &mut self.shm, &mut self.network) {
             (Route::Shm(position), Some(shm), _) if running => shm.set_off(requests, position as usize),
-            (Route::Network, _, Some(network)) if running => network.set_off(requests, peers, peer),
+            (Route::Network, _, Some(network)) if running => network.set_off(requests, peer),
             _ => Ok(()),
         };
         self.or_fail(outcome);
@@ -121,7 +121,7 @@ impl Engine {
                 _ => self.shm().try_send(position as usize, record, payload),
             },
             (Route::Network, network) => {
-                let sent = network.as_mut().map_or(Ok(false), |it| it.emit(&mut self.peers, peer, record, payload));
+                let sent = network.as_mut().map_or(Ok(false), |it| it.emit(peer, record, payload));
                 self.or_fail(sent)
             }
             (Route::Loopback, _) => {
@@ -165,7 +165,10 @@ impl Engine {
                 let consumed = shm.consume_held_fragments(requests, position as usize);
                 self.or_fail(consumed);
             }
-            (true, Route::Network, _, Some(network)) => network.deliver_held_segments(requests),
+            (true, Route::Network, _, Some(network)) => {
+                let delivered = network.deliver_held_segments(requests);
+                self.or_fail(delivered);
+            }
             _ => {}
         }
     }
@@ -178,10 +181,14 @@ impl Engine {
             self.end_sending(id.index);
             return true;
         }
+        if let (Route::Network, Some(network)) = (self.peers[key.peer].route, &mut self.network) {
+            let sent = network.send_rts(&mut self.requests, id);
+            return self.or_fail(sent);
+        }
         // First, because a message to this rank itself may be over before `emit` returns.
         self.requests[id.index].sending = Sending::RtsSent;
         let envelope = Envelope { context: key.context, tag: key.tag, len: span.len(), signature };
-        let rts = Rts { sender: id, place };
+        let rts = Rts::new(id, place);
         if !Span::lend(bytemuck::bytes_of(&rts), |rts| self.emit(key.peer, Record::Rts(envelope), rts)) {
             self.requests[id.index].sending = Sending::Queued;
             return false;

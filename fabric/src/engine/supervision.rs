@@ -38,6 +38,7 @@ impl Engine {
             self.desertion.review(peers, stalls.stalled_wait(requests)).map_err(Fault::Failed)?;
             shutdown.unanswered().iter().for_each(|&peer| liveness.note_awaited(peer));
             liveness.ping_silent_peers(peers, network.as_mut(), shutdown.is_leaving())?;
+            network.iter_mut().filter(|_| !requests.draining).try_for_each(|network| network.recall_credits())?;
         }
         stalls.advance_report(*now, requests, peers);
         Ok(())
@@ -148,7 +149,10 @@ impl Engine {
 
     /// Notes that a thread will do nothing else until the request is done.
     pub(crate) fn note_blocked(&mut self, id: RequestId) {
-        self.requests.live(id).into_iter().for_each(|request| request.blocks = true);
+        // The rounds for which it has stood beside other work were no wait.
+        if let Some(request) = self.requests.live(id).filter(|request| !request.blocks) {
+            (request.blocks, request.waited) = (true, 0);
+        }
     }
 
     /// Fails the job because a wait has lasted `timeout`.

@@ -49,6 +49,20 @@ pub struct TaskContext<'a> {
 }
 
 impl TaskContext<'_> {
+    /// Whether [`lend`](Self::lend) is of any use.
+    #[inline]
+    pub fn pins(&self) -> bool {
+        self.engine.network.as_ref().is_some_and(|network| network.pins())
+    }
+
+    /// Names a buffer that steps only read and one that they write, so that each is registered once for all of them.
+    ///
+    /// # Safety
+    /// What is mapped of them stays so until the task is done.
+    pub unsafe fn lend(&mut self, buffers: [Span; 2]) {
+        self.engine.network.iter_mut().for_each(|network| network.start_call(self.task, buffers));
+    }
+
     /// Starts a send. True if it is over already, in which case it is not reported again.
     #[inline]
     pub fn send(&mut self, step: u32, key: MatchKey, signature: u64, from: Span) -> bool {
@@ -209,7 +223,7 @@ impl Engine {
         let (id, slot) = unsafe { self.insert_task(task) };
         if let Some(slot) = slot {
             self.run_task(slot);
-            self.flush();
+            self.set_off_task();
         }
         id
     }
@@ -302,6 +316,7 @@ impl Engine {
                 self.requests.deferred.push(Errand::CallOut(Callout { task: pointer, slot: task }));
             }
             Advance::Done => {
+                self.network.iter_mut().for_each(|network| network.end_call(task));
                 let request = self.requests.tasks.slots.remove(task as usize).request;
                 self.requests.end(request, End::Success);
             }

@@ -114,14 +114,14 @@ impl Liveness {
         now: Duration,
         requests: &mut Requests,
         peers: &Peers,
-        network: Option<&mut NetTransport>,
+        mut network: Option<&mut NetTransport>,
     ) -> Result<(), Fault> {
         if now < self.next_review && self.departures == peers.departures() {
             return Ok(());
         }
         (self.next_review, self.departures) = (now + REVIEW_EVERY, peers.departures());
-        network.map_or(Ok(()), |network| self.retry_pings(network))?;
-        if self.departures > 0 { self.end_hopeless_waits(requests, peers) } else { Ok(()) }
+        network.as_mut().map_or(Ok(()), |network| self.retry_pings(network))?;
+        if self.departures > 0 { self.end_hopeless_waits(requests, peers, network) } else { Ok(()) }
     }
 
     /// Whether the request's peer can no longer take its part.
@@ -141,7 +141,12 @@ impl Liveness {
         }
     }
 
-    fn end_hopeless_waits(&self, requests: &mut Requests, peers: &Peers) -> Result<(), Fault> {
+    fn end_hopeless_waits(
+        &self,
+        requests: &mut Requests,
+        peers: &Peers,
+        mut network: Option<&mut NetTransport>,
+    ) -> Result<(), Fault> {
         for index in requests.select(|request| self.is_hopeless(request, peers)) {
             let Request { key, owner, receiving, sending, waited, .. } = requests[index];
             let begun = receiving == Receiving::Matched || matches!(sending, Sending::Matched | Sending::Cleared);
@@ -151,7 +156,10 @@ impl Liveness {
                 // A peer that is still there is asked first: it may have made a different call.
                 Owner::Step { .. } if peers[key.peer].presence() == Presence::Finished && waited < ASKED_ROUNDS => {}
                 Owner::Step { .. } => return Err(Fault::Absent(key.peer)),
-                _ => requests.withdraw(index, End::PeerFinished),
+                _ => {
+                    network.iter_mut().for_each(|network| network.unpin(index));
+                    requests.withdraw(index, End::PeerFinished);
+                }
             }
         }
         Ok(())

@@ -83,6 +83,12 @@ impl Span {
         Self { start: self.start.wrapping_add(offset), len, shape: ptr::null() }
     }
 
+    /// Whether both are contiguous, and `other` lies within this one.
+    pub(crate) fn contains(&self, other: Span) -> bool {
+        let offset = other.start.addr().wrapping_sub(self.start.addr());
+        self.shape.is_null() && other.shape.is_null() && self.holds(offset, other.len)
+    }
+
     /// The first `len` bytes covered.
     pub(crate) fn prefix(&self, len: usize) -> Self {
         assert!(len <= self.len);

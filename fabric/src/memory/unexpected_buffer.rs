@@ -38,7 +38,15 @@ impl UnexpectedBuffer {
 
     /// Copies `data`, which is at most a packet.
     pub(crate) fn put(&mut self, data: Span) -> Result<Buffered, ResourceError> {
-        let bytes = Self::block_bytes(data.len());
+        let buffered = self.take(data.len())?;
+        data.copy_to(0, self.span(buffered), 0, data.len());
+        Ok(buffered)
+    }
+
+    /// Room for an eager message, for the caller to fill.
+    #[inline]
+    pub(crate) fn take(&mut self, len: usize) -> Result<Buffered, ResourceError> {
+        let bytes = Self::block_bytes(len);
         let class = bytes.trailing_zeros() as usize;
         let mut at = self.free[class];
         if at == Self::NONE {
@@ -50,9 +58,7 @@ impl UnexpectedBuffer {
         } else {
             self.free[class] = self.span(Buffered { at, len: 8 }).get(0);
         }
-        let buffered = Buffered { at, len: data.len() as u32 };
-        data.copy_to(0, self.span(buffered), 0, data.len());
-        Ok(buffered)
+        Ok(Buffered { at, len: len as u32 })
     }
 
     /// The copy, which stays where it is until it is freed.

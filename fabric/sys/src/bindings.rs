@@ -548,7 +548,7 @@ pub struct fid_ep {
     pub ops: *mut ffi::c_void,
     pub cm: *mut fi_ops_cm,
     pub msg: *mut ffi::c_void,
-    pub rma: *mut ffi::c_void,
+    pub rma: *mut fi_ops_rma,
     pub tagged: *mut fi_ops_tagged,
     pub atomic: *mut ffi::c_void,
     pub collective: *mut ffi::c_void,
@@ -587,6 +587,94 @@ pub struct fi_ops_cm {
             mc: *mut *mut ffi::c_void,
             context: *mut ffi::c_void,
         ) -> ffi::c_int,
+    >,
+}
+#[repr(C)]
+pub struct fi_ops_rma {
+    pub size: usize,
+    pub read: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *mut ffi::c_void,
+            len: usize,
+            desc: *mut ffi::c_void,
+            src_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+            context: *mut ffi::c_void,
+        ) -> isize,
+    >,
+    pub readv: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            iov: *const ffi::c_void,
+            desc: *mut *mut ffi::c_void,
+            count: usize,
+            src_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+            context: *mut ffi::c_void,
+        ) -> isize,
+    >,
+    pub readmsg: Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const ffi::c_void, flags: u64) -> isize>,
+    pub write: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const ffi::c_void,
+            len: usize,
+            desc: *mut ffi::c_void,
+            dest_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+            context: *mut ffi::c_void,
+        ) -> isize,
+    >,
+    pub writev: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            iov: *const ffi::c_void,
+            desc: *mut *mut ffi::c_void,
+            count: usize,
+            dest_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+            context: *mut ffi::c_void,
+        ) -> isize,
+    >,
+    pub writemsg: Option<unsafe extern "C" fn(ep: *mut fid_ep, msg: *const ffi::c_void, flags: u64) -> isize>,
+    pub inject: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const ffi::c_void,
+            len: usize,
+            dest_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+        ) -> isize,
+    >,
+    pub writedata: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const ffi::c_void,
+            len: usize,
+            desc: *mut ffi::c_void,
+            data: u64,
+            dest_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+            context: *mut ffi::c_void,
+        ) -> isize,
+    >,
+    pub injectdata: Option<
+        unsafe extern "C" fn(
+            ep: *mut fid_ep,
+            buf: *const ffi::c_void,
+            len: usize,
+            data: u64,
+            dest_addr: fi_addr_t,
+            addr: u64,
+            key: u64,
+        ) -> isize,
     >,
 }
 #[repr(C)]
@@ -675,6 +763,12 @@ pub struct fi_ops_tagged {
 pub const FI_TAGGED: u64 = 8;
 pub const FI_SEND: u64 = 2048;
 pub const FI_RECV: u64 = 1024;
+pub const FI_RMA: u64 = 4;
+pub const FI_READ: u64 = 256;
+pub const FI_WRITE: u64 = 512;
+pub const FI_REMOTE_READ: u64 = 4096;
+pub const FI_REMOTE_WRITE: u64 = 8192;
+pub const FI_REMOTE_CQ_DATA: u64 = 131072;
 pub const FI_SOURCE: u64 = 144115188075855872;
 pub const FI_PROV_ATTR_ONLY: u64 = 18014398509481984;
 pub const FI_ORDER_SAS: u64 = 256;
@@ -698,3 +792,5 @@ pub const FI_ENOSYS: ffi::c_int = 38;
 pub const FI_EFAULT: ffi::c_int = 14;
 pub const FI_ETIMEDOUT: ffi::c_int = 110;
 pub const FI_EINTR: ffi::c_int = 4;
+pub const FI_ETOOSMALL: ffi::c_int = 257;
+pub const FI_ENOKEY: ffi::c_int = 266;

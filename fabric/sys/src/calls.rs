@@ -16,6 +16,7 @@ macro_rules! calls {
         /// # Safety
         /// The first argument is an open object, and the others are as libfabric's manual demands.
         #[inline]
+        #[allow(clippy::too_many_arguments, reason = "the signatures are libfabric's")]
         pub unsafe fn $name($object: *mut $type $(, $arg: $arg_type)*) -> $result {
             // SAFETY: an open object has its tables, and the caller vouches for the arguments.
             unsafe {
@@ -60,6 +61,11 @@ calls! {
         context: *mut c_void) -> isize = tagged => send(ep, data, len, desc, to, tag, context);
     fn fi_trecv(ep: fid_ep, into: *mut c_void, len: usize, desc: *mut c_void, from: fi_addr_t, tag: u64,
         context: *mut c_void) -> isize = tagged => recv(ep, into, len, desc, from, tag, 0, context);
+    fn fi_read(ep: fid_ep, into: *mut c_void, len: usize, desc: *mut c_void, from: fi_addr_t, address: u64, key: u64,
+        context: *mut c_void) -> isize = rma => read(ep, into, len, desc, from, address, key, context);
+    fn fi_writedata(ep: fid_ep, data: *const c_void, len: usize, desc: *mut c_void, note: u64, to: fi_addr_t,
+        address: u64, key: u64, context: *mut c_void) -> isize
+        = rma => writedata(ep, data, len, desc, note, to, address, key, context);
     fn fi_cq_read(cq: fid_cq, entries: *mut c_void, count: usize) -> isize = ops => read(cq, entries, count);
     fn fi_cq_readerr(cq: fid_cq, entry: *mut fi_cq_err_entry) -> isize = ops => readerr(cq, entry, 0);
 }

@@ -14,6 +14,7 @@ use ranks::{Job, Process};
 fn conforms(process: &mut Process) {
     transfers::a_sleeper_is_woken_by_a_new_connection(process);
     transfers::every_size_arrives_whole(process);
+    transfers::remote_access_reaches_just_the_bytes_named(process);
     transfers::tags_of_the_full_width_do_not_alias(process);
     transfers::an_overrun_ring_loses_nothing(process);
     transfers::a_sleeper_is_woken_only_by_work(process);

@@ -75,7 +75,10 @@ fn with_no_hardware_the_choice_is_tcp_and_says_why() {
     };
     assert_eq!((choice.provider.as_str(), choice.domain.as_str(), choice.rdma), (expected, "lo", false));
     assert_eq!(choice.warning, None);
-    assert!(["opx", "psm2", "verbs"].iter().zip(&choice.reasons).all(|(name, why)| why.contains(name)), "{choice:?}");
+    assert!(
+        ["opx", "psm2", "cxi", "efa", "verbs"].iter().zip(&choice.reasons).all(|(name, why)| why.contains(name)),
+        "{choice:?}"
+    );
     assert_refused(&OpenOptions { require_rdma: true, ..automatic }, &["--require-rdma", "verbs"]);
 }
 

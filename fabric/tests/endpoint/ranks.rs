@@ -100,9 +100,11 @@ impl Job {
                 rank,
                 size: self.size,
                 strict: self.strict,
+                remote_access: Some(true),
                 ..request(self.provider)
             };
             let Some((endpoint, choice)) = open_or_skip(&request) else { return };
+            assert_eq!(choice.remote_access, choice.provider != "shm", "{choice:?}");
             let mut process = Process::new(endpoint, choice, &request, folder);
             for (peer, address) in process.gather(process.endpoint.address().to_vec()).iter().enumerate().rev() {
                 process.endpoint.add_peer(peer as Rank, address).unwrap();

@@ -73,6 +73,32 @@ pub fn every_size_arrives_whole(process: &mut Process) {
     }
 }
 
+/// Each rank reads the middle of its successor's region, and then writes there.
+pub fn remote_access_reaches_just_the_bytes_named(process: &mut Process) {
+    let Limits { remote_access, message_bytes, .. } = process.endpoint.limits();
+    let (next, previous) = (process.next(), process.previous());
+    for len in [1, 4096, message_bytes.min(1 << 20)].into_iter().filter(|_| remote_access) {
+        let open = process.buffer([vec![UNTOUCHED; 3], pattern(process.rank, 0, len), vec![UNTOUCHED]].concat());
+        let published = process.gather(bytemuck::bytes_of(&open.part(3, len).remote()).to_vec());
+        let theirs: Remote = bytemuck::pod_read_unaligned(&published[next as usize]);
+        let (into, data) = (process.buffer(vec![0; len]), process.buffer(pattern(process.rank, 1, len)));
+        // SAFETY: the buffers are leaked.
+        process.post(|endpoint| unsafe { endpoint.read(next, theirs, into.part(0, len), RECEIVED) });
+        process.wait(RECEIVED).unwrap();
+        assert!(into.read(0, len) == pattern(next, 0, len), "wrong data in a read of {len} bytes");
+        process.barrier();
+
+        let note = |writer: Rank| 0xfedc_0000 | writer;
+        let own = note(process.rank);
+        // SAFETY: as above.
+        process.post(|endpoint| unsafe { endpoint.write(next, data.part(0, len), theirs, own, SENT) });
+        process.wait(note(previous).into()).unwrap();
+        assert!(open.read(0, len + 4) == [vec![UNTOUCHED; 3], pattern(previous, 1, len), vec![UNTOUCHED]].concat());
+        process.wait(SENT).unwrap();
+        process.barrier();
+    }
+}
+
 pub fn tags_of_the_full_width_do_not_alias(process: &mut Process) {
     let (bits, next) = (process.endpoint.limits().tag_bits, process.next());
     let tags: Vec<u64> = (0..bits).map(|bit| 1 << bit).chain([0, u64::MAX >> (64 - bits)]).collect();
@@ -147,7 +173,7 @@ fn overrun(process: &mut Process, lens: [usize; 8]) {
         for _ in 0..if seen.len() % 500 < SLOTS { 20 } else { 1 } {
             process.progress();
         }
-        for Completion { token, outcome } in std::mem::take(&mut process.done) {
+        for Completion { token, outcome, .. } in std::mem::take(&mut process.done) {
             let bytes = ring.read(token as usize * packet_bytes, outcome.unwrap());
             let [sender, number]: [u32; 2] = bytemuck::pod_read_unaligned(&bytes[..8]);
             assert!(bytes == packet(sender, number as usize), "packet {number} of rank {sender} is wrong");
@@ -210,7 +236,7 @@ pub fn a_sleeper_is_woken_only_by_work(process: &mut Process) {
     assert!(wakings < 100, "an idle endpoint woke its sleeper {wakings} times");
 }
 
-/// The pages are read-only while they are sent, as a mapped file's may be.
+/// Except on verbs, which refuses that, the pages are read-only while they are sent, as a mapped file's may be.
 pub fn a_remapped_address_sends_its_new_bytes(process: &mut Process) {
     let len = process.endpoint.limits().message_bytes.min(1 << 20);
     let (size, writable) = (NonZeroUsize::new(len).unwrap(), ProtFlags::PROT_READ | ProtFlags::PROT_WRITE);
@@ -220,7 +246,9 @@ pub fn a_remapped_address_sends_its_new_bytes(process: &mut Process) {
         let base = pages.as_ptr().cast::<u8>();
         for number in 0..3 {
             base.copy_from(pattern(process.rank, number, len).as_ptr(), len);
-            mprotect(pages, len, ProtFlags::PROT_READ).unwrap();
+            if !process.choice.provider.starts_with("verbs") {
+                mprotect(pages, len, ProtFlags::PROT_READ).unwrap();
+            }
             let registration = process.endpoint.register(base, len, Access::Read).unwrap();
             pass_on(process, registration.slice(base, len).unwrap(), number);
             process.endpoint.deregister(registration);

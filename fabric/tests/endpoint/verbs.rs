@@ -110,7 +110,7 @@ fn meets_each_memlock_limit(limits_mib: [u64; 4], variables: &[(&str, &str)]) {
 #[test]
 #[ignore = "needs Soft-RoCE, and no CAP_IPC_LOCK"]
 fn a_small_memlock_limit_is_named() {
-    meets_each_memlock_limit([8, 80, 112, 128], &[]);
+    meets_each_memlock_limit([8, 32, 48, 64], &[]);
 }
 
 #[test]

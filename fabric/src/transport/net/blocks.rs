@@ -10,6 +10,7 @@ const SKEW_BYTES: usize = 2048;
 
 /// The endpoint must be dropped first.
 pub(super) struct BlockPool {
+    access: Access,
     block_bytes: usize,
     chunk_blocks: usize,
     chunks: Vec<(Mapping, Registration)>,
@@ -19,11 +20,12 @@ pub(super) struct BlockPool {
 impl BlockPool {
     pub(super) fn new(
         endpoint: &mut dyn Endpoint,
+        access: Access,
         block_bytes: usize,
         chunk_blocks: usize,
     ) -> Result<Self, ResourceError> {
         let (chunks, free) = (Vec::with_capacity(64), Vec::with_capacity(64 * chunk_blocks));
-        let mut pool = Self { block_bytes, chunk_blocks, chunks, free };
+        let mut pool = Self { access, block_bytes, chunk_blocks, chunks, free };
         pool.grow(endpoint)?;
         Ok(pool)
     }
@@ -31,7 +33,7 @@ impl BlockPool {
     fn grow(&mut self, endpoint: &mut dyn Endpoint) -> Result<(), ResourceError> {
         let mapping = Mapping::private(SKEW_BYTES + self.stride_bytes() * self.chunk_blocks)?;
         // SAFETY: the pool keeps the mapping, and outlives the endpoint.
-        let registration = unsafe { endpoint.register(mapping.start(), mapping.len(), Access::ReadWrite) }?;
+        let registration = unsafe { endpoint.register(mapping.start(), mapping.len(), self.access) }?;
         let first = self.chunks.len() * self.chunk_blocks;
         self.chunks.push((mapping, registration));
         self.free.extend((first..first + self.chunk_blocks).rev().map(|block| block as u32));
@@ -56,6 +58,12 @@ impl BlockPool {
         self.block_bytes
     }
 
+    #[inline]
+    pub(super) fn taken(&self) -> usize {
+        self.chunks.len() * self.chunk_blocks - self.free.len()
+    }
+
+    #[inline]
     pub(super) fn take(&mut self, endpoint: &mut dyn Endpoint) -> Result<u32, ResourceError> {
         loop {
             match self.free.pop() {

@@ -1,8 +1,11 @@
-//! What the engine needs of a network: reliable, unordered, tagged transfers between registered memory.
+//! What the engine needs of a network: reliable, unordered transfers between registered memory, under a tag or
+//! by remote access.
 //!
 //! libfabric provides it between processes, and the in-memory transport between engines in one process.
 
 use std::os::fd::RawFd;
+
+use bytemuck::{Pod, Zeroable};
 
 use crate::Rank;
 
@@ -11,7 +14,7 @@ use crate::Rank;
 pub struct Limits {
     /// The longest [`Endpoint::inject`].
     pub inject_bytes: usize,
-    /// The longest send or receive.
+    /// The longest send, receive, read or write.
     pub message_bytes: usize,
     /// The size of packet that suits the provider; at most `message_bytes`, at least 1 KiB.
     pub packet_bytes: usize,
@@ -19,6 +22,10 @@ pub struct Limits {
     pub packet_window: u32,
     /// How many low bits of a tag are carried; at least 16.
     pub tag_bits: u32,
+    /// Whether long messages go by [`Endpoint::read`] and [`Endpoint::write`], and not under tags.
+    pub remote_access: bool,
+    /// Whether registering pins pages, which costs more than to copy them once.
+    pub pins: bool,
 }
 
 /// The ordinary outcomes of posting an operation.
@@ -42,13 +49,44 @@ pub enum EndpointError {
     Local(String),
 }
 
-/// The end of a send or a receive.
+/// The end of an operation.
 #[derive(Debug)]
 pub struct Completion {
-    /// What the operation was posted with.
+    /// What the operation was posted with. Of a peer's write, its note.
     pub token: u64,
-    /// The bytes that a receive took. The length of a send means nothing.
+    /// It is a peer's [`Endpoint::write`], all of whose bytes are now in this rank's memory.
+    pub incoming_write: bool,
+    /// The bytes that a receive took. Any other length means nothing.
     pub outcome: Result<usize, EndpointError>,
+}
+
+impl Completion {
+    /// The end of an operation that this rank posted.
+    pub fn of(token: u64, outcome: Result<usize, EndpointError>) -> Self {
+        Self { token, incoming_write: false, outcome }
+    }
+
+    pub(crate) fn written(note: u32) -> Self {
+        Self { token: note.into(), incoming_write: true, outcome: Ok(0) }
+    }
+}
+
+/// How a peer names a byte of registered memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Remote {
+    /// A virtual address or an offset, as the provider wants.
+    pub address: u64,
+    /// The region's key.
+    pub key: u64,
+}
+
+impl Remote {
+    /// The byte that lies `offset` further on.
+    #[must_use]
+    pub fn offset(self, offset: usize) -> Self {
+        Self { address: self.address.wrapping_add(offset as u64), ..self }
+    }
 }
 
 /// How to sleep until an endpoint has news.
@@ -68,6 +106,7 @@ pub struct Registration {
     base: *mut u8,
     len: usize,
     handle: usize,
+    remote: Remote,
 }
 
 // SAFETY: it only records an address, and never reads or writes through it.
@@ -75,8 +114,12 @@ unsafe impl Send for Registration {}
 
 impl Registration {
     /// For implementations of [`Endpoint::register`], to whom `handle` identifies the region.
-    pub(crate) fn new(base: *mut u8, len: usize, handle: usize) -> Self {
-        Self { base, len, handle }
+    pub(crate) fn new(base: *mut u8, len: usize, handle: usize, remote: Remote) -> Self {
+        Self { base, len, handle, remote }
+    }
+
+    pub(crate) fn remote(&self) -> Remote {
+        self.remote
     }
 
     /// What the endpoint knows the region by.
@@ -87,7 +130,8 @@ impl Registration {
     /// The `len` bytes at `start`, if they lie inside this region.
     pub fn slice(&self, start: *mut u8, len: usize) -> Option<Registered> {
         let offset = start.addr().checked_sub(self.base.addr())?;
-        (offset.checked_add(len)? <= self.len).then_some(Registered { start, len, handle: self.handle })
+        let part = Registered { start, len, handle: self.handle, remote: self.remote.offset(offset) };
+        (offset.checked_add(len)? <= self.len).then_some(part)
     }
 }
 
@@ -97,6 +141,7 @@ pub struct Registered {
     start: *mut u8,
     len: usize,
     handle: usize,
+    remote: Remote,
 }
 
 // SAFETY: it only records an address; the unsafe calls that take it say who may touch the bytes.
@@ -113,24 +158,34 @@ impl Registered {
         self.len
     }
 
+    /// What a peer needs to read or write it.
+    pub fn remote(&self) -> Remote {
+        self.remote
+    }
+
     /// The [`Registration::handle`] of the region it lies in.
     pub fn handle(&self) -> usize {
         self.handle
     }
 }
 
-/// Whether the network will write to a region, or only read it.
+/// What the network may do with a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// Sends only: the pages may be read-only.
+    /// Send it, and let peers read it. verbs refuses read-only pages all the same.
     Read,
-    /// Sends and receives.
+    /// Also receive into it, and let peers write it.
     ReadWrite,
+    /// The same, for memory of the transport's own.
+    Staging,
+    /// Send it and receive into it. It has no key for peers.
+    Packets,
 }
 
 /// One rank's door to a network. The engine's lock serialises every call.
 ///
-/// Dropping it ends every operation and registration: afterwards the network touches no memory.
+/// Dropping it ends every operation and registration: afterwards the network touches no memory. Nothing less shuts a
+/// peer out, since a provider's cache may keep a key open after [`deregister`](Self::deregister).
 /// Posting and polling allocate nothing while at most 1,024 operations are in flight.
 pub trait Endpoint: Send {
     /// What it can carry. This never changes.
@@ -139,7 +194,7 @@ pub trait Endpoint: Send {
     /// What peers pass to their [`add_peer`](Self::add_peer).
     fn address(&self) -> &[u8];
 
-    /// Learns where `peer` is, opening no connection yet. Called once a peer, in any order.
+    /// Learns where `peer` is, which costs only its address until it is first used. Called once a peer, in any order.
     fn add_peer(&mut self, peer: Rank, address: &[u8]) -> Result<(), EndpointError>;
 
     /// Prepares `len > 0` bytes for transfers. It costs next to nothing where the provider needs no registration.
@@ -165,6 +220,26 @@ pub trait Endpoint: Send {
     /// # Safety
     /// If accepted, `into` stays registered and untouched until `token` completes or the endpoint is dropped.
     unsafe fn recv(&mut self, tag: u64, into: Registered, token: u64) -> Result<Post, EndpointError>;
+
+    /// Fills `into` from `peer`'s memory. Only with [`Limits::remote_access`].
+    ///
+    /// # Safety
+    /// As for [`recv`](Self::recv).
+    unsafe fn read(&mut self, peer: Rank, from: Remote, into: Registered, token: u64) -> Result<Post, EndpointError>;
+
+    /// Copies `data` to `peer`'s memory, and then gives it a completion with `note`. Only with
+    /// [`Limits::remote_access`].
+    ///
+    /// # Safety
+    /// As for [`send`](Self::send).
+    unsafe fn write(
+        &mut self,
+        peer: Rank,
+        data: Registered,
+        to: Remote,
+        note: u32,
+        token: u64,
+    ) -> Result<Post, EndpointError>;
 
     /// Drives the network once, and appends at most 64 completions.
     /// An error is a fault that belongs to no operation.

@@ -1,56 +1,31 @@
-//! Gathers records into packets, and keeps each peer's packets in order and within its credit.
+//! Gathers records into packets, and keeps each peer's packets in order and within its credits.
 
+use super::credits::Amount;
+use super::links::Link;
 use super::{Fault, NetTransport, Posting, RING_SLOTS};
 use crate::endpoint::{EndpointError, Post};
 use crate::memory::Buffered;
-use crate::transport::Peers;
 use crate::wire::{Header, PacketHeader, Record, record_bytes, split_record};
 use crate::{Rank, Span};
 
 const PACKET_TAG: u64 = 0;
 /// A packet and its headers fit one 64 KiB segment, unless a single record does not.
 const SHARED_BYTES: usize = 60 << 10;
+/// With this many packets unsent or in flight, to however many peers, messages wait. That bounds pinned memory.
+const MOST_PACKETS: usize = 512;
 
-/// A packet that records can still be added to.
+/// A packet that has not been posted.
 #[derive(Clone, Copy)]
-struct Open {
+pub(super) struct Unsent {
     block: u32,
     len: usize,
-}
-
-/// The state of the traffic with one peer.
-#[derive(Default)]
-pub(super) struct NetPeer {
-    /// Its address has been given.
-    pub known: bool,
-    /// Something has gone to it or come from it.
-    contacted: bool,
-    /// Nothing more is sent to it.
-    abandoned: bool,
-    /// The endpoint has refused a packet, and taken or brought none since.
-    refused: bool,
-    open: Option<Open>,
-    /// Packets whose sends have not completed.
-    pub in_flight: usize,
-    /// The poll after which a packet last went out.
-    flushed_after: u64,
-    credits: u32,
-    credits_due: u32,
-    next_out: u32,
-    next_in: u32,
-}
-
-impl NetPeer {
-    pub(super) fn new(credits: u32) -> Self {
-        Self { credits, ..Self::default() }
-    }
 }
 
 /// A valid packet whose turn has come.
 pub(crate) struct Packet {
     pub source: Rank,
     pub records: Span,
-    /// To be freed once the records are read.
+    /// Where it was put by, if it came early.
     pub buffered: Option<Buffered>,
 }
 
@@ -59,10 +34,9 @@ impl NetTransport {
         while let Some(&slot) = self.unposted.front() {
             let into = self.ring.registered(slot, self.ring.block_bytes());
             // SAFETY: a slot is read only between its completion and its reposting, and outlives the endpoint.
-            match unsafe { self.endpoint.recv(PACKET_TAG, into, Posting::RingSlot(slot).pack()) } {
-                Ok(Post::Accepted) => self.unposted.pop_front(),
-                Ok(Post::Retry) => break,
-                Err(error) => return Err(error),
+            match unsafe { self.endpoint.recv(PACKET_TAG, into, Posting::RingSlot(slot).pack()) }? {
+                Post::Accepted => self.unposted.pop_front(),
+                Post::Retry => break,
             };
             // Slots fill in turn, so the next has not been touched for a long time.
             self.ring.prefetch_after(slot);
@@ -76,88 +50,140 @@ impl NetTransport {
         self.unposted.push_back(slot);
     }
 
-    /// Adds a record to the peer's open packet. False if there is no room or no credit.
-    pub(crate) fn emit(&mut self, peers: &mut Peers, peer: Rank, record: Record, payload: Span) -> Result<bool, Fault> {
-        let (sent, bytes) = (self.try_send(peer, record, payload)?, peers[peer].credits_due);
-        // Eager credits ride along where they can, so that they seldom need a packet of their own.
-        if sent && bytes >= peers.full_credits() / 16 && self.try_add(peer, Record::Credit { bytes }) {
-            peers[peer].credits_due = 0;
-        }
-        Ok(sent)
+    /// The longest payload of a record.
+    #[inline]
+    pub(crate) fn packet_payload(&self) -> usize {
+        self.packets.block_bytes() - PacketHeader::BYTES - Header::BYTES
     }
 
-    /// Sends a record now, or after all that was said to `peer` before.
-    pub(super) fn tell(&mut self, peers: &mut Peers, peer: Rank, record: Record) -> Result<(), Fault> {
-        if !(peers[peer].is_open() && self.emit(peers, peer, record, Span::EMPTY)?) {
-            peers.queue_record(peer, record);
+    /// Adds a record to the peer's open packet. False if there is no room or no credit.
+    #[inline]
+    pub(crate) fn emit(&mut self, peer: Rank, record: Record, payload: Span) -> Result<bool, Fault> {
+        Ok(self.make_room(peer, payload.len())? && self.tell(peer, record, payload).map(|()| true)?)
+    }
+
+    /// Whether a record with this much payload fits the open packet, or there is credit for a new one.
+    #[inline]
+    pub(super) fn make_room(&mut self, peer: Rank, payload_bytes: usize) -> Result<bool, Fault> {
+        self.links.make(peer, &self.lender);
+        Ok(self.seal_unless_it_fits(peer, payload_bytes)? || self.has_credit(peer, 1))
+    }
+
+    /// Whether so many more packets may be made for the peer.
+    #[inline]
+    pub(super) fn has_credit(&self, peer: Rank, packets: usize) -> bool {
+        let link = &self.links[peer];
+        link.unsent() + packets <= link.credits.held.packets as usize
+            && self.packets.taken() + packets <= MOST_PACKETS
+            && !link.abandoned
+    }
+
+    /// True if there is an open packet, and it stays so.
+    #[inline]
+    fn seal_unless_it_fits(&mut self, peer: Rank, payload_bytes: usize) -> Result<bool, Fault> {
+        let Some(open) = self.links[peer].open else { return Ok(false) };
+        let bytes = record_bytes(payload_bytes);
+        let most = self.packets.block_bytes().min(if bytes > SHARED_BYTES { usize::MAX } else { SHARED_BYTES });
+        if open.len + bytes <= most {
+            return Ok(true);
+        }
+        self.seal(peer).map(|()| false)
+    }
+
+    /// Sends the open packet, or has it wait.
+    pub(super) fn seal(&mut self, peer: Rank) -> Result<(), Fault> {
+        self.flush(peer)?;
+        let link = &mut self.links[peer];
+        if let Some(open) = link.open.take() {
+            self.sealed.push(&mut link.sealed, open);
         }
         Ok(())
     }
 
-    fn try_send(&mut self, peer: Rank, record: Record, payload: Span) -> Result<bool, Fault> {
-        let bytes = record_bytes(payload.len());
-        let most = self.packets.block_bytes().min(if bytes > SHARED_BYTES { usize::MAX } else { SHARED_BYTES });
-        let full = |open: Open| open.len + bytes > most;
-        if self.links[peer as usize].open.is_some_and(full) && !self.flush(peer)? {
-            return Ok(false);
+    /// Adds a record whatever the credits: its packet then waits for one. The transport's own records are few and go
+    /// this way, so they are never behind what is still in an outbox.
+    #[inline]
+    pub(super) fn tell(&mut self, peer: Rank, record: Record, payload: Span) -> Result<(), Fault> {
+        self.tell_part(peer, record, payload, 0..payload.len())
+    }
+
+    /// The same, with a part of `message` as the payload.
+    #[inline]
+    pub(super) fn tell_part(
+        &mut self,
+        peer: Rank,
+        record: Record,
+        message: Span,
+        part: std::ops::Range<usize>,
+    ) -> Result<(), Fault> {
+        if self.links[peer].abandoned {
+            return Ok(());
         }
-        let link = &mut self.links[peer as usize];
-        let open = match link.open {
+        self.seal_unless_it_fits(peer, part.len())?;
+        let open = match self.links[peer].open {
             Some(open) => open,
-            None if link.credits == 0 || link.abandoned => return Ok(false),
-            None => {
-                let block = self.packets.take(&mut *self.endpoint)?;
-                link.credits -= 1;
-                self.unflushed.add(peer);
-                Open { block, len: PacketHeader::BYTES }
-            }
+            None => self.new_packet()?,
         };
-        self.links[peer as usize].open = Some(self.append(open, record, payload));
-        Ok(true)
+        self.links[peer].open = Some(self.append(open, record, message, part));
+        self.unflushed.add(peer);
+        Ok(())
     }
 
-    /// Adds a record with no payload to the peer's open packet, if there is one and it has room.
-    fn try_add(&mut self, peer: Rank, record: Record) -> bool {
-        let open = self.links[peer as usize].open.filter(|open| open.len + Header::BYTES <= self.packets.block_bytes());
-        open.map(|open| self.links[peer as usize].open = Some(self.append(open, record, Span::EMPTY))).is_some()
+    #[inline]
+    fn new_packet(&mut self) -> Result<Unsent, Fault> {
+        Ok(Unsent { block: self.packets.take(&mut *self.endpoint)?, len: PacketHeader::BYTES })
     }
 
-    fn append(&self, Open { block, len }: Open, record: Record, payload: Span) -> Open {
-        let end = len + record_bytes(payload.len());
+    #[inline]
+    fn append(
+        &self,
+        Unsent { block, len }: Unsent,
+        record: Record,
+        message: Span,
+        part: std::ops::Range<usize>,
+    ) -> Unsent {
+        let end = len + record_bytes(part.len());
         let packet = self.packets.span(block, end);
-        Header::new(record, payload).write(packet, len);
-        payload.copy_to(0, packet, len + Header::BYTES, payload.len());
-        Open { block, len: end }
+        Header::new(record, message.prefix(part.len())).write(packet, len);
+        message.copy_to(part.start, packet, len + Header::BYTES, part.len());
+        Unsent { block, len: end }
     }
 
     /// Sends a packet that takes no credit and no place in the order. False if the endpoint refused it.
     pub(crate) fn try_send_urgent(&mut self, peer: Rank, record: Option<(Record, Span)>) -> Result<bool, Fault> {
-        let empty = Open { block: self.packets.take(&mut *self.endpoint)?, len: PacketHeader::BYTES };
-        let open = record.map_or(empty, |(record, payload)| self.append(empty, record, payload));
+        self.links.make(peer, &self.lender);
+        let empty = self.new_packet()?;
+        let packet = record.map_or(empty, |(record, payload)| self.append(empty, record, payload, 0..payload.len()));
         // A rank may close once its final messages have completed, which an injection never does.
         let is_last = matches!(record, Some((Record::Acknowledge | Record::Failure, _)));
-        let sent = self.post_packet(peer, open, false, !is_last);
+        let sent = self.post_packet(peer, packet, false, !is_last);
         if !matches!(sent, Ok(true)) {
-            self.packets.give_back(open.block);
+            self.packets.give_back(packet.block);
         }
         sent
     }
 
+    #[inline]
     fn post_packet(
         &mut self,
         peer: Rank,
-        Open { block, len }: Open,
+        Unsent { block, len }: Unsent,
         ordered: bool,
         may_inject: bool,
     ) -> Result<bool, Fault> {
-        let link = &mut self.links[peer as usize];
-        if !link.known {
+        if !self.links.is_known(peer) || (ordered && self.links[peer].credits.held.packets == 0) {
             return Ok(false);
         }
-        let (job_key, source, sequence, credits) = (self.job_key, self.rank, link.next_out, link.credits_due);
-        self.packets
-            .span(block, len)
-            .set(0, PacketHeader { job_key, source, sequence, credits, ordered: ordered.into() });
+        let link = &mut self.links[peer];
+        let header = PacketHeader {
+            job_key: self.job_key,
+            source: self.rank,
+            sequence: link.next_out,
+            credit_bytes: link.credits.due.bytes,
+            credit_packets: link.credits.due.packets as u16,
+            ordered: ordered.into(),
+        };
+        self.packets.span(block, len).set(0, header);
         let packet = self.packets.registered(block, len);
         let inject = may_inject && len <= self.limits.inject_bytes;
         // SAFETY: the block is initialised, and stays untouched until it is given back: below, or on completion.
@@ -171,8 +197,9 @@ impl NetTransport {
         link.contacted = true;
         link.refused = posted.map_err(|error| Fault::new(Some(peer), error))? == Post::Retry;
         if !link.refused {
-            link.credits_due = 0;
-            link.next_out = sequence.wrapping_add(ordered.into());
+            link.credits.settle();
+            link.credits.held.packets -= u32::from(ordered);
+            link.next_out = link.next_out.wrapping_add(ordered.into());
             if inject {
                 self.packets.give_back(block);
             } else {
@@ -183,33 +210,61 @@ impl NetTransport {
         Ok(!link.refused)
     }
 
-    /// Sends the peer's open packet, or the credits that are due to it. False if something is still to be sent.
+    /// Sends what it can of the peer's packets, or else the credits that are pressing. True if anything went.
+    #[inline]
     pub(super) fn flush(&mut self, peer: Rank) -> Result<bool, Fault> {
-        let link = &self.links[peer as usize];
-        let Some(open) = link.open else {
-            return Ok(link.credits_due < self.window / 2 || link.abandoned || self.try_send_urgent(peer, None)?);
-        };
-        let sent = self.post_packet(peer, open, true, true)?;
-        if sent {
-            let link = &mut self.links[peer as usize];
-            (link.open, link.flushed_after) = (None, self.polls);
+        let mut sent = false;
+        while let Some(packet) = self.sealed.front(&self.links[peer].sealed).or(self.links[peer].open)
+            && self.post_packet(peer, packet, true, true)?
+        {
+            let link = &mut self.links[peer];
+            if self.sealed.pop(&mut link.sealed).is_none() {
+                link.open = None;
+            }
+            (link.flushed_after, sent) = (self.polls, true);
+        }
+        let link = &self.links[peer];
+        // They must not wait behind packets that themselves wait for the peer's credits.
+        if link.credits.is_pressing && !link.abandoned && (link.unsent() == 0 || link.credits.held.packets == 0) {
+            sent |= self.try_send_urgent(peer, None)?;
         }
         Ok(sent)
     }
 
+    /// Flushes now, as nothing more is likely to follow.
+    #[inline]
+    pub(super) fn flush_now(&mut self, peer: Rank) -> Result<(), Fault> {
+        self.flush(peer)?;
+        if self.unflushed.len() == 1 && self.unflushed.get(0) == peer && !self.is_unflushed(peer) {
+            self.unflushed.take(0);
+        }
+        Ok(())
+    }
+
     /// Flushes unless a packet has gone to the peer since the last poll: then more are likely to follow.
-    pub(super) fn flush_first(&mut self, peer: Rank) -> Result<bool, Fault> {
-        Ok(self.links[peer as usize].flushed_after != self.polls && self.flush(peer)?)
+    #[inline]
+    pub(crate) fn flush_first(&mut self, peer: Rank) -> Result<(), Fault> {
+        if self.links.get(peer).is_some_and(|link| link.flushed_after != self.polls) {
+            self.flush_now(peer)
+        } else {
+            Ok(())
+        }
+    }
+
+    #[inline]
+    fn is_unflushed(&self, peer: Rank) -> bool {
+        let link = &self.links[peer];
+        link.unsent() > 0 || (link.credits.is_pressing && !link.abandoned)
     }
 
     /// True if anything was sent.
     pub(crate) fn flush_all(&mut self) -> Result<bool, Fault> {
         let mut sent = false;
         for position in (0..self.unflushed.len()).rev() {
-            let peer = self.unflushed.take(position);
-            match self.flush(peer)? {
-                true => sent = true,
-                false => self.unflushed.add(peer),
+            let peer = self.unflushed.get(position);
+            sent |= self.flush(peer)?;
+            if !self.is_unflushed(peer) {
+                self.unflushed.take(position);
             }
         }
         Ok(sent)
@@ -221,11 +276,12 @@ impl NetTransport {
     }
 
     pub(crate) fn has_open_packets(&self) -> bool {
-        self.has_unflushed() && self.links.iter().any(|link| link.open.is_some())
+        self.has_unflushed() && self.links.iter().any(|link| link.unsent() > 0)
     }
 
+    #[inline]
     pub(crate) fn has_packets_for(&self, peer: Rank) -> bool {
-        self.links[peer as usize].open.is_some() || self.links[peer as usize].in_flight > 0
+        self.links.get(peer).is_some_and(|link| link.unsent() > 0 || link.in_flight > 0)
     }
 
     /// Whether a packet has yet to complete. One to a peer that is gone may never.
@@ -235,58 +291,60 @@ impl NetTransport {
 
     /// Whether a final message to a peer that has left has yet to complete.
     pub(crate) fn is_sending_to(&self, peer: Rank) -> bool {
-        self.links[peer as usize].in_flight > 0
+        self.links.get(peer).is_some_and(|link| link.in_flight > 0)
     }
 
     /// Drops what was to go to a peer that is gone.
     pub(crate) fn abandon(&mut self, peer: Rank) {
-        let link = &mut self.links[peer as usize];
+        let link = self.links.make(peer, &self.lender);
         (link.abandoned, link.refused) = (true, false);
-        if let Some(open) = link.open.take() {
-            self.packets.give_back(open.block);
+        while let Some(packet) = self.sealed.pop(&mut link.sealed).or_else(|| link.open.take()) {
+            self.packets.give_back(packet.block);
         }
     }
 
     pub(crate) fn has_contacted(&self, peer: Rank) -> bool {
-        self.links[peer as usize].contacted
+        self.links.get(peer).is_some_and(|link| link.contacted)
     }
 
     /// Whether a packet has come from the peer, so that a connection has been open.
     pub(crate) fn has_heard(&self, peer: Rank) -> bool {
-        self.links[peer as usize].next_in != 0
+        self.links.get(peer).is_some_and(|link| link.next_in != 0)
     }
 
     pub(crate) fn is_refused(&self, peer: Rank) -> bool {
-        self.links[peer as usize].refused
+        self.links.get(peer).is_some_and(|link| link.refused)
     }
 
-    /// The header and records of a packet of this job, if every part of it is well formed.
-    fn validate(&self, bytes: Span) -> Option<(PacketHeader, Span)> {
+    /// The header and records of a packet of this job, if every part of it is well formed. Its credits are then taken.
+    #[inline]
+    fn validate(&mut self, bytes: Span) -> Option<(PacketHeader, Span)> {
         let records = bytes.len().checked_sub(PacketHeader::BYTES).map(|len| bytes.part(PacketHeader::BYTES, len))?;
         let header: PacketHeader = bytes.get(0);
-        let link = self.links.get(header.source as usize).filter(|_| header.source != self.rank)?;
-        let in_window = header.ordered == 0 || header.sequence.wrapping_sub(link.next_in) < self.window;
-        if header.job_key != self.job_key || header.credits > self.window - link.credits || !in_window {
+        if header.job_key != self.job_key || header.source as usize >= self.links.size() || header.source == self.rank {
             return None;
         }
         let mut rest = records;
         while !rest.is_empty() {
             rest = split_record(rest)?.2;
         }
-        Some((header, records))
+        let Link { next_in, credits, .. } = self.links.make(header.source, &self.lender);
+        let in_window = header.ordered == 0 || header.sequence.wrapping_sub(*next_in) < self.lender.most.packets;
+        let given = Amount { packets: header.credit_packets.into(), bytes: header.credit_bytes };
+        (in_window && self.lender.receive(credits, given)).then_some((header, records))
     }
 
     /// Takes in a packet. It comes back if its turn has come, and is put by if it is early.
     /// A stranger's, or a malformed one, is counted in `dropped`.
+    #[inline]
     pub(crate) fn admit(&mut self, bytes: Span, dropped: &mut u64) -> Result<Option<Packet>, Fault> {
         let Some((header, records)) = self.validate(bytes) else {
             *dropped += 1;
             return Ok(None);
         };
         let source = header.source;
-        let link = &mut self.links[source as usize];
+        let link = &mut self.links[source];
         (link.contacted, link.refused) = (true, false);
-        link.credits += header.credits;
         if header.ordered != 0 {
             if header.sequence != link.next_in {
                 self.early.insert((source, header.sequence), self.early_bytes.put(records)?);
@@ -297,23 +355,53 @@ impl NetTransport {
         Ok(Some(Packet { source, records, buffered: None }))
     }
 
-    /// The next packet from `source`, if it came early. `read` is the `buffered` of the one before.
+    /// Frees a packet that has been read, and gives the next from `source`, if that came early.
+    #[inline]
     pub(crate) fn next_early(&mut self, source: Rank, read: Option<Buffered>) -> Option<Packet> {
         read.into_iter().for_each(|read| self.early_bytes.free(read));
         if self.early.is_empty() {
             return None;
         }
-        let buffered = self.early.remove(&(source, self.links[source as usize].next_in))?;
+        let buffered = self.early.remove(&(source, self.links[source].next_in))?;
         self.count_in(source);
         Some(Packet { source, records: self.early_bytes.span(buffered), buffered: Some(buffered) })
     }
 
+    #[inline]
     fn count_in(&mut self, source: Rank) {
-        let link = &mut self.links[source as usize];
-        link.next_in = link.next_in.wrapping_add(1);
-        link.credits_due += 1;
-        if link.credits_due >= self.window / 2 {
+        self.links[source].next_in = self.links[source].next_in.wrapping_add(1);
+        self.release_credits(source, Amount { packets: 1, bytes: 0 });
+    }
+
+    #[inline]
+    pub(super) fn release_credits(&mut self, source: Rank, used: Amount) {
+        let credits = &mut self.links[source].credits;
+        self.lender.release(source, credits, used);
+        if credits.is_pressing {
             self.unflushed.add(source);
         }
+    }
+
+    /// Once a round: if the pool of credits is short, asks the idle peers for theirs.
+    pub(crate) fn recall_credits(&mut self) -> Result<(), Fault> {
+        let (borrowers, is_short) = self.lender.start_round();
+        for position in (0..borrowers).rev() {
+            let peer = self.lender.borrower(position);
+            let link = &mut self.links[peer];
+            if self.lender.review(position, &mut link.credits) && is_short && link.unsent() == 0 {
+                self.tell(peer, Record::Recall, Span::EMPTY)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn on_recall(&mut self, peer: Rank) -> Result<(), Fault> {
+        let Amount { packets, bytes } = self.lender.give_up(&mut self.links[peer].credits);
+        self.tell(peer, Record::Repay { packets, bytes }, Span::EMPTY)
+    }
+
+    pub(super) fn on_repay(&mut self, peer: Rank, repaid: Amount) -> Result<(), Fault> {
+        self.unflushed.add(peer);
+        self.lender.on_repay(&mut self.links[peer].credits, repaid).then_some(()).ok_or(Fault::Garbled(peer))
     }
 }

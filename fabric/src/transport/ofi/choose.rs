@@ -1,5 +1,6 @@
 //! Tries providers in turn until one opens, and keeps the reason for passing over each.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 
 use selvedge_libfabric_sys::{FI_SOCKADDR_IN, Library};
@@ -16,6 +17,7 @@ const SHM_MAX_RANKS: u32 = 256;
 
 /// Loads libfabric if need be, and opens an endpoint on the best provider that meets `request`.
 pub fn open(request: &OpenOptions) -> Result<(Box<dyn Endpoint>, Choice), OpenError> {
+    environment::prepare_to_open(request);
     let library = Library::load(request.library.as_deref())?;
     let candidates = Candidates::parse(request.provider.as_deref(), library.version);
     let ports = &request.ports;
@@ -27,6 +29,9 @@ pub fn open(request: &OpenOptions) -> Result<(Box<dyn Endpoint>, Choice), OpenEr
             reasons.extend(candidates.named.then(|| format!("{} does not use RDMA here", provider.0)));
             continue;
         }
+        if request.listen == Listen::Undecided && provider.uses_ip_sockets() {
+            return Err(OpenError::NeedsAddress);
+        }
         let (endpoint, domain) = match attempt(library, provider, request) {
             Ok(opened) => opened,
             Err(reason) => {
@@ -34,13 +39,15 @@ pub fn open(request: &OpenOptions) -> Result<(Box<dyn Endpoint>, Choice), OpenEr
                 continue;
             }
         };
-        let fallback = (!candidates.named && !rdma && !ports.is_empty()).then(|| fallback(provider, ports, &reasons));
+        let warning = (!candidates.named && !rdma).then(|| fallback(provider, ports, &reasons)).flatten();
         reasons.push(if candidates.named {
             format!("{} is what was asked for", provider.0)
         } else {
             format!("{} is the fastest provider that works here", provider.0)
         });
-        reasons.extend(request.device.as_ref().filter(|_| rdma).map(|device| match domain.starts_with(device) {
+        // opx names its domains otherwise, and is told the device through the environment.
+        let is_on = |device: &str| domain.starts_with(device) || provider.core() == "opx";
+        reasons.extend(request.device.as_ref().filter(|_| rdma).map(|device| match is_on(device) {
             true => format!("{device} is the device chosen for this rank"),
             false => format!("the provider has no domain on {device}, the device chosen for this rank"),
         }));
@@ -50,7 +57,8 @@ pub fn open(request: &OpenOptions) -> Result<(Box<dyn Endpoint>, Choice), OpenEr
             library_version: library.version.to_string(),
             rdma,
             reasons,
-            warning: fallback.or_else(|| environment::advice(provider, &request.job_id, request.size)),
+            remote_access: endpoint.limits().remote_access,
+            warning,
         };
         return Ok((if request.strict { Box::new(Strict::new(endpoint)) } else { Box::new(endpoint) }, choice));
     }
@@ -76,14 +84,16 @@ fn attempt(
         _ if !provider.uses_ip_sockets() => None,
         Listen::Loopback => Some(IpAddr::V4(Ipv4Addr::LOCALHOST)),
         Listen::Address(address) => Some(address),
-        Listen::ProviderDefault => None,
+        Listen::ProviderDefault | Listen::Undecided => None,
     };
     let source = Source {
         node: listen.map(|address| address.to_string()),
         // shm takes a service as the very name of its file.
         service: provider.is_shm().then(|| format!("selvedge-{}-{}", request.job_id, request.rank)),
     };
-    let Some(mut offer) = best(offers(library, provider, &source), request.device.as_deref()) else {
+    let remote_access = request.remote_access.unwrap_or(request.strict || provider.gains_by_remote_access());
+    let offers = offers(library, provider, &source, remote_access && !provider.forbids_remote_access());
+    let Some(mut offer) = best(offers, provider, request) else {
         return Err(match listen {
             Some(address) => format!("{name} cannot listen on {address}"),
             None => format!("{name} finds no device{}", why_no_device(provider, &request.ports)),
@@ -104,7 +114,14 @@ fn attempt(
 }
 
 /// The first offer on `device`, else the first; IPv4 before the rest, so that all ranks take one kind of address.
-fn best(offers: Vec<Info>, device: Option<&str>) -> Option<Info> {
+fn best(offers: Vec<Info>, provider: &Provider, request: &OpenOptions) -> Option<Info> {
+    // Placement does not know Slingshot's NICs, so ranks take them in turn.
+    let in_turn = (provider.core() == "cxi").then(|| {
+        let domains: BTreeSet<_> = offers.iter().map(Info::domain_name).collect();
+        domains.iter().cycle().nth(request.rank as usize % domains.len().max(1)).cloned()
+    });
+    let in_turn = in_turn.flatten();
+    let device = in_turn.as_deref().or(request.device.as_deref());
     offers.into_iter().min_by_key(|offer| {
         (!device.is_some_and(|device| offer.is_on_device(device)), offer.info().addr_format != FI_SOCKADDR_IN)
     })
@@ -130,16 +147,22 @@ fn why_no_device(provider: &Provider, ports: &[(String, bool)]) -> &'static str 
     }
 }
 
-fn fallback(provider: &Provider, ports: &[(String, bool)], reasons: &[String]) -> String {
+fn fallback(provider: &Provider, ports: &[(String, bool)], reasons: &[String]) -> Option<String> {
     let mut devices: Vec<_> = ports.iter().map(|(device, _)| device.as_str()).collect();
     devices.dedup();
-    format!(
+    if std::fs::read_dir("/sys/class/cxi").is_ok_and(|mut found| found.next().is_some()) {
+        devices.push("Slingshot");
+    }
+    if devices.is_empty() {
+        return None;
+    }
+    Some(format!(
         "this node has RDMA hardware ({}), but the job uses the much slower provider {}: {}. Run `selvedge info` for \
          more; --provider tcp accepts this, and --require-rdma makes it an error",
         devices.join(", "),
         provider.0,
         reasons.join("; ")
-    )
+    ))
 }
 
 fn failure(library: &'static Library, request: &OpenOptions, reasons: &[String]) -> String {

@@ -15,6 +15,7 @@ const _: () = assert!(size_of::<Words>() == size_of::<fi_context2>());
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Direction {
+    /// Reads and writes too, which share the send queue.
     Send,
     Receive,
 }

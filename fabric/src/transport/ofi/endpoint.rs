@@ -1,31 +1,34 @@
-//! Carries tagged transfers over one libfabric endpoint.
+//! Carries transfers over one libfabric endpoint.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::{self, MaybeUninit};
 
 use selvedge_libfabric_sys::*;
 
+use super::addresses::Addresses;
 use super::contexts::{Contexts, Direction, Operation};
 use super::fault::{Faults, memlock_limit_bytes};
 use super::objects::Objects;
 use super::offer::{Info, text};
-use super::regions::{Located, Regions};
-use super::{OpenOptions, strict};
+use super::regions::Regions;
+use super::{OpenOptions, environment, strict};
 use crate::Rank;
 use crate::endpoint::*;
 
 const POLL_BATCH: usize = 64;
 /// A little more than rxm's first send and receive pools together.
 const RXM_POOLS_BYTES: usize = 40 << 20;
+/// The entries of rxm's completion queue for each rank of its universe, and of each connection's send queue.
+const RXM_SENDS: usize = 128;
 
 pub(super) struct FabricEndpoint {
     objects: Objects,
     regions: Regions,
     /// After `objects`, since a closing endpoint may still write to its contexts.
     contexts: Contexts,
-    /// By rank; `FI_ADDR_UNSPEC` until added.
-    peers: Vec<fi_addr_t>,
-    address: Vec<u8>,
+    addresses: Addresses,
+    /// How many sends, reads and writes may be in flight.
+    most_sends: usize,
     limits: Limits,
     faults: Faults,
 }
@@ -43,24 +46,32 @@ pub(super) fn limits_of(offer: &Info) -> Limits {
         packet_bytes: offer.provider().packet_bytes().min(message_bytes),
         packet_window: offer.provider().packet_window(),
         tag_bits: u64::BITS - offer.endpoint().mem_tag_format.leading_zeros(),
+        remote_access: offer.remote_access,
+        pins: offer.provider().is_rdma(true) && offer.domain().mr_mode & (FI_MR_LOCAL | FI_MR_ALLOCATED) != 0,
     }
 }
 
 impl FabricEndpoint {
     pub fn open(offer: Info, request: &OpenOptions) -> Result<Self, EndpointError> {
         let faults = Faults { library: offer.library, provider: offer.provider() };
-        let limits = limits_of(&offer);
+        let mut limits = limits_of(&offer);
         if limits.message_bytes < 1024 || limits.tag_bits < 16 {
             return Err(EndpointError::Local(format!("provider {} carries too little: {limits:?}", faults.provider.0)));
         }
-        let regions = Regions::new(offer.domain().mr_mode, request.strict);
+        // With more peers than that queue was sized for, sends could overrun it. Only those that complete can be counted.
+        let universe = environment::universe();
+        let mut most_sends = usize::MAX;
+        if faults.provider.core() == "verbs" && request.size > universe {
+            (limits.inject_bytes, most_sends) = (0, RXM_SENDS * universe as usize);
+        }
+        let regions = Regions::new(offer.domain(), limits.remote_access, request);
         let objects = Objects::open(offer, request.size as usize, &faults)?;
         let mut endpoint = Self {
-            address: objects.name(&faults)?,
+            addresses: Addresses::new(&objects, &faults, request.size as usize)?,
             objects,
             regions,
             contexts: Contexts::new(request.strict),
-            peers: vec![FI_ADDR_UNSPEC; request.size as usize],
+            most_sends,
             limits: if request.strict { strict::shrink(limits) } else { limits },
             faults,
         };
@@ -75,14 +86,14 @@ impl FabricEndpoint {
     fn check_room_to_pin(&mut self) -> Result<(), EndpointError> {
         let mut trial = vec![0_u8; RXM_POOLS_BYTES];
         // SAFETY: the bytes outlive the registration.
-        let registration = unsafe { self.register(trial.as_mut_ptr(), trial.len(), Access::ReadWrite) }?;
+        let registration = unsafe { self.register(trial.as_mut_ptr(), trial.len(), Access::Packets) }?;
         self.deregister(registration);
         Ok(())
     }
 
-    fn destination(&self, peer: Rank) -> Result<fi_addr_t, EndpointError> {
-        let known = self.peers.get(peer as usize).copied().filter(|&address| address != FI_ADDR_UNSPEC);
-        known.ok_or_else(|| EndpointError::Local(format!("the address of rank {peer} is not known")))
+    #[inline]
+    fn destination(&mut self, peer: Rank) -> Result<fi_addr_t, EndpointError> {
+        self.addresses.of(peer, &self.objects, &self.faults)
     }
 
     /// A provider may corrupt what is over its limits rather than refuse it.
@@ -97,27 +108,31 @@ impl FabricEndpoint {
         }
     }
 
-    /// Posts an operation through `post`, which takes the memory and the context.
-    ///
-    /// # Safety
-    /// `memory` is still registered.
-    unsafe fn post(
+    /// Posts an operation through `post`, which is the function `call` and takes the descriptor and the context.
+    #[inline(always)]
+    fn post(
         &mut self,
+        call: &str,
         operation: Operation,
-        tag: u64,
-        memory: Registered,
-        post: impl FnOnce(*mut fid_ep, Located, *mut c_void) -> isize,
+        (tag, memory): (u64, Registered),
+        post: impl FnOnce(*mut fid_ep, *mut c_void, *mut c_void) -> isize,
     ) -> Result<Post, EndpointError> {
         self.check_limits(tag, memory.len_bytes(), self.limits.message_bytes)?;
-        // SAFETY: as the caller promises.
-        let located = unsafe { self.regions.locate(memory, operation.direction) }?;
+        let descriptor = self.regions.descriptor(memory)?;
+        if operation.direction == Direction::Send && self.contexts.in_flight(Direction::Send) >= self.most_sends {
+            return Ok(Post::Retry);
+        }
         let context = self.contexts.lend(operation);
-        let code = post(self.objects.endpoint.as_ptr(), located, context);
+        let code = post(self.objects.endpoint.as_ptr(), descriptor, context);
         if code != 0 {
             self.contexts.take_back(context);
         }
-        let call = if operation.direction == Direction::Send { "fi_tsend" } else { "fi_trecv" };
         self.outcome(call, operation.direction, code as c_int)
+    }
+
+    fn check_remote_access(&self) -> Result<(), EndpointError> {
+        let refusal = || EndpointError::Local(format!("provider {} has no remote access", self.faults.provider.0));
+        if self.limits.remote_access { Ok(()) } else { Err(refusal()) }
     }
 
     fn outcome(&self, call: &str, direction: Direction, code: c_int) -> Result<Post, EndpointError> {
@@ -140,15 +155,17 @@ impl FabricEndpoint {
     fn read_failure(&mut self, completions: &mut Vec<Completion>) -> Result<(), EndpointError> {
         let queue = self.objects.queue.as_ptr();
         // SAFETY: the entry is integers and pointers. A zero `err_data_size` makes the provider use its own buffer.
-        let mut entry: fi_cq_err_entry = unsafe { mem::zeroed() };
+        let mut entry = Padded::<fi_cq_err_entry>::new(unsafe { mem::zeroed() });
         // SAFETY: the queue is open.
-        match unsafe { fi_cq_readerr(queue, &mut entry) } as c_int {
+        match unsafe { fi_cq_readerr(queue, entry.as_ptr()) } as c_int {
             1.. => {}
             code if code == 0 || code == -FI_EAGAIN => return Ok(()),
             code => return Err(self.faults.local("fi_cq_readerr", code)),
         }
+        let entry = entry.0;
         let operation = self.contexts.take_back(entry.op_context);
         let mut what = match operation.map(|operation| operation.direction) {
+            Some(Direction::Send) if entry.flags & FI_RMA != 0 => "a remote access".to_owned(),
             Some(Direction::Send) => "a send".to_owned(),
             Some(Direction::Receive) => "a receive".to_owned(),
             None => "a transfer".to_owned(),
@@ -162,7 +179,7 @@ impl FabricEndpoint {
         }
         let error = self.faults.transfer(&what, entry.err);
         let Some(Operation { token, .. }) = operation else { return Err(error) };
-        completions.push(Completion { token, outcome: Err(error) });
+        completions.push(Completion::of(token, Err(error)));
         Ok(())
     }
 }
@@ -173,44 +190,16 @@ impl Endpoint for FabricEndpoint {
     }
 
     fn address(&self) -> &[u8] {
-        &self.address
+        &self.addresses.own
     }
 
     fn add_peer(&mut self, peer: Rank, address: &[u8]) -> Result<(), EndpointError> {
-        // libfabric takes no length: it reads as many bytes as its own address has, or up to a string's end.
-        let is_text = self.objects.offer.info().addr_format == FI_ADDR_STR;
-        let whole =
-            if is_text { address.len() <= 256 && address.contains(&0) } else { address.len() == self.address.len() };
-        let provider = &self.faults.provider.0;
-        let refusal = || {
-            EndpointError::Connection(format!(
-                "provider {provider} cannot use the address of rank {peer}; \
-                 check that all ranks have the same provider and IP version"
-            ))
-        };
-        let size = self.peers.len();
-        let slot = self.peers.get_mut(peer as usize);
-        let slot = slot.ok_or_else(|| EndpointError::Local(format!("rank {peer} is not in this job of {size}")))?;
-        if !whole {
-            return Err(refusal());
-        }
-        // Providers read the address as a structure, so it has to be aligned.
-        let mut aligned = [0_u64; 64];
-        bytemuck::cast_slice_mut(&mut aligned)[..address.len()].copy_from_slice(address);
-        let mut handle = FI_ADDR_UNSPEC;
-        // SAFETY: the vector is open, and the address is whole.
-        match unsafe { fi_av_insert(self.objects.addresses.as_ptr(), aligned.as_ptr().cast(), 1, &mut handle) } {
-            1 if handle != FI_ADDR_UNSPEC => *slot = handle,
-            0.. => return Err(refusal()),
-            code => return Err(self.faults.transfer(&format!("fi_av_insert of rank {peer}"), code)),
-        }
-        Ok(())
+        self.addresses.store(peer, address, &self.faults)
     }
 
     unsafe fn register(&mut self, base: *mut u8, len: usize, access: Access) -> Result<Registration, EndpointError> {
         // SAFETY: the caller keeps the bytes mapped.
-        let handle = unsafe { self.regions.register(&self.objects, &self.faults, (base, len), access) }?;
-        Ok(Registration::new(base, len, handle))
+        unsafe { self.regions.register(&self.objects, &self.faults, (base, len), access) }
     }
 
     fn deregister(&mut self, registration: Registration) {
@@ -226,23 +215,46 @@ impl Endpoint for FabricEndpoint {
     }
 
     unsafe fn send(&mut self, peer: Rank, tag: u64, data: Registered, token: u64) -> Result<Post, EndpointError> {
-        let (to, len) = (self.destination(peer)?, data.len_bytes());
+        let (to, operation) = (self.destination(peer)?, Operation { token, direction: Direction::Send });
         // SAFETY: the caller keeps the data, and the pool the context, until the completion.
-        unsafe {
-            self.post(Operation { token, direction: Direction::Send }, tag, data, |endpoint, data, context| {
-                fi_tsend(endpoint, data.start, len, data.descriptor, to, tag, context)
-            })
-        }
+        self.post("fi_tsend", operation, (tag, data), |endpoint, descriptor, context| unsafe {
+            fi_tsend(endpoint, data.start().cast(), data.len_bytes(), descriptor, to, tag, context)
+        })
     }
 
     unsafe fn recv(&mut self, tag: u64, into: Registered, token: u64) -> Result<Post, EndpointError> {
-        let len = into.len_bytes();
+        let operation = Operation { token, direction: Direction::Receive };
         // SAFETY: the caller keeps the buffer, and the pool the context, until the completion.
-        unsafe {
-            self.post(Operation { token, direction: Direction::Receive }, tag, into, |endpoint, into, context| {
-                fi_trecv(endpoint, into.start, len, into.descriptor, FI_ADDR_UNSPEC, tag, context)
-            })
-        }
+        self.post("fi_trecv", operation, (tag, into), |endpoint, descriptor, context| unsafe {
+            fi_trecv(endpoint, into.start().cast(), into.len_bytes(), descriptor, FI_ADDR_UNSPEC, tag, context)
+        })
+    }
+
+    unsafe fn read(&mut self, peer: Rank, from: Remote, into: Registered, token: u64) -> Result<Post, EndpointError> {
+        self.check_remote_access()?;
+        let (source, operation) = (self.destination(peer)?, Operation { token, direction: Direction::Send });
+        let (start, len) = (into.start().cast(), into.len_bytes());
+        // SAFETY: as in `recv`; the endpoint has remote access.
+        self.post("fi_read", operation, (0, into), |endpoint, descriptor, context| unsafe {
+            fi_read(endpoint, start, len, descriptor, source, from.address, from.key, context)
+        })
+    }
+
+    unsafe fn write(
+        &mut self,
+        peer: Rank,
+        data: Registered,
+        to: Remote,
+        note: u32,
+        token: u64,
+    ) -> Result<Post, EndpointError> {
+        self.check_remote_access()?;
+        let (target, operation) = (self.destination(peer)?, Operation { token, direction: Direction::Send });
+        let (start, len) = (data.start().cast(), data.len_bytes());
+        // SAFETY: as in `send`; the endpoint has remote access.
+        self.post("fi_writedata", operation, (0, data), |endpoint, descriptor, context| unsafe {
+            fi_writedata(endpoint, start, len, descriptor, note.into(), target, to.address, to.key, context)
+        })
     }
 
     fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<(), EndpointError> {
@@ -258,7 +270,16 @@ impl Endpoint for FabricEndpoint {
         };
         let mut result = Ok(());
         for entry in entries.iter().take(count).map(MaybeUninit::as_ptr) {
-            // SAFETY: the provider wrote the context of the first `count` entries.
+            // SAFETY: the provider wrote the flags of the first `count` entries.
+            let flags = unsafe { (*entry).flags };
+            if flags & FI_REMOTE_WRITE != 0 {
+                if flags & FI_REMOTE_CQ_DATA != 0 {
+                    // SAFETY: with that flag, it wrote the data too.
+                    completions.push(Completion::written(unsafe { (*entry).data } as u32));
+                }
+                continue;
+            }
+            // SAFETY: it wrote the context of each operation that was posted here.
             let Some(Operation { token, direction }) = self.contexts.take_back(unsafe { (*entry).op_context }) else {
                 let provider = &self.faults.provider.0;
                 result = Err(EndpointError::Local(format!("provider {provider} completed an operation never posted")));
@@ -266,7 +287,7 @@ impl Endpoint for FabricEndpoint {
             };
             // SAFETY: it wrote the length of each receive.
             let len = if direction == Direction::Receive { unsafe { (*entry).len } } else { 0 };
-            completions.push(Completion { token, outcome: Ok(len) });
+            completions.push(Completion::of(token, Ok(len)));
         }
         result
     }

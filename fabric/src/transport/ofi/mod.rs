@@ -1,5 +1,6 @@
 //! The endpoint that libfabric provides, and the choice of provider, device and interface behind it.
 
+mod addresses;
 mod choose;
 mod contexts;
 mod endpoint;
@@ -15,6 +16,7 @@ mod survey;
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +38,8 @@ pub enum Listen {
     Address(IpAddr),
     /// Wherever the provider likes.
     ProviderDefault,
+    /// That is not known yet, and [`OpenError::NeedsAddress`] says if it matters.
+    Undecided,
 }
 
 /// What a rank wants of its endpoint.
@@ -61,6 +65,10 @@ pub struct OpenOptions {
     pub rank: Rank,
     /// How many ranks the job has.
     pub size: u32,
+    /// Whether to use remote access where the provider has it; with `None`, where it is known to pay.
+    pub remote_access: Option<bool>,
+    /// How long a peer may be stopped before the job gives up on it, if there is a limit.
+    pub silence: Option<Duration>,
     /// Demand all that the most exacting provider does, and shrink the limits. For tests.
     pub strict: bool,
 }
@@ -74,11 +82,14 @@ pub struct Choice {
     pub domain: String,
     /// libfabric's release, such as `1.17`.
     pub library_version: String,
+    /// Whether long messages go by remote reads and writes.
+    #[serde(default)]
+    pub remote_access: bool,
     /// Whether the provider drives RDMA hardware.
     pub rdma: bool,
     /// Why the better providers were passed over and this one taken, a clause each.
     pub reasons: Vec<String>,
-    /// What the user should be told once: a fallback on a node with RDMA hardware, or a variable to export.
+    /// What the user should be told once: a fallback on a node with RDMA hardware.
     pub warning: Option<String>,
 }
 
@@ -91,4 +102,7 @@ pub enum OpenError {
     /// The library has no provider that meets the request; the text says why, and what to do.
     #[error("{0}")]
     Provider(String),
+    /// The best provider that is left uses IP sockets, and [`Listen::Undecided`] was given.
+    #[error("no address to listen on has been chosen")]
+    NeedsAddress,
 }

@@ -12,6 +12,9 @@ use super::offer::Info;
 use super::provider::Waking;
 use crate::endpoint::{EndpointError, Sleep};
 
+/// The entries that an address vector starts with. It grows, and most ranks of a large job are never entered.
+const FIRST_PEERS: usize = 1024;
+
 /// An open libfabric object, whose first field is its `fid`.
 pub(super) struct Object<T>(*mut T);
 
@@ -77,13 +80,15 @@ impl Objects {
             let fabric =
                 Object::open(faults, "fi_fabric", |out| (library.fi_fabric)((*info).fabric_attr, out, null_mut()))?;
             let domain = Object::open(faults, "fi_domain", |out| fi_domain(fabric.as_ptr(), info, out))?;
-            let mut attr = fi_av_attr { type_: offer.domain().av_type, count: peers, ..mem::zeroed() };
-            let addresses = Object::open(faults, "fi_av_open", |out| fi_av_open(domain.as_ptr(), &mut attr, out))?;
+            let count = if faults.provider.core() == "opx" { peers } else { peers.min(FIRST_PEERS) };
+            let mut attr = Padded::new(fi_av_attr { type_: offer.domain().av_type, count, ..mem::zeroed() });
+            let addresses = Object::open(faults, "fi_av_open", |out| fi_av_open(domain.as_ptr(), attr.as_ptr(), out))?;
 
-            let mut attr = fi_wait_attr { wait_obj: FI_WAIT_FD, flags: 0 };
-            let open_set = || Object::open(faults, "fi_wait_open", |out| fi_wait_open(fabric.as_ptr(), &mut attr, out));
+            let mut attr = Padded::new(fi_wait_attr { wait_obj: FI_WAIT_FD, flags: 0 });
+            let open_set =
+                || Object::open(faults, "fi_wait_open", |out| fi_wait_open(fabric.as_ptr(), attr.as_ptr(), out));
             let wait_set = (waking == Waking::WaitSet).then(open_set).transpose()?;
-            let mut attr = fi_cq_attr {
+            let mut attr = Padded::new(fi_cq_attr {
                 format: FI_CQ_FORMAT_TAGGED,
                 wait_obj: match waking {
                     Waking::Queue => FI_WAIT_FD,
@@ -92,8 +97,8 @@ impl Objects {
                 },
                 wait_set: wait_set.as_ref().map_or(null_mut(), Object::as_ptr),
                 ..mem::zeroed()
-            };
-            let queue = Object::open(faults, "fi_cq_open", |out| fi_cq_open(domain.as_ptr(), &mut attr, out))?;
+            });
+            let queue = Object::open(faults, "fi_cq_open", |out| fi_cq_open(domain.as_ptr(), attr.as_ptr(), out))?;
             let mut fd: RawFd = -1;
             let owner = wait_set.as_ref().map_or(queue.fid(), Object::fid);
             let granted = waking != Waking::Never && fi_control(owner, FI_GETWAIT, (&raw mut fd).cast()) == 0;
@@ -125,10 +130,15 @@ impl Objects {
 
     /// The endpoint's address, in the provider's own format.
     pub fn name(&self, faults: &Faults) -> Result<Vec<u8>, EndpointError> {
-        let mut name = vec![0; 512];
-        let mut len = name.len();
-        // SAFETY: the endpoint is open, and `len` bounds what is written.
-        let code = unsafe { fi_getname(self.endpoint.as_ptr(), name.as_mut_ptr().cast(), &mut len) };
+        let (mut name, mut len) = (Vec::new(), 512);
+        let mut code = -FI_ETOOSMALL;
+        // A provider that lacks room says how much it needs.
+        while code == -FI_ETOOSMALL && name.len() < usize::from(u16::MAX) {
+            len = len.max(2 * name.len());
+            name.resize(len, 0);
+            // SAFETY: the endpoint is open, and `len` bounds what is written.
+            code = unsafe { fi_getname(self.endpoint.as_ptr(), name.as_mut_ptr().cast(), &mut len) };
+        }
         faults.check("fi_getname", code)?;
         name.truncate(len);
         Ok(name)

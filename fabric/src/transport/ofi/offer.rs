@@ -1,4 +1,4 @@
-//! Asks libfabric what a provider offers for reliable tagged messages.
+//! Asks libfabric what a provider offers for reliable tagged messages, and for remote access.
 
 use std::ffi::{CStr, CString, c_char};
 use std::mem;
@@ -13,6 +13,8 @@ use super::provider::Provider;
 pub(super) struct Info {
     pub library: &'static Library,
     info: NonNull<fi_info>,
+    /// Remote access was asked for, and granted.
+    pub remote_access: bool,
 }
 
 /// The local address to ask for: `fi_getinfo`'s node and service.
@@ -22,11 +24,17 @@ pub(super) struct Source {
     pub service: Option<String>,
 }
 
-/// What `provider` offers at `source`. Empty if nothing fits.
-pub(super) fn offers(library: &'static Library, provider: &Provider, source: &Source) -> Vec<Info> {
+/// What `provider` offers at `source`, with `remote_access` if that is wanted and it has it. Empty if nothing fits.
+pub(super) fn offers(
+    library: &'static Library,
+    provider: &Provider,
+    source: &Source,
+    remote_access: bool,
+) -> Vec<Info> {
     // Order saves the engine from parking early packets, but opx does not promise it.
-    for order in [FI_ORDER_SAS, 0] {
-        let mut found = query(library, Some(provider), source, order).unwrap_or_default();
+    let wishes = [(true, FI_ORDER_SAS), (true, 0), (false, FI_ORDER_SAS), (false, 0)];
+    for (remote, order) in wishes.into_iter().filter(|wish| remote_access || !wish.0) {
+        let mut found = query(library, Some(provider), source, order, remote).unwrap_or_default();
         // Asking for a core also returns the layers over it.
         found.retain(|offer| offer.provider() == *provider);
         if !found.is_empty() {
@@ -38,10 +46,16 @@ pub(super) fn offers(library: &'static Library, provider: &Provider, source: &So
 
 /// What every provider offers on every domain.
 pub(super) fn all_offers(library: &'static Library) -> Vec<Info> {
-    query(library, None, &Source::default(), 0).unwrap_or_default()
+    query(library, None, &Source::default(), 0, false).unwrap_or_default()
 }
 
-fn query(library: &'static Library, provider: Option<&Provider>, source: &Source, order: u64) -> Option<Vec<Info>> {
+fn query(
+    library: &'static Library,
+    provider: Option<&Provider>,
+    source: &Source,
+    order: u64,
+    remote_access: bool,
+) -> Option<Vec<Info>> {
     let c_string = |text: Option<&String>| text.map(|text| CString::new(text.as_str())).transpose().ok();
     let pointer = |text: &Option<CString>| text.as_deref().map_or(null(), CStr::as_ptr);
     let (node, service) = (c_string(source.node.as_ref())?, c_string(source.service.as_ref())?);
@@ -49,7 +63,7 @@ fn query(library: &'static Library, provider: Option<&Provider>, source: &Source
     let flags = if node.is_some() || service.is_some() { FI_SOURCE } else { 0 };
 
     // SAFETY: with null, `fi_dupinfo` makes a zeroed structure with all its parts.
-    let hints = Info { library, info: NonNull::new(unsafe { (library.fi_dupinfo)(null()) })? };
+    let hints = Info { library, info: NonNull::new(unsafe { (library.fi_dupinfo)(null()) })?, remote_access };
     // SAFETY: nothing else refers to the hints, and `fi_freeinfo` will free the name with `free`.
     // Queue sizes stay zero, because a size that a provider cannot meet hides the provider.
     unsafe {
@@ -65,6 +79,14 @@ fn query(library: &'static Library, provider: Option<&Provider>, source: &Source
         domain.data_progress = FI_PROGRESS_MANUAL;
         domain.resource_mgmt = FI_RM_ENABLED;
         domain.mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+        // efa turns its registration cache off for a caller that offers to register.
+        if provider.is_some_and(|provider| provider.core() == "efa") {
+            domain.mr_mode &= !FI_MR_LOCAL;
+        }
+        if remote_access {
+            info.caps |= FI_RMA | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+            domain.cq_data_size = size_of::<u32>();
+        }
         if let Some(name) = &name {
             (*info.fabric_attr).prov_name = libc::strdup(name.as_ptr());
         }
@@ -79,7 +101,7 @@ fn query(library: &'static Library, provider: Option<&Provider>, source: &Source
     while let Some(info) = NonNull::new(list).filter(|_| code == 0) {
         // SAFETY: the list is ours. Unlinked, each entry is freed alone; a copy would lose the fields newer than 1.15.
         list = unsafe { mem::take(&mut (*info.as_ptr()).next) };
-        found.push(Info { library, info });
+        found.push(Info { library, info, remote_access });
     }
     Some(found)
 }
@@ -131,9 +153,9 @@ impl Info {
         (link.mtu > 0).then_some(link.mtu)
     }
 
-    /// Whether the domain is that RDMA device's. efa adds a suffix to the device's name.
+    /// Whether the domain is that RDMA device's. efa, and verbs for XRC, add a suffix to the device's name.
     pub fn is_on_device(&self, device: &str) -> bool {
-        self.domain_name().strip_prefix(device).is_some_and(|rest| matches!(rest, "" | "-rdm"))
+        self.domain_name().strip_prefix(device).is_some_and(|rest| matches!(rest, "" | "-rdm" | "-xrc"))
     }
 
     /// Makes `key` the `auth_key` of the domain and the endpoint.

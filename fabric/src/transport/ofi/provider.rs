@@ -3,7 +3,7 @@
 use selvedge_libfabric_sys::Version;
 
 /// The order of preference when the user names none.
-const AUTOMATIC: [&str; 5] = ["opx", "psm2", "verbs", "tcp", "sockets"];
+const AUTOMATIC: [&str; 7] = ["opx", "psm2", "cxi", "efa", "verbs", "tcp", "sockets"];
 
 /// A provider as libfabric names it: a core, perhaps under a layer, as in `verbs;ofi_rxm`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -120,7 +120,18 @@ impl Provider {
     pub fn packet_window(&self) -> u32 {
         // sockets only peeks at a header until it is whole. Half a header that ends a full socket buffer keeps the
         // buffer full, so that the other half never comes. These few packets cannot fill it.
-        if self.core() == "sockets" { 4 } else { 32 }
+        if self.core() == "sockets" { 4 } else { 64 }
+    }
+
+    /// Whether long messages are better read and written than tagged. rxm adds a handshake of its own to a long tagged
+    /// message. The others place one directly, and most of them only emulate remote access.
+    pub fn gains_by_remote_access(&self) -> bool {
+        self.core() == "verbs"
+    }
+
+    /// Whether a peer cannot be shut out of a region once it has the key.
+    pub fn forbids_remote_access(&self) -> bool {
+        self.is_shm()
     }
 
     pub fn waking(&self) -> Waking {
@@ -144,7 +155,7 @@ mod tests {
     #[test]
     fn hardware_comes_before_tcp_and_sockets_last() {
         for text in [None, Some(""), Some(" Auto\r\n")] {
-            assert_eq!(tried(text, 2, 6), "opx psm2 verbs;ofi_rxm tcp tcp;ofi_rxm sockets");
+            assert_eq!(tried(text, 2, 6), "opx psm2 cxi efa verbs;ofi_rxm tcp tcp;ofi_rxm sockets");
             assert!(!Candidates::parse(text, Version::new(2, 6)).named);
         }
     }
@@ -174,6 +185,6 @@ mod tests {
     #[test]
     fn lists_and_exclusions_read_as_in_fi_provider() {
         assert_eq!(tried(Some("psm3, sockets"), 1, 15), "psm3 sockets");
-        assert_eq!(tried(Some("^opx,tcp"), 1, 15), "psm2 verbs;ofi_rxm sockets");
+        assert_eq!(tried(Some("^opx,tcp"), 1, 15), "psm2 cxi efa verbs;ofi_rxm sockets");
     }
 }

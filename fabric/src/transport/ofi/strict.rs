@@ -22,6 +22,7 @@ pub(super) fn shrink(limits: Limits) -> Limits {
         message_bytes: limits.message_bytes.min(4096),
         packet_bytes: limits.packet_bytes.min(4096),
         tag_bits: limits.tag_bits.min(16),
+        pins: true,
         ..limits
     }
 }
@@ -119,8 +120,9 @@ impl<E: Endpoint> Endpoint for Strict<E> {
         // SAFETY: the caller's promise is passed on.
         let inner = unsafe { self.inner.register(base, len, access) }?;
         let handle = NEXT_HANDLE.fetch_add(1, Ordering::Relaxed);
+        let remote = inner.remote();
         self.regions.insert(handle, Region { inner, access, operations: 0 });
-        Ok(Registration::new(base, len, handle))
+        Ok(Registration::new(base, len, handle, remote))
     }
 
     fn deregister(&mut self, registration: Registration) {
@@ -147,11 +149,28 @@ impl<E: Endpoint> Endpoint for Strict<E> {
         unsafe { self.post(token, into, Access::ReadWrite, |inner, into, token| inner.recv(tag, into, token)) }
     }
 
+    unsafe fn read(&mut self, peer: Rank, from: Remote, into: Registered, token: u64) -> Result<Post, EndpointError> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.post(token, into, Access::ReadWrite, |inner, into, token| inner.read(peer, from, into, token)) }
+    }
+
+    unsafe fn write(
+        &mut self,
+        peer: Rank,
+        data: Registered,
+        to: Remote,
+        note: u32,
+        token: u64,
+    ) -> Result<Post, EndpointError> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.post(token, data, Access::Read, |inner, data, token| inner.write(peer, data, to, note, token)) }
+    }
+
     fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<(), EndpointError> {
         self.check_unbreached()?;
         let first = completions.len();
         let result = self.inner.poll(completions);
-        for completion in &mut completions[first..] {
+        for completion in completions[first..].iter_mut().filter(|completion| !completion.incoming_write) {
             let transfer = self.transfers.remove(completion.token as usize);
             completion.token = transfer.token;
             if let Some(region) = self.regions.get_mut(&transfer.memory.handle()) {
