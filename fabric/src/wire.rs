@@ -231,7 +231,9 @@ impl Header {
         into.set(0, self.kind);
         into.set(2, self.flags);
         into.set(4, self.payload_bytes);
-        (0..4).for_each(|word| into.set(8 + 8 * word, self.words[word]));
+        for word in 0..4 {
+            into.set(8 + 8 * word, self.words[word]);
+        }
     }
 
     /// What an eager record is addressed with, or `None` for anything else.

@@ -6,13 +6,44 @@ use std::hash::{Hash, Hasher};
 use crate::call::Call;
 use crate::reduction::Reduction;
 
+/// The integers of most calls. Each has a fixed place, so comparing it takes two instructions.
+const WORDS: usize = 12;
+
 /// Everything that a schedule and its signature depend on, as it is hashed but in full: a digest could collide.
 #[derive(Default)]
-pub(super) struct CallKey(Vec<u8>);
+pub(super) struct CallKey {
+    words: [usize; WORDS],
+    /// Lists, and further integers.
+    rest: Vec<u8>,
+}
 
-impl Hasher for CallKey {
+/// Gives each integer to `word` with its place, for as long as there are places, and all else to `rest`.
+struct Walk<S, W, R> {
+    state: S,
+    words: usize,
+    word: W,
+    rest: R,
+}
+
+macro_rules! as_words {
+    ($($write:ident: $integer:ty),+) => {$(
+        #[inline(always)]
+        fn $write(&mut self, integer: $integer) {
+            match self.words {
+                ..WORDS => (self.word)(&mut self.state, self.words, integer as usize),
+                _ => self.write(&integer.to_ne_bytes()),
+            }
+            self.words += 1;
+        }
+    )+};
+}
+
+impl<S, W: Fn(&mut S, usize, usize), R: Fn(&mut S, &[u8])> Hasher for Walk<S, W, R> {
+    as_words!(write_u8: u8, write_u32: u32, write_usize: usize, write_isize: isize);
+
+    #[inline(always)]
     fn write(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(bytes);
+        (self.rest)(&mut self.state, bytes);
     }
 
     fn finish(&self) -> u64 {
@@ -20,32 +51,40 @@ impl Hasher for CallKey {
     }
 }
 
-/// What is left of a key that a call is compared with as it is hashed, unless they have differed.
-struct Rest<'a>(Option<&'a [u8]>);
-
-impl Hasher for Rest<'_> {
-    #[inline(always)]
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = self.0.and_then(|rest| rest.strip_prefix(bytes));
-    }
-
-    fn finish(&self) -> u64 {
-        0
-    }
+#[inline(always)]
+fn walk<S>(
+    call: &Call,
+    reduction: Option<&Reduction>,
+    state: S,
+    word: impl Fn(&mut S, usize, usize),
+    rest: impl Fn(&mut S, &[u8]),
+) -> S {
+    let mut walk = Walk { state, words: 0, word, rest };
+    (reduction.map_or(usize::MAX, |reduction| reduction.code().into()), call).hash(&mut walk);
+    walk.state
 }
 
 impl CallKey {
     pub(super) fn set(&mut self, call: &Call, reduction: Option<&Reduction>) {
-        self.0.clear();
-        (call, reduction.map(Reduction::code)).hash(self);
+        self.rest.clear();
+        walk(
+            call,
+            reduction,
+            self,
+            |key, at, word| key.words[at] = word,
+            |key, bytes| key.rest.extend_from_slice(bytes),
+        );
     }
 
     /// With this its only caller, the hashing is inlined here, and the comparison stays in registers.
     #[inline(never)]
     pub(super) fn is(&self, call: &Call, reduction: Option<&Reduction>) -> bool {
-        let mut rest = Rest(Some(&self.0));
-        (call, reduction.map(Reduction::code)).hash(&mut rest);
-        rest.0.is_some_and(<[u8]>::is_empty)
+        let compare_word = |(differ, _): &mut (usize, &[u8]), at: usize, word| *differ |= self.words[at] ^ word;
+        let compare_rest = |(differ, rest): &mut (usize, &[u8]), bytes: &[u8]| match rest.strip_prefix(bytes) {
+            Some(after) => *rest = after,
+            None => *differ = 1,
+        };
+        matches!(walk(call, reduction, (0, &self.rest[..]), compare_word, compare_rest), (0, []))
     }
 }
 

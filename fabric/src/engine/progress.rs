@@ -62,28 +62,30 @@ impl Engine {
     /// With many receives posted a stream is likely, and then a run of them is taken.
     #[inline]
     pub(crate) fn poll_shm(&mut self) -> bool {
-        let (mut worked, mut next) = (false, 0);
-        while let Some(position) = self.shm.as_ref().and_then(|shm| shm.next_active(next)) {
-            next = position + 1;
-            if !self.shm().has_record(position) {
-                continue;
-            }
-            let run =
-                if self.requests.receiving() > self.peers.len() + 1 && !self.is_streaming() { RUN_RECORDS } else { 1 };
-            if let Some(transport) = self.shm.as_ref().filter(|_| self.requests.posted.is_vast()) {
-                self.foresee(transport.rank_of(position), transport.upcoming(position).take(run));
-            }
-            for taken in 0..run {
-                if !self.shm().has_record(position) || !self.take_record(position) {
-                    break;
-                }
-                if taken > 0 {
-                    self.shm().read_ahead(position);
-                }
-                worked = true;
+        let mut worked = false;
+        for word in 0..self.shm.as_ref().map_or(0, |shm| shm.active_words()) {
+            for position in self.shm().active(word) {
+                worked |= self.shm().has_record(position) && self.take_records(position);
             }
         }
         worked
+    }
+
+    #[inline(always)]
+    fn take_records(&mut self, position: usize) -> bool {
+        let is_stream = self.requests.receiving() > self.peers.len() + 1 && !self.is_streaming();
+        let mut left = if is_stream { RUN_RECORDS } else { 1 };
+        if let Some(shm) = self.shm.as_ref().filter(|_| is_stream && self.requests.posted.is_vast()) {
+            self.foresee(shm.rank_of(position), shm.upcoming(position).take(left));
+        }
+        while self.take_record(position) {
+            left -= 1;
+            if left == 0 || !self.shm().has_record(position) {
+                break;
+            }
+            self.shm().read_ahead(position);
+        }
+        true
     }
 
     #[inline(always)]

@@ -5,6 +5,16 @@
 use super::handshake;
 use crate::sync::{AtomicU64, Ordering};
 
+/// The positions of the bits that are set in the `word`th word of a set.
+#[inline(always)]
+pub(super) fn positions(word: usize, mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = std::num::NonZero::new(bits)?.trailing_zeros();
+        bits &= bits - 1;
+        Some(word * 64 + lowest as usize)
+    })
+}
+
 /// Follows publishing a record, and [`handshake::after_publishing`]. A bit that is set is only read, by any number.
 #[inline]
 pub(super) fn activate(word: &AtomicU64, bit: u64) {
@@ -16,6 +26,9 @@ pub(super) fn activate(word: &AtomicU64, bit: u64) {
 
 /// Stops polling a ring, unless it has a record after all.
 pub(super) fn deactivate(word: &AtomicU64, bit: u64, has_record: impl FnOnce() -> bool) {
+    if word.load(Ordering::Relaxed) & bit == 0 {
+        return;
+    }
     word.fetch_and(!bit, Ordering::Relaxed);
     handshake::after_publishing();
     if has_record() {

@@ -7,8 +7,9 @@ use bytemuck::{Pod, Zeroable};
 
 use super::chooser::{Eligible, Sample, TIMED_EVERY};
 use super::pool::{self, FRAGMENT_BYTES, Slot};
+use super::records::{PREFIX_BYTES, record_bytes};
 use super::way::{Class, Stores, Way};
-use super::{LINE_BYTES, PREFIX_BYTES, ShmPeer, ShmTransport};
+use super::{LINE_BYTES, ShmPeer, ShmTransport};
 use crate::Span;
 use crate::memory::RegionTable;
 use crate::runtime::os;
@@ -78,25 +79,22 @@ impl ShmTransport {
     ) -> bool {
         let class = Self::class_of(regions, payload, envelope.signature);
         let (way, on_trial) = self.way_to(peer, class);
-        if self.reserve_record(peer, LINE_BYTES).is_none() {
+        if self.peers[peer].reserve(LINE_BYTES).is_none() {
             return false;
         }
         let fits_ring = payload.len() <= self.largest_in_ring;
-        let slot = self.traded_slot(peer, way).or_else(|| {
-            let most = if way.stores == Stores::Traded { 0 } else { pool::WIDE_SLOTS };
-            (!fits_ring).then(|| self.pool.take_wide(peer, most.max(pool::MOST_LENT), &self.control.released)).flatten()
-        });
-        let record_bytes =
-            if slot.is_some() { LINE_BYTES } else { LINE_BYTES + payload.len().next_multiple_of(LINE_BYTES) };
-        let Some(offset) = (slot.is_some() || fits_ring).then(|| self.reserve_record(peer, record_bytes)).flatten()
-        else {
-            return false;
-        };
-        let in_ring = || self.peers[peer].outbound.ring.part(offset + LINE_BYTES, payload.len());
+        let lend_once = |shm: &mut Self| shm.pool.take_wide(peer, pool::WIDE_SLOTS, &shm.control.released);
+        let slot = self.traded_slot(peer, way).or_else(|| if fits_ring { None } else { lend_once(self) });
+        let bytes = record_bytes(if slot.is_some() { 0 } else { payload.len() });
+        let to = &mut self.peers[peer];
+        let Some(start) = (slot.is_some() || fits_ring).then(|| to.reserve(bytes)).flatten() else { return false };
+        let in_ring =
+            || self.peers[peer].outbound.ring.part(self.peers[peer].writer.offset() + LINE_BYTES, payload.len());
         let room = slot.and_then(|slot| self.slot_span(peer, slot, payload.len())).unwrap_or_else(in_ring);
         let note = self.write(peer, (payload, 0), (slot.unwrap_or(Slot::NONE), room), (class, way, on_trial));
-        self.peers[peer].outbound.ring.set(offset + PREFIX_BYTES, note);
-        self.publish(peer, (offset, record_bytes), Record::Eager(envelope), payload);
+        start.set(PREFIX_BYTES, note);
+        self.peers[peer].publish((start, bytes), Record::Eager(envelope), payload);
+        self.note_news(peer);
         true
     }
 
@@ -107,12 +105,13 @@ impl ShmTransport {
         (sender, class, ready): (crate::RequestId, Class, bool),
         (span, start): (Span, usize),
     ) -> Option<usize> {
-        let (offset, (way, on_trial)) = (self.reserve_record(peer, LINE_BYTES)?, self.way_to(peer, class));
+        let (record, (way, on_trial)) = (self.peers[peer].reserve(LINE_BYTES)?, self.way_to(peer, class));
         let slot = self.traded_slot(peer, way).or_else(|| self.pool.take(peer, ready, &self.control.released))?;
         let len = FRAGMENT_BYTES.min(span.len() - start);
         let note = self.write(peer, (span, start), (slot, self.slot_span(peer, slot, len)?), (class, way, on_trial));
-        self.peers[peer].outbound.ring.set(offset + PREFIX_BYTES, note);
-        self.publish(peer, (offset, LINE_BYTES), Record::Fragment { sender, offset: start, len }, Span::EMPTY);
+        record.set(PREFIX_BYTES, note);
+        self.peers[peer].publish((record, LINE_BYTES), Record::Fragment { sender, offset: start, len }, Span::EMPTY);
+        self.note_news(peer);
         Some(len)
     }
 
@@ -184,7 +183,7 @@ impl ShmTransport {
             return self.pool.free(slot);
         }
         pool::release(&self.peers[peer].control.released, slot);
-        self.to_notify.add(peer as u32);
+        self.note_news(peer);
     }
 
     #[inline(never)]

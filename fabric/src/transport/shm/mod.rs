@@ -16,6 +16,7 @@ mod handshake;
 mod heap;
 mod offer;
 mod pool;
+mod records;
 mod ring;
 mod segment;
 mod single_copy;
@@ -26,7 +27,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bulk::Note;
+use active::positions;
 use chooser::Chooser;
 use cross_memory::Canary;
 use deaths::Deaths;
@@ -34,29 +35,23 @@ pub(crate) use deaths::has_ended;
 use fragments::{Fragment, Fragments};
 use heap::Heap;
 pub(crate) use heap::SharedBlock;
-use pool::{Hand, Pool, Slot};
+use pool::{Hand, Pool};
+pub(crate) use records::SMALL_BYTES;
 use ring::{LINE_BYTES, Reader, Writer};
-use segment::{Channel, ControlBlock, Geometry, Segment};
+use segment::{Channel, ControlBlock, Geometry, Segment, Word};
 use way::Class;
 pub use way::Way;
 
 use crate::engine::{Requests, Sending};
 use crate::memory::Mapping;
-use crate::queue::Worklist;
-use crate::sync::{AtomicU32, Ordering};
+use crate::sync::{AtomicU32, AtomicU64, Ordering};
 use crate::transport::{Fault, Peers};
-use crate::wire::{Envelope, Header, Record};
+use crate::wire::Record;
 use crate::{Failure, INITIAL_REQUESTS, Rank, ResourceError, Span};
 use doorbell::Doorbell;
 
-const FLAG_BYTES: usize = 8;
-const PREFIX_BYTES: usize = FLAG_BYTES + Header::BYTES;
-/// A payload up to this length is simply copied into the ring. A longer one is [bulk].
-pub(crate) const SMALL_BYTES: usize = 1 << 10;
 /// A pair that has said nothing for this long is no longer polled, and gives its slots back.
 const SILENCE: Duration = Duration::from_millis(20);
-/// In a stream of small records, a line takes as long to come as about this many bytes of them take to handle.
-const LOOK_AHEAD_BYTES: usize = 4 * LINE_BYTES;
 
 /// The ranks of one node, this one among them.
 #[derive(Debug)]
@@ -101,8 +96,8 @@ struct ShmPeer {
     writer: Writer,
     inbound: Channel,
     reader: Reader,
-    /// This rank's position among the peer's peers.
-    position_there: usize,
+    /// This rank's bit among the rings that the peer polls.
+    active_there: (Word<AtomicU64>, u64),
     process: i32,
     hand: Hand,
     /// Decides which writes of bulk are timed.
@@ -126,8 +121,9 @@ pub(crate) struct ShmTransport {
     heap: Heap,
     deaths: Deaths,
     doorbell: Arc<Doorbell>,
-    /// Peers that have news since their sleep was last checked.
-    to_notify: Worklist,
+    /// A bit for each peer that has news since its sleep was last checked, and whether any is set.
+    to_notify: [u64; segment::MOST_RANKS / 64],
+    has_news: bool,
     largest_in_ring: usize,
     forced: Option<Way>,
     /// For each peer, one for each [`Class`].
@@ -141,17 +137,6 @@ pub(crate) struct ShmTransport {
     staging: Mapping,
     next_review: Duration,
     _segment: Segment,
-}
-
-/// Where a small payload starts in its record, and the record's length. Only a payload that fits shares the first line,
-/// since the reader polls that line while the rest is written.
-#[inline]
-fn record_layout(payload_bytes: usize) -> (usize, usize) {
-    if payload_bytes <= LINE_BYTES - PREFIX_BYTES {
-        (PREFIX_BYTES, LINE_BYTES)
-    } else {
-        (LINE_BYTES, LINE_BYTES + payload_bytes.next_multiple_of(LINE_BYTES))
-    }
 }
 
 impl ShmTransport {
@@ -169,6 +154,7 @@ impl ShmTransport {
         let geometry = Geometry::new(members.len());
         let heap = Heap::new(memory, geometry, me)?;
         let segment = Segment::map(heap.file().as_fd(), geometry)?;
+        let place_at = |index: usize| me - usize::from(me > index);
         let others = || members.iter().enumerate().filter(|&(index, _)| index != me);
         let peers: Vec<ShmPeer> = others()
             .map(|(index, &(rank, process))| ShmPeer {
@@ -178,7 +164,7 @@ impl ShmTransport {
                 writer: Writer::new(geometry.ring_capacity, key),
                 inbound: segment.channel(index, me),
                 reader: Reader::new(geometry.ring_capacity, key),
-                position_there: me - usize::from(me > index),
+                active_there: (segment.control(index).active(place_at(index)), 1 << (place_at(index) % 64)),
                 process,
                 hand: Hand::default(),
                 writes: 0,
@@ -200,7 +186,8 @@ impl ShmTransport {
             heap,
             deaths: Deaths::new(others().map(|(_, member)| member.1))?,
             doorbell,
-            to_notify: Worklist::new(peers.len()),
+            to_notify: [0; _],
+            has_news: false,
             largest_in_ring: ring::largest_record(geometry.ring_capacity) - LINE_BYTES,
             forced: way,
             choosers: bytemuck::zeroed_vec(peers.len() * Class::COUNT),
@@ -226,38 +213,6 @@ impl ShmTransport {
 
     pub(crate) fn largest_payload(&self) -> usize {
         pool::WIDE_BYTES
-    }
-
-    /// Where a record to `peer` goes, if its ring has room.
-    #[inline(always)]
-    fn reserve_record(&mut self, peer: usize, record_bytes: usize) -> Option<usize> {
-        let ShmPeer { outbound, writer, .. } = &mut self.peers[peer];
-        writer.reserve(record_bytes, &outbound.read)
-    }
-
-    /// Sends a record with a small payload. False if the peer's ring is full.
-    #[inline(always)]
-    pub(crate) fn try_send(&mut self, peer: usize, record: Record, payload: Span) -> bool {
-        let (payload_offset, record_bytes) = record_layout(payload.len());
-        let Some(offset) = self.reserve_record(peer, record_bytes) else { return false };
-        payload.copy_to(0, self.peers[peer].outbound.ring, offset + payload_offset, payload.len());
-        self.publish(peer, (offset, record_bytes), record, payload);
-        true
-    }
-
-    #[inline(always)]
-    fn publish(&mut self, peer: usize, (offset, record_bytes): (usize, usize), record: Record, payload: Span) {
-        let ShmPeer { outbound, writer, .. } = &mut self.peers[peer];
-        Header::new(record, payload).write(outbound.ring, offset + FLAG_BYTES);
-        writer.publish(record_bytes, &outbound.flag(offset));
-        // The next records need then not wait for their lines.
-        for ahead in [0, LOOK_AHEAD_BYTES].into_iter().take(if record_bytes == LINE_BYTES { 2 } else { 1 }) {
-            if let Some(line) = writer.free_offset(ahead).and_then(|offset| outbound.ring.part(offset, 0).contiguous())
-            {
-                copy::claim_line(line);
-            }
-        }
-        self.to_notify.add(peer as Rank);
     }
 
     /// Sends a record now, or after all that was said to `peer` before.
@@ -301,29 +256,6 @@ impl ShmTransport {
         Ok(self.stream_fragments(requests)? | self.advance_single_copy(requests, peers)?)
     }
 
-    /// Fetches a line some records past the next from `peer`, for a reader that is behind.
-    #[inline(always)]
-    pub(crate) fn read_ahead(&self, peer: usize) {
-        let ShmPeer { inbound, reader, .. } = &self.peers[peer];
-        if let Some(line) = inbound.ring.part(reader.offset(), 0).contiguous() {
-            copy::fetch_line(line.wrapping_add(LOOK_AHEAD_BYTES));
-        }
-    }
-
-    /// The small messages that come next from `peer`.
-    pub(crate) fn upcoming(&self, peer: usize) -> impl Iterator<Item = Envelope> {
-        let (inbound, mut reader) = (&self.peers[peer].inbound, self.peers[peer].reader.clone());
-        std::iter::from_fn(move || {
-            let header = reader
-                .is_ready(&inbound.flag(reader.offset()))
-                .then(|| inbound.ring.get::<Header>(reader.offset() + FLAG_BYTES))?;
-            header
-                .eager()
-                .filter(|envelope| envelope.len <= SMALL_BYTES)
-                .inspect(|envelope| reader.skip(record_layout(envelope.len).1))
-        })
-    }
-
     pub(crate) fn set_cpu(&self, cpu: Option<u32>) {
         self.control.cpu.store(cpu.map_or(0, |cpu| cpu + 1), Ordering::Relaxed);
     }
@@ -336,87 +268,17 @@ impl ShmTransport {
         ours == theirs || ours == 0 || theirs == 0
     }
 
+    /// How many words [`active`](Self::active) has.
     #[inline(always)]
-    pub(crate) fn has_record(&self, peer: usize) -> bool {
-        let ShmPeer { inbound, reader, .. } = &self.peers[peer];
-        reader.is_ready(&inbound.flag(reader.offset()))
+    pub(crate) fn active_words(&self) -> usize {
+        self.peers.len().div_ceil(64)
     }
 
-    /// Looks for a record up to `polls` times, with a pause after each if it is to be `gentle`.
+    /// The peers whose rings are polled, among the 64 of `word`.
     #[inline(always)]
-    pub(crate) fn await_record(&self, peer: usize, polls: u32, gentle: bool) -> bool {
-        let ShmPeer { inbound, reader, .. } = &self.peers[peer];
-        let flag = inbound.flag(reader.offset());
-        (0..polls).any(|_| reader.is_ready(&flag) || (gentle && (std::hint::spin_loop(), false).1))
-    }
-
-    /// The record that [`has_record`](Self::has_record) saw, until it is consumed. `None` if it is malformed.
-    #[inline(always)]
-    pub(crate) fn record(&mut self, peer: usize) -> Option<(Record, Span)> {
-        self.header(peer).and_then(|(header, payload)| Some((header.record()?, payload)))
-    }
-
-    /// The same, if it is a whole message.
-    #[inline(always)]
-    pub(crate) fn eager_record(&mut self, peer: usize) -> Option<(Envelope, Span)> {
-        let (header, payload) = self.header(peer)?;
-        Some((header.eager()?, payload))
-    }
-
-    #[inline(always)]
-    fn header(&mut self, peer: usize) -> Option<(Header, Span)> {
-        let ShmPeer { inbound, reader, .. } = &self.peers[peer];
-        let header: Header = inbound.ring.get(reader.offset() + FLAG_BYTES);
-        let len = header.payload_bytes as usize;
-        if len > SMALL_BYTES {
-            return Some((header, self.bulk_payload(peer, len)?));
-        }
-        Some((header, inbound.ring.part(reader.offset() + record_layout(len).0, len)))
-    }
-
-    fn note(&self, peer: usize) -> Note {
-        self.peers[peer].inbound.ring.get(self.peers[peer].reader.offset() + PREFIX_BYTES)
-    }
-
-    #[inline(never)]
-    fn bulk_payload(&mut self, peer: usize, len: usize) -> Option<Span> {
-        let (note, ShmPeer { inbound, reader, .. }) = (self.note(peer), &self.peers[peer]);
-        self.reading_since = note.start_reading();
-        match note.slot {
-            Slot::NONE => (len <= self.largest_in_ring).then(|| inbound.ring.part(reader.offset() + LINE_BYTES, len)),
-            slot => self.slot_span(peer, slot.as_the_peer_names_it(), len),
-        }
-    }
-
-    /// Moves past the record whose `payload` has been read.
-    #[inline(always)]
-    pub(crate) fn consume(&mut self, peer: usize, payload: Span) {
-        let in_ring = if payload.len() > SMALL_BYTES { self.end_bulk(peer, payload.len()) } else { payload.len() };
-        let ShmPeer { inbound, reader, .. } = &mut self.peers[peer];
-        if reader.consume(record_layout(in_ring).1, &inbound.read) {
-            self.to_notify.add(peer as Rank);
-        }
-    }
-
-    /// Gives how much of the payload was in the ring.
-    #[inline(never)]
-    fn end_bulk(&mut self, peer: usize, len: usize) -> usize {
-        let note = self.note(peer);
-        self.end_reading(peer, note, self.reading_since, [len; 2]);
-        if note.slot == Slot::NONE { len } else { 0 }
-    }
-
-    /// The first peer from `position` on whose ring is polled.
-    #[inline(always)]
-    pub(crate) fn next_active(&self, mut position: usize) -> Option<usize> {
-        while position < self.peers.len() {
-            let bits = self.control.active(position).load(Ordering::Relaxed) >> (position % 64);
-            if bits != 0 {
-                return Some(position + bits.trailing_zeros() as usize).filter(|&found| found < self.peers.len());
-            }
-            position = (position | 63) + 1;
-        }
-        None
+    pub(crate) fn active(&self, word: usize) -> impl Iterator<Item = usize> + use<> {
+        let count = self.peers.len();
+        positions(word, self.control.active(word * 64).load(Ordering::Relaxed)).filter(move |&peer| peer < count)
     }
 
     /// Now and then, puts the peers that have fallen silent aside.
@@ -438,9 +300,7 @@ impl ShmTransport {
             while let Some(slot) = self.peers[peer].hand.pop() {
                 self.release_slot(peer, slot);
             }
-            if self.next_active(peer) == Some(peer) {
-                active::deactivate(&self.control.active(peer), 1 << (peer % 64), || self.has_record(peer));
-            }
+            active::deactivate(&self.control.active(peer), 1 << (peer % 64), || self.has_record(peer));
         }
     }
 
@@ -452,20 +312,34 @@ impl ShmTransport {
     /// Wakes those that sleep among the peers that have news.
     #[inline(always)]
     pub(crate) fn wake_peers(&mut self) {
-        if !self.to_notify.is_empty() {
+        if self.has_news {
             self.wake_sleepers();
         }
     }
 
+    #[inline(always)]
+    fn note_news(&mut self, peer: usize) {
+        self.has_news = true;
+        self.to_notify[peer / 64 % self.to_notify.len()] |= 1 << (peer % 64);
+    }
+
     fn wake_sleepers(&mut self) {
         handshake::after_publishing();
-        for position in (0..self.to_notify.len()).rev() {
-            let ShmPeer { control, position_there, .. } = &self.peers[self.to_notify.take(position) as usize];
-            active::activate(&control.active(*position_there), 1 << (position_there % 64));
-            if handshake::take_sleeper(&control.sleeping) {
-                self.doorbell.ring(control.doorbell.load(Ordering::Acquire));
+        self.has_news = false;
+        for word in 0..self.active_words() {
+            for peer in positions(word, std::mem::take(&mut self.to_notify[word % self.to_notify.len()])) {
+                let ShmPeer { control, active_there: (active, bit), .. } = &self.peers[peer];
+                active::activate(active, *bit);
+                if handshake::take_sleeper(&control.sleeping) {
+                    self.ring_doorbell(control);
+                }
             }
         }
+    }
+
+    #[cold]
+    fn ring_doorbell(&self, peer: &ControlBlock) {
+        self.doorbell.ring(peer.doorbell.load(Ordering::Acquire));
     }
 
     /// After saying that it sleeps, a rank looks for work once more.
@@ -477,7 +351,7 @@ impl ShmTransport {
         status.store(&self.control.status);
         self.wake_peers();
         let sleepers = self.peers.iter().filter(|peer| handshake::take_sleeper(&peer.control.sleeping));
-        sleepers.for_each(|peer| self.doorbell.ring(peer.control.doorbell.load(Ordering::Acquire)));
+        sleepers.for_each(|peer| self.ring_doorbell(&peer.control));
     }
 
     pub(crate) fn status(&self, peer: usize) -> RankState {

@@ -32,8 +32,11 @@ impl Cursor {
         self.position ^ self.salt
     }
 
-    #[inline]
+    #[inline(always)]
     fn after(&self, record_bytes: usize) -> u64 {
+        if record_bytes == LINE_BYTES {
+            return self.position + LINE_BYTES as u64;
+        }
         (self.position + record_bytes as u64).min((self.position | (self.capacity - 1)) + 1)
     }
 }
@@ -63,6 +66,11 @@ impl Writer {
             self.read = read.load(Ordering::Acquire);
         }
         (end.wrapping_sub(self.read) <= self.cursor.capacity).then(|| self.cursor.offset())
+    }
+
+    /// Where the next record will go.
+    pub(super) fn offset(&self) -> usize {
+        self.cursor.offset()
     }
 
     /// The place `bytes` past where the next record will go, if the reader is known to be done with it.

@@ -9,6 +9,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicU8;
 
 use super::pool::POOL_BYTES;
+use super::records::SMALL_BYTES;
 use super::ring::{LINE_BYTES, largest_record};
 use super::way::Class;
 use crate::memory::Mapping;
@@ -16,8 +17,8 @@ use crate::sync::{AtomicU32, AtomicU64};
 use crate::{Failure, ResourceError, Span};
 
 const FLAGS_BYTES: usize = 4096;
-const ACTIVE_BYTES: usize = FLAGS_BYTES / 2;
-pub(super) const MOST_RANKS: usize = 8 * ACTIVE_BYTES;
+const ACTIVE_BYTES: usize = MOST_RANKS / 8;
+pub(super) const MOST_RANKS: usize = 4096;
 /// Processors fetch lines in pairs.
 const APART: usize = 2 * LINE_BYTES;
 /// A multiple of every page size.
@@ -57,7 +58,7 @@ pub(super) struct ControlBlock {
     /// Where its [`Canary`](super::cross_memory::Canary) is.
     pub canary: Word<AtomicU64>,
     /// A bit for each peer whose ring it polls.
-    active: Span,
+    active: Word<AtomicU64>,
     /// A bit for each slot of `pool` that its reader is done with.
     pub released: Word<AtomicU64>,
     /// Once `status` says so: a length, and that many bytes of a [`Failure`].
@@ -69,13 +70,17 @@ impl ControlBlock {
     /// The word that has the bit of the peer at `position`.
     #[inline(always)]
     pub(super) fn active(&self, position: usize) -> Word<AtomicU64> {
-        Word::at(self.active, position / 64 * 8)
+        // SAFETY: the words lie in the segment, and there are `MOST_RANKS` bits of them.
+        Word(unsafe { self.active.0.add(position % MOST_RANKS / 64) })
     }
 }
 
 /// One direction between two ranks.
 pub(super) struct Channel {
     pub ring: Span,
+    start: Word<AtomicU64>,
+    /// The bits that the offset of a line in the ring can have.
+    lines: usize,
     /// How far the receiver has read.
     pub read: Word<AtomicU64>,
     /// Raised while the sender writes straight into a shared buffer of the receiver.
@@ -90,10 +95,19 @@ impl Channel {
         Word::at(self.ways, class.index())
     }
 
+    /// The record at `offset` of the ring, as far as a small one goes. Its length is a constant, which spares the
+    /// small messages every check of their bounds.
     #[inline(always)]
-    pub(super) fn flag(&self, offset: usize) -> Word<AtomicU64> {
-        Word::at(self.ring, offset)
+    pub(super) fn record(&self, offset: usize) -> Span {
+        // SAFETY: `lines` keeps the offset within the ring's capacity, after which there is slack for a small record.
+        unsafe { Span::new(self.start.0.cast::<u8>().add(offset & self.lines).as_ptr(), LINE_BYTES + SMALL_BYTES) }
     }
+}
+
+/// The sequence flag of a record that [`Channel::record`] gave.
+#[inline(always)]
+pub(super) fn flag_of(record: Span) -> Word<AtomicU64> {
+    Word::at(record, 0)
 }
 
 /// The sizes that follow from the number of ranks.
@@ -107,7 +121,7 @@ impl Geometry {
     /// A rank's rings take at most 2 MiB together, up to 512 ranks. Where ranks are few, each ring is longer.
     pub(super) fn new(ranks: usize) -> Self {
         let share = |total: usize| total / ranks.next_power_of_two();
-        Self { ranks, ring_capacity: share(2 << 20).clamp(4 << 10, 64 << 10).max(share(512 << 10)) }
+        Self { ranks, ring_capacity: share(2 << 20).clamp(4 * SMALL_BYTES, 64 << 10).max(share(512 << 10)) }
     }
 
     fn ring_bytes(&self) -> usize {
@@ -155,7 +169,7 @@ impl Segment {
             doorbell: Word::at(part, APART + 8),
             cpu: Word::at(part, APART + 16),
             canary: Word::at(part, APART + 24),
-            active: part.part(ACTIVE_BYTES, ACTIVE_BYTES),
+            active: Word::at(part, FLAGS_BYTES - ACTIVE_BYTES),
             released: Word::at(part, 2 * APART),
             failure: part.part(3 * APART, 8 + Failure::MAX_BYTES),
             pool: part.part(self.geometry.pool_offset(), POOL_BYTES),
@@ -168,6 +182,8 @@ impl Segment {
             read: Word::at(part, offset),
             writing: Word::at(part, offset + APART),
             ways: part.part(offset + 2 * APART, APART),
+            start: Word::at(part, offset + 3 * APART),
+            lines: self.geometry.ring_capacity - LINE_BYTES,
             ring: part.part(offset + 3 * APART, self.geometry.ring_bytes()),
         }
     }
