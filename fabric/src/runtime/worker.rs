@@ -19,6 +19,8 @@ use crate::{Engine, Error, Miss, RequestId, Status, Threads};
 /// Another thread is let in once in this many turns of a wait, and the clock is read once in this many.
 const SHARE_EVERY: u32 = 64;
 const CLOCK_EVERY: u32 = 4096;
+/// How many idle turns a rank with a core of its own spins for.
+const SPINS: u32 = 2048;
 /// How often a rank that shares its core gives way while it still hopes to finish a collective without requests.
 const INLINE_YIELDS: u32 = 32;
 
@@ -221,14 +223,20 @@ impl Locked<'_> {
     /// Waits until a request is done.
     #[inline(never)]
     pub fn wait_for(&mut self, id: RequestId) {
+        self.resume_inline(id);
+        if !self.is_done(id) {
+            self.note_blocked(id);
+            self.wait_until(|engine| engine.is_done(id));
+        }
+    }
+
+    /// Lets a suspended collective go on with its inline run, which the first turn of the engine would end.
+    #[inline(always)]
+    fn resume_inline(&mut self, id: RequestId) {
         let mut yields = if self.is_oversubscribed() { INLINE_YIELDS } else { 0 };
         while !self.is_done(id) && self.resume_task() == Err(Miss::NotYet) && yields > 0 {
             yields -= 1;
             MutexGuard::unlocked(&mut self.guard, os::yield_now);
-        }
-        if !self.is_done(id) {
-            self.note_blocked(id);
-            self.wait_until(|engine| engine.is_done(id));
         }
     }
 
@@ -238,7 +246,7 @@ impl Locked<'_> {
         let backoff = match self.is_oversubscribed() {
             _ if os::is_simulated() => Backoff { spins: 0, yields: 16 },
             true => Backoff { spins: 0, yields: 256 },
-            false => Backoff { spins: 2048, yields: 4096 },
+            false => Backoff { spins: SPINS, yields: 4096 },
         };
         if let Some(began) = self.drive(backoff, self.timeout(), |engine| done(engine)) {
             let waited = self.elapsed() - began;
@@ -250,15 +258,29 @@ impl Locked<'_> {
     ///
     /// The caller has something else to do then, so this is never taken for a wait that cannot end.
     pub fn wait_within(&mut self, id: RequestId, limit: Duration) -> bool {
-        let (began, mut idle) = (self.elapsed(), 0u32);
+        if limit.is_zero() {
+            return self.test(id);
+        }
+        self.resume_inline(id);
+        let spins = if self.is_oversubscribed() || os::is_simulated() { 0 } else { SPINS };
+        let (mut turns, mut idle, mut began) = (0u32, 0u32, None);
         while !self.is_done(id) {
+            turns = turns.wrapping_add(1);
             idle = if self.progress() { 0 } else { idle.saturating_add(1) };
-            let Some(left) = limit.checked_sub(self.elapsed() - began).filter(|left| !left.is_zero()) else { break };
-            if idle > TIMED_YIELDS {
+            if idle <= spins && turns % SHARE_EVERY != 0 {
+                continue;
+            }
+            let now = self.elapsed();
+            let left = limit.saturating_sub(now - *began.get_or_insert(now));
+            self.notify();
+            if left.is_zero() {
+                break;
+            } else if idle > spins + TIMED_YIELDS {
                 self.sleep_for(left);
-            } else if idle > 0 {
-                self.notify();
+            } else if idle > spins {
                 MutexGuard::unlocked(&mut self.guard, os::yield_now);
+            } else {
+                MutexGuard::bump(&mut self.guard);
             }
         }
         self.is_done(id)
