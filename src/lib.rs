@@ -31,6 +31,7 @@ mod buf;
 mod collectives;
 mod comm;
 mod error;
+mod foreign;
 mod grid;
 mod job;
 mod join;
@@ -59,6 +60,7 @@ pub use collectives::{
 };
 pub use comm::Comm;
 pub use error::{Error, ErrorKind, Failed, Result};
+pub use foreign::Foreign;
 pub use grid::Grid;
 pub use half::{bf16, f16};
 pub use job::{Counters, Job};

@@ -105,6 +105,16 @@ impl<T: Pod, O: Op<T>> Op<T> for &O {
     }
 }
 
+impl<T: Pod> Sealed<T> for &dyn Op<T> {}
+
+/// An operation that is chosen while the program runs.
+impl<T: Pod> Op<T> for &dyn Op<T> {
+    #[inline]
+    fn reduction(&self) -> Reduction {
+        (**self).reduction()
+    }
+}
+
 /// An associative operation of the caller's own. Make it once, and pass it by reference.
 #[derive(Clone, Debug)]
 pub struct Custom<T> {
