@@ -1,4 +1,4 @@
-//! `selvedge bench`: every case runs, finds its data right, and gives a figure.
+//! `selvedge bench` and `selvedge check`: every case runs, finds its data right, and gives a figure.
 #![cfg(feature = "cli")]
 
 use std::process::Command;
@@ -53,4 +53,27 @@ fn overlap_gives_the_part_of_the_exchange_that_is_hidden() {
             assert!((row["hidden"].as_f64().unwrap() + shown.min(1.0) - 1.0).abs() < 1e-9, "{row}");
         }
     }
+}
+
+/// `ci/check` has the slow and the broken links.
+#[test]
+fn check_times_the_links_and_writes_its_report() {
+    if selvedge::testing::Path::TwoNodes.is_skipped() {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let check = |arguments: &[&str]| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_selvedge"));
+        let output = command.args(["check", "--timeout", "60"]).args(arguments).current_dir(&folder).output().unwrap();
+        (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    // No two nodes have as many ranks, so load cannot make one stand out.
+    let (status, said) = check(&["-n", "3", "--nodes", "2"]);
+    assert_eq!(status, Some(0), "{said}");
+    let report = std::fs::read_to_string(folder.path().join("selvedge-check.svg")).unwrap();
+    for words in ["ranks: 3, nodes: 2", "links timed: 1,", "reduce_scatter", "All data was right"] {
+        assert!(said.contains(words) && report.contains(words), "{words}: {said}");
+    }
+    let (status, said) = check(&["-o", "missing/report.svg"]);
+    assert!(status == Some(1) && said.contains("ranks: 1,") && said.contains("cannot write missing/"), "{said}");
 }

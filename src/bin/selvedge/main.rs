@@ -1,6 +1,7 @@
 //! The `selvedge` command: reads the command line and hands over to a subcommand.
 
 mod bench;
+mod check;
 mod explain;
 mod info;
 mod job_options;
@@ -33,6 +34,8 @@ enum Command {
     Info(info::Args),
     /// Start, bind and supervise the ranks of a job on this machine
     Run(run::Args),
+    /// Test and time the job's nodes and links, and write a report that names the slow and the broken
+    Check(check::Args),
     /// Time messages and collectives, and check their data
     Bench(bench::Args),
     /// Measure the algorithms and eager limits in this job, and write a tuning file for later jobs
@@ -48,6 +51,7 @@ impl Command {
         match self {
             Self::Info(args) => info::main(args),
             Self::Run(args) => run::main(args, request),
+            Self::Check(args) => check::main(args),
             Self::Bench(args) => bench::main(args),
             Self::Tune(args) => tune::main(args),
             Self::Topo(args) => topo::main(args),
