@@ -36,6 +36,15 @@ fn the_stored_file_of_version_1_opens_whole() {
     assert_eq!(Tuning::read(STORED_PATH.as_ref()), Ok(Tuning { entries: vec![first, second, third] }));
 }
 
+/// That release's `selvedge tune` added a job of 3 ranks to the stored file.
+#[test]
+fn a_file_that_the_first_release_wrote_opens_whole() {
+    let mut expected = parse(STORED).unwrap();
+    expected.entries.push(entry([3, 1, 3], &[]));
+    expected.entries[3].shape.ranks_per_cpu = 2;
+    assert_eq!(parse(include_str!("written-by-0.1.0.toml")), Ok(expected));
+}
+
 #[test]
 fn an_untidy_file_means_the_same() {
     let clean = parse(STORED).unwrap();

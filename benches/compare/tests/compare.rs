@@ -37,6 +37,14 @@ fn saved_samples_give_the_table_and_the_plots() {
 }
 
 #[test]
+fn samples_that_the_first_release_wrote_give_the_table_that_it_printed() {
+    let (out, file) = (tempfile::tempdir().unwrap(), STORED.replace("version-1", "written-by-0.1.0"));
+    let text = compare(out.path(), &["--from", &file]).unwrap();
+    assert!(text.contains("| 4 KiB | 1.43 | 2% | 2.19 | 52% | openmpi-4.1.4 | 2 | 1.53 |"), "{text}");
+    assert!(text.contains("geometric mean 1.14; worst 0.85, at 8 B"), "{text}");
+}
+
+#[test]
 fn samples_of_a_later_format_are_refused() {
     let out = tempfile::tempdir().unwrap();
     let file = out.path().join("later.json");
