@@ -63,7 +63,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
     let anchor =
         |heading: &str| words(&heading.to_lowercase()).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
     let mut broken = Vec::new();
-    for page in files_under("docs").into_iter().chain(["README.md".into()]) {
+    for page in files_under("docs").into_iter().chain(["README.md".into(), "CONTRIBUTING.md".into()]) {
         let text = if page.extension().is_some_and(|kind| kind == "md") { read(&page) } else { continue };
         for link in text.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|to| !to.contains("://"))
         {
