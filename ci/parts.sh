@@ -3,8 +3,8 @@
 . ci/common.sh
 
 quick_parts=(tests)
-ci_parts=(style features api tests benches loom placement mpi faults conformance soft-roce numa-rails launchers)
-full_parts=("${ci_parts[@]}" instructions aarch64 seeds slow every-provider endpoint soak)
+ci_parts=(style audit features api tests benches loom placement mpi python faults check conformance soft-roce numa-rails launchers)
+full_parts=("${ci_parts[@]}" torch instructions aarch64 seeds slow every-provider endpoint soak)
 
 part_tests() {
     local settings=()
@@ -52,6 +52,22 @@ part_placement() {
 
 part_conformance() {
     ci/conformance --quick
+}
+
+# The advisories come from RustSec's repository, so they are left out where that cannot be reached.
+part_audit() {
+    from_conda cargo-deny cargo-deny
+    PATH=$PATH:$cache/cargo-deny/bin
+    cargo deny --locked check bans licenses sources
+    if timeout 60 cargo deny fetch db; then
+        cargo deny --locked check --disable-fetch advisories
+    else
+        echo "skipped: the advisories, which could not be fetched"
+    fi
+}
+
+part_torch() {
+    ci/python --torch
 }
 
 part_instructions() {
