@@ -1,8 +1,9 @@
 //! The cost model: what a round of messages, a copy or a reduction takes on a layout, in microseconds.
 //!
-//! The figures are round numbers that serve to rank algorithms. Those for RDMA are assumed, not measured.
+//! The figures are round numbers that serve to rank algorithms. Those for RDMA and for the links within a node
+//! are assumed, not measured.
 
-use selvedge_topo::Layout;
+use selvedge_topo::{Domain, Layout};
 
 /// The kind of network between nodes, which sets the cost model's figures.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -37,6 +38,10 @@ const TCP: (LinkCost, NicCost) =
     (LinkCost { latency: 5.0, per_message: 6.0, per_byte: 3.5e-4 }, NicCost { per_message: 1.0, per_byte: 3.2e-4 });
 const RDMA: (LinkCost, NicCost) =
     (LinkCost { latency: 1.5, per_message: 0.4, per_byte: 1e-4 }, NicCost { per_message: 0.05, per_byte: 8e-5 });
+/// The time that each byte takes of the link out of a cache, a NUMA node and a package, which its ranks share.
+const CROSSING_PER_BYTE: [f64; 3] = [1e-5, 3e-5, 1e-4];
+/// What any message moves across those links: a line with its flag, and one that says it was read.
+const MESSAGE_BYTES: f64 = 128.0;
 /// What a message within a node adds if its receiver must first be given the CPU.
 const PER_TURN: f64 = 0.7;
 /// The scratch that an exchange should stay under on every rank.
@@ -57,6 +62,8 @@ pub(crate) struct Model {
     /// The fewest ranks on a node.
     pub narrowest: f64,
     nics: f64,
+    /// The most ranks in a cache, a NUMA node and a package, or 0 where that divides nothing.
+    domains: [f64; 3],
     /// The most pairs of a local and a remote rank that should talk.
     pub connections: f64,
     /// The ranks that take turns on a CPU. On several nodes it is taken as 1, since the network costs more.
@@ -87,6 +94,10 @@ impl Model {
             widest: widest as f64,
             narrowest: narrowest as f64,
             nics,
+            domains: Domain::WITHIN_NODE.map(|domain| {
+                let tier = layout.hierarchy().tiers().iter().find(|tier| shm && tier.crosses == Some(domain));
+                tier.map_or(0.0, |tier| tier.widest_child as f64)
+            }),
             connections: if connections == 0 { f64::INFINITY } else { f64::from(connections) * nics },
             crowding: if layout.node_count() == 1 && shm { ranks_per_cpu.max(1) as f64 } else { 1.0 },
             local: if shm { &SHARED_MEMORY } else { remote },
@@ -103,6 +114,18 @@ impl Model {
         self.local.latency + messages * self.local.per_message + bytes * self.local.per_byte
     }
 
+    /// What it adds if `leaving(ranks)` bytes leave each cache, NUMA node and package, given how many ranks that has.
+    pub fn crossing(&self, leaving: impl Fn(f64) -> f64) -> f64 {
+        let links = self.domains.into_iter().zip(CROSSING_PER_BYTE).filter(|&(ranks, _)| ranks > 0.0);
+        links.map(|(ranks, per_byte)| leaving(ranks) * per_byte).sum()
+    }
+
+    /// A [`Self::node`] round in which all ranks send, to peers anywhere on their node.
+    pub fn anywhere(&self, messages: f64, bytes: f64) -> f64 {
+        let each = bytes + messages * MESSAGE_BYTES;
+        self.node(messages, bytes) + self.crossing(|ranks| each * ranks * (1.0 - ranks / self.widest))
+    }
+
     /// A round in which each of `senders` ranks of a node sends `messages` to other nodes, of `bytes` in all.
     pub fn network(&self, messages: f64, bytes: f64, senders: f64) -> f64 {
         if messages <= 0.0 {
@@ -116,13 +139,13 @@ impl Model {
 
     /// A round of an algorithm that ignores the layout. If there are several nodes, all its messages may cross.
     pub fn flat(&self, messages: f64, bytes: f64) -> f64 {
-        if self.nodes > 1.0 { self.network(messages, bytes, self.widest) } else { self.node(messages, bytes) }
+        if self.nodes > 1.0 { self.network(messages, bytes, self.widest) } else { self.anywhere(messages, bytes) }
     }
 
     /// A round in which every rank sends `block_bytes` to every other.
     pub fn all_pairs(&self, block_bytes: f64) -> f64 {
         let (near, far) = (self.widest - 1.0, self.ranks - self.widest);
-        self.node(near, near * block_bytes) + self.network(far, far * block_bytes, self.widest)
+        self.anywhere(near, near * block_bytes) + self.network(far, far * block_bytes, self.widest)
     }
 
     /// Whether a node breaks its budget if each of its ranks talks to so many `peers` on other nodes.

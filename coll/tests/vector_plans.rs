@@ -2,8 +2,8 @@
 
 use selvedge_coll::call::{BlockLayout, Call, ReductionTraits, Shares};
 use selvedge_coll::schedule::{Buffer, Builder, Range, Schedule, Step};
-use selvedge_coll::select::{Collective, PlanError, Settings, plan};
-use selvedge_topo::Layout;
+use selvedge_coll::select::{Collective, PlanError, Settings, plan, survey};
+use selvedge_topo::{Layout, Location};
 
 const MIB: usize = 1 << 20;
 
@@ -126,7 +126,7 @@ fn small_data_takes_few_messages_on_every_rank() {
         for call in every_call(layout.size(), 4, ordered) {
             let all = schedules(&call, &layout, &Settings::default()).unwrap();
             let most_steps = all.iter().map(|schedule| schedule.steps().len()).max().unwrap();
-            assert!(most_steps <= 5 * 9, "{call:?} takes {most_steps} steps");
+            assert!(most_steps <= 7 * 9, "{call:?} takes {most_steps} steps");
         }
     }
 }
@@ -156,6 +156,42 @@ fn the_hierarchical_reduce_scatter_sends_each_share_once_from_each_other_node() 
     assert_eq!((0..200).map(crossing).sum::<usize>(), 11 * 200 * MIB);
 }
 
+/// A machine of 2 packages, 8 NUMA nodes and 16 caches, with its ranks in order, dealt to packages, or anywhere.
+fn two_packages(ranks: u32) -> [Layout; 3] {
+    let mut shuffled = Vec::from_iter(0..ranks);
+    fastrand::Rng::with_seed(3).shuffle(&mut shuffled);
+    let seats =
+        [(0..ranks).collect(), (0..ranks).map(|rank| rank % 2 * ranks.div_ceil(2) + rank / 2).collect(), shuffled];
+    seats.map(|seats: Vec<u32>| {
+        let caches = seats.into_iter().map(|seat| seat * 16 / ranks);
+        Layout::new(caches.map(|cache| Location { node: 0, package: cache / 8, numa: cache / 2, cache, nic: None }))
+    })
+}
+
+#[test]
+fn large_vectors_cross_between_packages_hardly_more_than_they_must() {
+    for layout in [16, 48, 101, 128].into_iter().flat_map(two_packages) {
+        let allreduce = Call::Allreduce { count: MIB / 4, reduction: sum_of(4), in_place: false };
+        let (scatter, broadcast) = (reduce_scatter(MIB / 4, 4, false), Call::Broadcast { bytes: MIB, root: 5 });
+        for (call, least) in [(scatter, layout.size() * MIB), (allreduce, 2 * MIB), (broadcast, MIB)] {
+            let nested = survey(&layout, &forcing(call.collective(), "nested"), |_| call).unwrap();
+            assert_eq!(nested.bytes_between[2], least as u128);
+            let chosen = survey(&layout, &Settings::default(), |_| call).unwrap();
+            assert!(chosen.bytes_between[2] <= least as u128 * 5 / 4, "{} ranks: {chosen:?}", layout.size());
+        }
+    }
+}
+
+#[test]
+fn two_signals_of_a_barrier_cross_between_packages() {
+    for layout in two_packages(128) {
+        let all = schedules(&Call::Barrier, &layout, &Settings::default()).unwrap();
+        let package = |rank| layout.location(rank).package;
+        let crossing = |rank: usize| sends(&all[rank]).filter(|&(peer, _)| package(peer) != package(rank)).count();
+        assert_eq!((0..128).map(crossing).sum::<usize>(), 2);
+    }
+}
+
 #[test]
 fn reduce_scatter_needs_no_more_scratch_than_documented() {
     // In shares, of 16: out of place, and in place.
@@ -166,6 +202,7 @@ fn reduce_scatter_needs_no_more_scratch_than_documented() {
         ("halving", [8, 0]),
         ("hierarchical", [4, 0]),
         ("binomial", [16, 0]),
+        ("nested", [4, 0]),
     ];
     for (algorithm, shares) in promised {
         let settings = forcing(Collective::ReduceScatter, algorithm);

@@ -231,7 +231,7 @@ impl Started {
         let (tuning, file) = self.tuning.as_ref().zip(self.options.tuning.as_deref())?;
         let shape = Shape::new(layout, &self.settings, self.provider.as_deref());
         self.settings.tuning = tuning.rules_within(&shape);
-        let Some(entry) = tuning.entry(&shape) else {
+        let Some(entry) = tuning.entry_for(&shape) else {
             return Some(format!(
                 "{} has no entry for this job ({shape}), so the cost model chooses; run `selvedge tune` in such a job",
                 file.display()

@@ -41,6 +41,9 @@ struct WrittenEntry {
     ranks: NonZeroU32,
     nodes: Option<NonZeroU32>,
     ranks_per_node: Option<NonZeroU32>,
+    caches: Option<NonZeroU32>,
+    numa_nodes: Option<NonZeroU32>,
+    packages: Option<NonZeroU32>,
     ranks_per_cpu: Option<NonZeroU32>,
     shm: Option<bool>,
     provider: Option<Spanned<String>>,
@@ -160,7 +163,9 @@ fn shape(written: &Spanned<WrittenEntry>) -> Result<Shape, Mistake> {
         }
     };
     let extent = Extent { ranks, nodes, ranks_per_node };
-    Ok(Shape { extent, ranks_per_cpu: count(entry.ranks_per_cpu, 1), shm, provider })
+    let domains = Some([entry.caches, entry.numa_nodes, entry.packages].map(|given| count(given, 1)))
+        .filter(|&all| all != [1; 3]);
+    Ok(Shape { extent, domains, ranks_per_cpu: count(entry.ranks_per_cpu, 1), shm, provider })
 }
 
 fn limit(written: &Spanned<Value>) -> Result<usize, Mistake> {

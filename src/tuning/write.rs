@@ -24,8 +24,12 @@ impl fmt::Display for Tuning {
 
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Shape { extent: Extent { ranks, nodes, ranks_per_node }, ranks_per_cpu, shm, provider } = &self.shape;
+        let Shape { extent: Extent { ranks, nodes, ranks_per_node }, domains, ranks_per_cpu, shm, provider } =
+            &self.shape;
         writeln!(f, "[[job]]\nranks = {ranks}\nnodes = {nodes}\nranks_per_node = {ranks_per_node}")?;
+        if let Some([caches, numa, packages]) = domains {
+            writeln!(f, "caches = {caches}\nnuma_nodes = {numa}\npackages = {packages}")?;
+        }
         writeln!(f, "ranks_per_cpu = {ranks_per_cpu}\nshm = {shm}")?;
         for (key, text) in [
             ("provider", provider.clone()),

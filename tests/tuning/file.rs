@@ -12,7 +12,13 @@ fn parse(text: &str) -> Result<Tuning, String> {
 fn entry([ranks, nodes, ranks_per_node]: [usize; 3], listed: &[(Collective, Option<usize>, &str)]) -> Entry {
     let mut rules = Rules::default();
     listed.iter().for_each(|&(collective, from, algorithm)| rules.add(collective, from, algorithm).unwrap());
-    let shape = Shape { extent: Extent { ranks, nodes, ranks_per_node }, ranks_per_cpu: 1, shm: true, provider: None };
+    let shape = Shape {
+        extent: Extent { ranks, nodes, ranks_per_node },
+        domains: None,
+        ranks_per_cpu: 1,
+        shm: true,
+        provider: None,
+    };
     Entry { shape, shm_eager_limit: None, network_eager_limit: None, rules }
 }
 

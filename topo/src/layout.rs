@@ -1,8 +1,10 @@
 //! Where each rank of a job or communicator runs, as algorithms and selection see it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
+
+use crate::Hierarchy;
 
 /// Where one rank runs. Ranks with equal `node` and an equal other field share that resource.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -53,19 +55,18 @@ impl Location {
 /// The locations of a group of ranks. Nodes may be uneven and their ranks scattered.
 ///
 /// Nodes are numbered from 0 in the order of their lowest ranks.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
     locations: Vec<Location>,
     members: Vec<Vec<usize>>,
     local_ranks: Vec<usize>,
-    tree_order: Vec<usize>,
+    hierarchy: Hierarchy,
 }
 
 impl Layout {
     /// The layout in which rank `i` is at the `i`th location.
     pub fn new(locations: impl IntoIterator<Item = Location>) -> Self {
-        let mut layout =
-            Self { locations: Vec::new(), members: Vec::new(), local_ranks: Vec::new(), tree_order: Vec::new() };
+        let mut layout = Self::default();
         let mut numbers = HashMap::new();
         for (rank, location) in locations.into_iter().enumerate() {
             let node = *numbers.entry(location.node).or_insert_with(|| {
@@ -76,8 +77,7 @@ impl Layout {
             layout.members[node].push(rank);
             layout.locations.push(Location { node: node as u32, ..location });
         }
-        layout.tree_order = (0..layout.size()).collect();
-        layout.tree_order.sort_by_key(|&rank| layout.locations[rank].path());
+        layout.hierarchy = Hierarchy::new(&layout.locations);
         layout
     }
 
@@ -118,7 +118,20 @@ impl Layout {
 
     /// All ranks, so that those of each node, package, NUMA node and cache follow each other.
     pub fn tree_order(&self) -> &[usize] {
-        &self.tree_order
+        self.hierarchy.order()
+    }
+
+    /// The tree of its domains.
+    pub fn hierarchy(&self) -> &Hierarchy {
+        &self.hierarchy
+    }
+
+    /// The most of `domain` that the ranks of one node use.
+    pub fn most_per_node(&self, domain: Domain) -> usize {
+        let on = |ranks: &Vec<usize>| {
+            HashSet::<_>::from_iter(ranks.iter().map(|&rank| self.locations[rank].domain(domain))).len()
+        };
+        self.members.iter().map(on).max().unwrap_or(0)
     }
 
     /// The ranks that share `domain` with `rank`, ascending.

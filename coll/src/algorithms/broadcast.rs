@@ -3,9 +3,11 @@
 //! `binomial` sends the whole vector down a tree, node after node, in ceil(log2 P) rounds. The others scatter it
 //! among the other ranks and then run the allgather of their name, so that it takes the time of two vectors.
 
+use selvedge_topo::Domain;
+
 use super::allgather::{self, BRUCK, DIRECT, HIERARCHICAL, RING};
 use super::rooted::Relay;
-use super::vector::{BYTES, Binomial, CostInput, Partition, RankOrder, ReduceBuilder, Values};
+use super::vector::{BYTES, Binomial, CostInput, Deal, Partition, RankOrder, ReduceBuilder, Tiers, Values};
 use crate::algorithm::{Algorithm, Built, Context, Planned, Selector};
 use crate::schedule::{Buffer, Builder, Range};
 
@@ -22,7 +24,9 @@ macro_rules! scatter_then_gather {
             name: $gather.name,
             over_budget: |cx, args| ($gather.over_budget)(cx, &args.gather),
             cost: |cx, Args { gather, .. }| {
-                Relay::cheapest(&gather.sizes).cost(&gather.sizes) + ($gather.cost)(cx, gather)
+                Relay::cheapest(&gather.sizes).cost(&gather.sizes)
+                    + cx.model.crossing(|_| gather.sizes.vector)
+                    + ($gather.cost)(cx, gather)
             },
             build: |cx, args, builder| scatter_then_gather(&$gather, cx, args, builder),
             ..Algorithm::GENERAL
@@ -36,12 +40,47 @@ pub(crate) const ALGORITHMS: &[Algorithm<Args>] = &[
     scatter_then_gather!(RING),
     scatter_then_gather!(BRUCK),
     scatter_then_gather!(HIERARCHICAL),
+    NESTED,
 ];
+
+/// The root's group spreads the vector over each larger group in turn, so it enters each other domain exactly once.
+const NESTED: Algorithm<Args> = Algorithm {
+    name: "nested",
+    cost: |cx, Args { gather: allgather::Args { sizes, .. }, .. }| {
+        // On the way up, only one group at each tier is at work.
+        let up = cx.layout.hierarchy().tiers().iter().map(|tier| {
+            let (siblings, width) = ((tier.fan_out - 1) as f64, tier.widest_child as f64);
+            let bytes = sizes.vector / width;
+            match tier.crosses {
+                Some(Domain::Node) => sizes.model.network(siblings, bytes, sizes.model.widest),
+                _ => sizes.model.node(siblings, bytes),
+            }
+        });
+        up.sum::<f64>() + allgather::nested::cost(cx, sizes, Deal::ByLineage)
+    },
+    build: |cx, &Args { whole, root, .. }, builder| {
+        let tiers = Tiers::new(cx, &Partition::even(whole.range.len, cx.ranks), Deal::ByLineage);
+        let out = &mut ReduceBuilder::new(cx, builder);
+        for (view, source) in tiers.0.iter().filter_map(|view| Some((view, view.child_with(Some(root))?))) {
+            for stretch in view.stretches.iter().filter(|stretch| stretch.holder != source) {
+                let range = whole.at(stretch.positions.clone()).range;
+                if view.own == source {
+                    out.send(view.rank(stretch.holder, stretch), range);
+                } else if view.own == stretch.holder {
+                    out.recv(view.rank(source, stretch), range);
+                }
+            }
+        }
+        allgather::nested::build(out, &tiers, Some(root), |positions| whole.at(positions).range);
+        Ok(())
+    },
+    ..Algorithm::GENERAL
+};
 
 const BINOMIAL: Algorithm<Args> = Algorithm {
     name: "binomial",
     cost: |_, Args { gather: allgather::Args { sizes, .. }, .. }| {
-        sizes.tree(false, |_| sizes.vector) * sizes.tree_share()
+        sizes.tree(false, |_| sizes.vector) * sizes.tree_share() + sizes.model.crossing(|_| sizes.vector)
     },
     build: |cx, args, builder| {
         let tree = Binomial::new(&RankOrder::all(cx, false), args.root);

@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use comfy_table::{CellAlignment, Table, presets};
 use selvedge::tuning::{Entry, Tuning};
 use selvedge_coll::select::{CallSurvey, Collective, Extent, NetworkKind, Reason, Settings, survey};
-use selvedge_topo::{Layout, Location, Policy};
+use selvedge_topo::{Domain, Layout, Location, Policy};
 use serde_json::json;
 
 use crate::Outcome;
@@ -147,6 +147,9 @@ impl Args {
         tuning.entries.iter().find(|Entry { shape, .. }| {
             let provider = self.provider.as_deref().map(str::trim);
             shape.extent == Extent::of(layout)
+                && shape.domains.is_none_or(|domains| {
+                    self.input.is_none() || domains == Domain::WITHIN_NODE.map(|one| layout.most_per_node(one))
+                })
                 && self.ranks_per_cpu.is_none_or(|ranks| ranks as usize == shape.ranks_per_cpu)
                 && provider.is_none_or(|name| shape.provider.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name)))
         })

@@ -3,6 +3,7 @@
 mod bruck;
 mod direct;
 mod hierarchical;
+pub(super) mod nested;
 mod ring;
 
 pub(super) use bruck::BRUCK;
@@ -16,7 +17,7 @@ use crate::algorithm::{Algorithm, Built, Context, Planned, Selector};
 use crate::call::{BlockLayout, product};
 use crate::schedule::{Buffer, Form, Range, RangeTable};
 
-pub(crate) const ALGORITHMS: &[Algorithm<Args>] = &[DIRECT, RING, BRUCK, HIERARCHICAL];
+pub(crate) const ALGORITHMS: &[Algorithm<Args>] = &[DIRECT, RING, BRUCK, HIERARCHICAL, nested::NESTED];
 
 /// One rank's part in an allgather.
 #[derive(Clone)]

@@ -5,6 +5,7 @@
 mod doubling;
 mod halving;
 mod leaders;
+mod nested;
 
 use super::vector::{CostInput, Partition, Values};
 use super::{allgather, reduce_scatter};
@@ -42,6 +43,7 @@ pub(crate) const ALGORITHMS: &[Algorithm<Args>] = &[
     scatter_then_gather!(reduce_scatter::CIRCULANT, allgather::BRUCK),
     halving::HALVING,
     scatter_then_gather!(reduce_scatter::HIERARCHICAL, allgather::HIERARCHICAL),
+    nested::NESTED,
 ];
 
 pub(crate) fn plan(

@@ -4,6 +4,7 @@ mod binomial;
 mod circulant;
 pub(super) mod halving;
 mod hierarchical;
+pub(super) mod nested;
 mod pairwise;
 mod ring;
 
@@ -33,7 +34,7 @@ pub(crate) struct Args {
 
 /// Each is written for two ranks or more, and is run through [`build`].
 pub(crate) const ALGORITHMS: &[Algorithm<Args>] =
-    &[PAIRWISE, RING, CIRCULANT, HALVING, HIERARCHICAL, binomial::BINOMIAL];
+    &[PAIRWISE, RING, CIRCULANT, HALVING, HIERARCHICAL, binomial::BINOMIAL, nested::NESTED];
 
 pub(super) fn build(algorithm: &Algorithm<Args>, cx: &Context, args: &Args, builder: &mut Builder) -> Built {
     if cx.ranks == 1 {

@@ -6,7 +6,7 @@ use crate::call::ReductionTraits;
 use crate::cost::Model;
 
 /// Messages of this size are taken to wait for their receive, and so to pay a latency each if taken in turn.
-/// Smaller ones pay in proportion, so that choices do not flip back and forth around a limit that varies by lane.
+/// Smaller ones pay in proportion, so that choices do not flip around a limit that varies by transport.
 const EAGER_BYTES: f64 = 16384.0;
 /// Past this, a node takes longer over one whole vector than over its shares.
 const LONG_BYTES: f64 = 8192.0;
@@ -29,6 +29,8 @@ pub(crate) struct CostInput {
     pub widening: f64,
     /// Whether ranks are numbered node after node, as far as the first node shows.
     blocked: bool,
+    /// Whether they are numbered domain after domain, as far as that shows.
+    in_tree_order: bool,
 }
 
 impl CostInput {
@@ -41,6 +43,7 @@ impl CostInput {
             vector: partition.total() as f64 * element,
             share: partition.largest() as f64 * element,
             widening: traits.partial_bytes as f64 / element,
+            in_tree_order: cx.layout.tree_order()[..first_node.len()].is_sorted(),
             blocked: first_node.last() == Some(&(first_node.len() - 1)),
         }
     }
@@ -89,7 +92,9 @@ impl CostInput {
 
     /// A step of a ring that passes through each node once.
     pub fn ring_step(&self, bytes: f64) -> f64 {
-        self.alone(1.0, bytes).max(self.model.node(self.model.widest.min(2.0) - 1.0, bytes)) + self.in_turn(2.0, bytes)
+        self.alone(1.0, bytes).max(self.model.node(self.model.widest.min(2.0) - 1.0, bytes))
+            + self.in_turn(2.0, bytes)
+            + self.model.crossing(|_| bytes)
     }
 
     /// Whether ranks `distance` apart in an aligned run of twice that share a node.
@@ -103,7 +108,12 @@ impl CostInput {
     pub fn trade(&self, distance: usize, bytes: f64) -> f64 {
         let widest = self.model.widest;
         if self.is_near(distance, self.traits.ordered) {
-            self.model.node(1.0, bytes)
+            let senders = |ranks: f64| match (ranks as usize).is_multiple_of(2 * distance) {
+                true if self.in_tree_order || !self.traits.ordered => 0.0,
+                _ if self.traits.ordered && !self.in_tree_order => ranks,
+                _ => ranks.min(2.0 * distance as f64),
+            };
+            self.model.node(1.0, bytes) + self.model.crossing(|ranks| senders(ranks) * bytes)
         } else if self.blocked || !self.traits.ordered {
             self.model.network(1.0, bytes, widest.min(2.0 * distance as f64))
         } else {
@@ -134,7 +144,7 @@ impl CostInput {
         // A narrow node has as much to send as a wide one, and fewer ranks to do it.
         let shares = (self.model.ranks - narrowest) / narrowest;
         let crossing = self.shares(shares).max((nodes - 1.0) * self.share);
-        self.model.node(widest - 1.0, (widest - 1.0) * slice)
+        self.model.anywhere(widest - 1.0, (widest - 1.0) * slice)
             + self.model.network(shares, crossing * widening, narrowest)
             + self.model.node(widest.min(2.0) - 1.0, self.share * widening)
     }

@@ -4,12 +4,14 @@ mod cost_input;
 mod partition;
 mod rank_order;
 mod reduce_builder;
+mod tiers;
 mod values;
 
 pub(crate) use cost_input::CostInput;
 pub(crate) use partition::Partition;
 pub(crate) use rank_order::{Binomial, RankOrder, distances};
 pub(crate) use reduce_builder::{Operand, ReduceBuilder, Side};
+pub(crate) use tiers::{Deal, Tiers};
 pub(crate) use values::Values;
 
 use crate::call::ReductionTraits;

@@ -24,10 +24,9 @@ impl RankOrder {
         if in_rank_order { Self::new(cx, 0..cx.ranks) } else { Self::node_by_node(cx, None) }
     }
 
-    /// All ranks node after node, but for `absent`, which is not this one.
+    /// All ranks node after node, and domain after domain within each, but for `absent`, which is not this one.
     pub fn node_by_node(cx: &Context, absent: Option<usize>) -> Self {
-        let ranks = (0..cx.layout.node_count()).flat_map(|node| cx.layout.ranks_on(node)).copied();
-        Self::new(cx, ranks.filter(|&rank| Some(rank) != absent))
+        Self::new(cx, cx.layout.tree_order().iter().copied().filter(|&rank| Some(rank) != absent))
     }
 
     /// The ranks of this one's node.
