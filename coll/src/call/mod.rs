@@ -40,7 +40,7 @@ impl Neighbors<'_> {
 }
 
 /// What a schedule must know of a reduction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReductionTraits {
     /// Bytes in one of the caller's elements.
     pub element_bytes: usize,
@@ -52,6 +52,17 @@ pub struct ReductionTraits {
     pub fused: bool,
     /// The result is divided by the number of ranks.
     pub average: bool,
+}
+
+/// As derived, but inlined: every small reduction compares it with the last one's.
+impl std::hash::Hash for ReductionTraits {
+    #[inline(always)]
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        let Self { element_bytes, partial_bytes, ordered, fused, average } = *self;
+        hasher.write_usize(element_bytes);
+        hasher.write_usize(partial_bytes);
+        hasher.write_u8(u8::from(ordered) | u8::from(fused) << 1 | u8::from(average) << 2);
+    }
 }
 
 /// The length of each rank's share of a vector, in elements.

@@ -50,6 +50,7 @@ pub struct Forms {
 /// pair. Both ends name the same length, which may be 0, and the peer is never the rank itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "each variant explains its fields")]
+#[repr(u8)]
 pub enum Step {
     /// Sends `from`. It may not end until `peer` receives.
     Send { peer: usize, tag: u32, from: Range },

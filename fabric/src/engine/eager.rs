@@ -188,7 +188,9 @@ impl Engine {
                     }
                     span.accept(fold, 0, data);
                     self.shm().consume(position, data);
-                    self.return_credits(key.peer, data.len());
+                    if credits_for(data.len()) > 0 {
+                        self.return_credits(key.peer, data.len());
+                    }
                     return Ok(data.len());
                 }
                 _ if passed < MOST_PASSED && self.pass_record(position) => passed += 1,

@@ -10,7 +10,10 @@ use super::way::{Class, Stores, Way};
 
 /// A trial counts nothing until it has gone once round the memory that it uses, which the last way has left its own mark on.
 const WARM_UP_BYTES: u32 = 640 << 10;
-const SAMPLES: usize = 5;
+const SAMPLES: usize = 15;
+/// A way whose first samples are all this much dearer than the best needs no more.
+const FEWEST_SAMPLES: usize = 4;
+const HOPELESS: f32 = 1.4;
 /// A way is given up once this many samples have come by another: the sender cannot take it.
 const MOST_STRAYS: u8 = 40;
 /// Between trials, one write in this many is timed.
@@ -117,12 +120,17 @@ impl Chooser {
         }
         self.samples[usize::from(self.taken)] = cost;
         self.taken += 1;
-        usize::from(self.taken) == SAMPLES && (self.conclude(eligible), true).1
+        let taken = &self.samples[..self.taken.into()];
+        let is_hopeless = self.trial > 0
+            && taken.len() == FEWEST_SAMPLES
+            && taken.iter().all(|cost| cost[0] > HOPELESS * self.best_cost);
+        (taken.len() == SAMPLES || is_hopeless) && (self.conclude(eligible), true).1
     }
 
     fn conclude(&mut self, eligible: Eligible) {
-        self.samples.sort_unstable_by(|a, b| a[0].total_cmp(&b[0]));
-        let [cost, write] = self.samples[SAMPLES / 2];
+        let taken = &mut self.samples[..self.taken.into()];
+        taken.sort_unstable_by(|a, b| a[0].total_cmp(&b[0]));
+        let [cost, write] = taken[taken.len() / 2];
         // What a result outside the cache costs its next reader is not measured, so that must win clearly.
         let margin = if self.trial == STREAMED_RESULT { 0.9 } else { 0.98 };
         if self.trial == 0 || cost < margin * self.best_cost {

@@ -116,13 +116,13 @@ impl Reader {
     }
 
     /// Moves past a record without telling the writer, for a copy that only looks ahead.
-    #[inline]
+    #[inline(always)]
     pub(super) fn skip(&mut self, record_bytes: usize) {
         self.cursor.position = self.cursor.after(record_bytes);
     }
 
     /// Moves past a record. True if that gave the writer room, which happens four times a lap.
-    #[inline]
+    #[inline(always)]
     pub(super) fn consume(&mut self, record_bytes: usize, read: &AtomicU64) -> bool {
         self.skip(record_bytes);
         let tell = self.cursor.position - self.told >= self.cursor.capacity / 4;

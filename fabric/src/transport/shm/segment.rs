@@ -21,6 +21,9 @@ const ACTIVE_BYTES: usize = MOST_RANKS / 8;
 pub(super) const MOST_RANKS: usize = 4096;
 /// Processors fetch lines in pairs.
 const APART: usize = 2 * LINE_BYTES;
+/// Each channel starts within this much of a page, so that a pair which says little touches only one. Rings move in
+/// step, and at one place in their pages they would compete for one set of the cache.
+const MOST_SKEW_BYTES: usize = 16 * APART;
 /// A multiple of every page size.
 const ALIGNMENT: usize = 64 << 10;
 
@@ -129,8 +132,7 @@ impl Geometry {
     }
 
     fn channel_offset(&self, sender: usize) -> usize {
-        // Each starts a page, so that a pair which says little touches only one.
-        FLAGS_BYTES + sender * (3 * APART + self.ring_bytes()).next_multiple_of(FLAGS_BYTES)
+        FLAGS_BYTES + sender * (MOST_SKEW_BYTES + 3 * APART + self.ring_bytes()).next_multiple_of(FLAGS_BYTES)
     }
 
     fn pool_offset(&self) -> usize {
@@ -178,6 +180,7 @@ impl Segment {
 
     pub(super) fn channel(&self, sender: usize, receiver: usize) -> Channel {
         let (part, offset) = (self.part(receiver), self.geometry.channel_offset(sender));
+        let offset = offset + (9 * sender + receiver) * APART % MOST_SKEW_BYTES;
         Channel {
             read: Word::at(part, offset),
             writing: Word::at(part, offset + APART),
