@@ -153,7 +153,7 @@ impl Parts {
     /// Whether its schedule is that of the call, or has been made so.
     #[inline(always)]
     pub(super) fn serves(&mut self, call: &Call, reduction: Option<&Reduction>) -> bool {
-        let Some(template) = &self.template else { return self.key.is(call, reduction) };
+        let Some(template) = &mut self.template else { return self.key.is(call, reduction) };
         let filled =
             (TemplateKind::of(call) == Some(template.kind)).then(|| template.fill(call, &mut self.run.schedule));
         filled.flatten().map(|filled| (self.needed, self.is_small) = (filled.needed, filled.is_small)).is_some()

@@ -37,11 +37,24 @@ impl TemplateKind {
 /// In place of a step's index.
 const NO_STEP: u32 = u32::MAX;
 
+/// One buffer's steps, and the blocks that they were last filled in with.
+#[derive(Default)]
+struct Side {
+    /// By rank: the step that reads or writes its block.
+    steps: Vec<u32>,
+    /// `None` while the steps hold no call's blocks.
+    element_bytes: Option<usize>,
+    counts: Vec<usize>,
+    displacements: Option<Vec<usize>>,
+    extent: usize,
+    longest: usize,
+}
+
 pub(super) struct Template {
     pub kind: TemplateKind,
     rank: usize,
-    /// By rank: the step that reads its block of the send buffer, and the one that writes its block of the other.
-    steps: [Vec<u32>; 2],
+    send: Side,
+    recv: Side,
     /// The longest block with which an inline run is worth trying.
     inline_bytes: usize,
 }
@@ -76,45 +89,46 @@ impl Template {
             }
             _ => false,
         });
-        is_straight.then_some(Self { kind, rank, steps, inline_bytes })
+        let [send, recv] = steps.map(|steps| Side { steps, ..Side::default() });
+        is_straight.then_some(Self { kind, rank, send, recv, inline_bytes })
     }
 
     /// Writes the blocks of `call`, which is of this kind, into the steps. `None` if anything about them needs a closer look.
     #[inline]
-    pub(super) fn fill(&self, call: &Call, schedule: &mut Schedule) -> Option<Filled> {
-        let (steps, mut longest) = (schedule.steps_mut(), 0);
-        let needed = match call {
+    pub(super) fn fill(&mut self, call: &Call, schedule: &mut Schedule) -> Option<Filled> {
+        match call {
             Call::Alltoallv { send, recv, .. } => {
-                let sent = self.fill_side(Buffer::Send, send, steps, &mut longest)?;
-                let received = self.fill_side(Buffer::Recv, recv, steps, &mut longest)?;
+                self.send.update(Buffer::Send, send, schedule)?;
+                self.recv.update(Buffer::Recv, recv, schedule)?;
                 let own = |side: &BlockLayout| side.counts[self.rank] * side.element_bytes;
-                (own(send) == own(recv)).then_some((sent, received))?
+                (own(send) == own(recv)).then_some(())?;
             }
-            Call::AlltoallvInPlace { blocks } => (0, self.fill_side(Buffer::Recv, blocks, steps, &mut longest)?),
+            Call::AlltoallvInPlace { blocks } => self.recv.update(Buffer::Recv, blocks, schedule)?,
             _ => return None,
-        };
-        Some(Filled { needed, is_small: longest <= self.inline_bytes })
+        }
+        let is_small = self.send.longest.max(self.recv.longest) <= self.inline_bytes;
+        Some(Filled { needed: (self.send.extent, self.recv.extent), is_small })
+    }
+}
+
+impl Side {
+    #[inline(always)]
+    fn update(&mut self, buffer: Buffer, blocks: &BlockLayout, schedule: &mut Schedule) -> Option<()> {
+        let is_same = (self.element_bytes, &self.counts[..], self.displacements.as_deref(), true)
+            == (Some(blocks.element_bytes), blocks.counts, blocks.displacements, blocks.shapes.is_none());
+        if is_same { Some(()) } else { self.refill(buffer, *blocks, schedule.steps_mut()) }
     }
 
-    /// Gives the buffer's extent. Blocks that are written must ascend, which shows that they are disjoint.
-    #[inline(always)]
-    fn fill_side(
-        &self,
-        buffer: Buffer,
-        blocks: &BlockLayout,
-        steps: &mut [Step],
-        longest: &mut usize,
-    ) -> Option<usize> {
-        let (indices, BlockLayout { element_bytes, counts, displacements, shapes }) =
-            (&self.steps[buffer as usize], *blocks);
-        if shapes.is_some()
-            || counts.len() != indices.len()
-            || displacements.is_some_and(|all| all.len() != counts.len())
-        {
+    /// Blocks that are written must ascend, which shows that they are disjoint.
+    #[inline(never)]
+    fn refill(&mut self, buffer: Buffer, blocks: BlockLayout, steps: &mut [Step]) -> Option<()> {
+        let (ranks, BlockLayout { element_bytes, counts, displacements, shapes }) = (self.steps.len(), blocks);
+        if shapes.is_some() || counts.len() != ranks || displacements.is_some_and(|all| all.len() != ranks) {
             return None;
         }
-        let (mut end, mut extent) = (0usize, 0);
-        for (peer, (&count, &index)) in counts.iter().zip(indices).enumerate() {
+        self.element_bytes = None;
+        let (mut end, mut extent, mut longest) = (0usize, 0, 0);
+        for (peer, (&count, &index)) in counts.iter().zip(&self.steps).enumerate() {
             let len = count.checked_mul(element_bytes)?;
             let offset = match displacements {
                 Some(starts) if len > 0 => starts[peer].checked_mul(element_bytes)?,
@@ -124,7 +138,7 @@ impl Template {
                 return None;
             }
             end = offset.checked_add(len)?;
-            (extent, *longest) = (end.max(extent), len.max(*longest));
+            (extent, longest) = (end.max(extent), len.max(longest));
             let range = match (steps.get_mut(index as usize), buffer) {
                 (Some(Step::Send { from, .. } | Step::Copy { from, .. }), Buffer::Send) => from,
                 (Some(Step::Recv { into, .. } | Step::Copy { into, .. } | Step::Swap { range: into, .. }), _) => into,
@@ -132,6 +146,12 @@ impl Template {
             };
             (range.offset, range.len) = (offset, len);
         }
-        Some(extent)
+        counts.clone_into(&mut self.counts);
+        match displacements {
+            Some(starts) => starts.clone_into(self.displacements.get_or_insert_default()),
+            None => self.displacements = None,
+        }
+        (self.element_bytes, self.extent, self.longest) = (Some(element_bytes), extent, longest);
+        Some(())
     }
 }

@@ -118,12 +118,12 @@ impl Engine {
         }
         let peer = &mut self.peers[key.peer];
         peer.credits -= cost;
-        let record = Record::Eager(Envelope { context: key.context, tag: key.tag, len, signature });
+        let envelope = Envelope { context: key.context, tag: key.tag, len, signature };
         let sent = match (peer.route, peer.presence()) {
             (Route::Shm(position), Presence::Running) if len <= SMALL_BYTES => {
-                self.shm().try_send(position as usize, record, span)
+                self.shm().try_send(position as usize, Record::Eager(envelope), span)
             }
-            _ => self.emit(key.peer, record, span.rebuilt()),
+            _ => self.emit(key.peer, Record::Eager(envelope.rebuilt()), span.rebuilt()),
         };
         if !sent {
             self.peers[key.peer].credits += cost;
