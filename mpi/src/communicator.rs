@@ -15,15 +15,9 @@ use crate::handler::Handler;
 use crate::handles::{Handle, Kind, Ref, Table};
 use crate::members::Members;
 use crate::runtime;
+use crate::topology::Topology;
 
 pub static COMMUNICATORS: Table<Communicator> = Table::new(Kind::Comm);
-
-/// One dimension of a Cartesian grid.
-#[derive(Clone, Copy)]
-pub struct Dimension {
-    pub len: i32,
-    pub periodic: bool,
-}
 
 pub struct Communicator {
     /// Every rank, local or remote.
@@ -42,7 +36,7 @@ pub struct Communicator {
     pub handler: Mutex<Option<Handler>>,
     pub name: Mutex<Vec<u8>>,
     pub attributes: Attributes,
-    pub grid: Option<Vec<Dimension>>,
+    pub topology: Option<Topology>,
     /// What is attached for buffered sends, and its size.
     pub buffer: Attached,
     /// Room for a collective's (send, receive) blocks.
@@ -73,7 +67,7 @@ impl Communicator {
             handler: Mutex::default(),
             name: Mutex::default(),
             attributes: Attributes::default(),
-            grid: None,
+            topology: None,
             buffer: Mutex::default(),
             lists: Mutex::default(),
             shares: Mutex::default(),
@@ -98,16 +92,22 @@ impl Communicator {
         context: u64,
         local: Arc<Members>,
         remote: Option<Arc<Members>>,
-        grid: Option<Vec<Dimension>>,
+        topology: Option<Topology>,
     ) -> Result<Handle> {
         if remote.as_ref().is_some_and(|remote| remote.len() == 0) {
             return Ok(COMM_NULL);
         }
         let world = raw::core(&runtime::get()?.everyone);
         let Some(child) = Self::within(world, context, local, remote) else { return Ok(COMM_NULL) };
-        let child = Arc::new(Self { handler: Mutex::new(self.handler.lock().clone()), grid, ..child });
+        let child = Arc::new(Self { handler: Mutex::new(self.handler.lock().clone()), topology, ..child });
         let handle = COMMUNICATORS.insert(child.clone())?;
         Ok(*child.handle.get_or_init(|| handle))
+    }
+
+    /// Makes the communicator in which the rank `order[i]` of this one is rank `i`, with the topology that it has there.
+    pub fn reordered(&self, context: u64, order: &[usize], topology: impl FnOnce(usize) -> Topology) -> Result<Handle> {
+        let Some(rank) = order.iter().position(|&old| old == self.rank) else { return Ok(COMM_NULL) };
+        self.child(context, Members::new(order.iter().map(|&old| self.local.ranks[old])), None, Some(topology(rank)))
     }
 
     #[inline(always)]

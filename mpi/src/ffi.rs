@@ -48,6 +48,10 @@ impl<T: Copy> Ptr<T> {
         if self.0.is_null() { self } else { Self(self.0.wrapping_add(index)) }
     }
 
+    pub fn address(self) -> Address {
+        Address::of(self.0)
+    }
+
     #[inline]
     pub fn is_null(self) -> bool {
         self.0.is_null()

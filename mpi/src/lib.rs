@@ -28,6 +28,7 @@ mod operation;
 mod request;
 mod runtime;
 mod status;
+mod topology;
 
 #[expect(dead_code, reason = "many serve only C")]
 mod constants {

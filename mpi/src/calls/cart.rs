@@ -1,16 +1,19 @@
-//! Cartesian grids. Ranks keep their order, and the last dimension varies fastest.
+//! Cartesian grids. The last dimension varies fastest.
 
-use crate::communicator::{Communicator, Dimension};
+use selvedge::raw::Neighbors;
+
+use crate::communicator::Communicator;
 use crate::constants::*;
 use crate::error::{Result, ensure, error};
 use crate::ffi::Ptr;
 use crate::handles::Handle;
-use crate::members::Members;
+use crate::topology::{Dimension, Form, Topology};
 
 fn grid_of(comm: &Communicator) -> Result<&[Dimension]> {
-    comm.grid
-        .as_deref()
-        .ok_or_else(|| error!(ERR_TOPOLOGY, "the communicator has no grid; make it with MPI_Cart_create"))
+    match &comm.topology {
+        Some(Topology { form: Form::Cart(grid), .. }) => Ok(grid),
+        _ => Err(error!(ERR_TOPOLOGY, "the communicator has no grid; make it with MPI_Cart_create")),
+    }
 }
 
 fn coordinates(grid: &[Dimension], rank: usize) -> Vec<i32> {
@@ -27,6 +30,24 @@ fn rank_at(grid: &[Dimension], coordinates: impl IntoIterator<Item = i64>) -> Op
         let wrapped = coordinate.rem_euclid(dimension.len.into());
         (dimension.periodic || wrapped == coordinate).then_some(rank * dimension.len + wrapped as i32)
     })
+}
+
+fn shifted(grid: &[Dimension], rank: usize, dimension: usize, steps: i64) -> Option<i32> {
+    let mut at: Vec<i64> = coordinates(grid, rank).into_iter().map(i64::from).collect();
+    at[dimension] += steps;
+    rank_at(grid, at)
+}
+
+fn topology(grid: Vec<Dimension>, rank: usize) -> Topology {
+    let sides = (0..grid.len()).flat_map(|dimension| [-1, 1].map(|steps| shifted(&grid, rank, dimension, steps)));
+    let sides = sides.map(|side| side.map_or(Neighbors::NONE, |rank| rank as usize)).collect();
+    Topology::symmetric(Form::Cart(grid), sides)
+}
+
+/// The rank for each cell, so that few edges cross between nodes.
+fn best_order(comm: &Communicator, grid: &[Dimension], ranks: usize) -> Vec<usize> {
+    let (lens, periodic): (Vec<_>, Vec<_>) = grid.iter().map(|it| (it.len as usize, it.periodic)).unzip();
+    comm.all.layout().subset(0..ranks).order_for_grid(&lens, &periodic)
 }
 
 /// The grid, and how many of the communicator's ranks it takes.
@@ -56,18 +77,22 @@ pub fn cart_create(
     count: i32,
     lens: Ptr<i32>,
     periodic: Ptr<i32>,
-    _reorder: i32,
+    reorder: i32,
     made: Ptr<Handle>,
 ) -> Result {
     let comm = Communicator::of(comm)?;
     let context = comm.all.new_context();
     let (grid, ranks) = read_grid(&comm, count, lens, periodic)?;
-    made.set(comm.child(context, Members::new(comm.local.iter().take(ranks)), None, Some(grid))?)
+    let order = if reorder != 0 { best_order(&comm, &grid, ranks) } else { (0..ranks).collect() };
+    made.set(comm.reordered(context, &order, |rank| topology(grid, rank))?)
 }
 
 pub fn cart_map(comm: Handle, count: i32, lens: Ptr<i32>, periodic: Ptr<i32>, rank: Ptr<i32>) -> Result {
     let comm = Communicator::of(comm)?;
-    rank.set(if comm.rank < read_grid(&comm, count, lens, periodic)?.1 { comm.rank as i32 } else { UNDEFINED })
+    let (grid, ranks) = read_grid(&comm, count, lens, periodic)?;
+    rank.set(
+        best_order(&comm, &grid, ranks).iter().position(|&old| old == comm.rank).map_or(UNDEFINED, |new| new as i32),
+    )
 }
 
 pub fn cart_sub(comm: Handle, kept: Ptr<i32>, made: Ptr<Handle>) -> Result {
@@ -76,14 +101,17 @@ pub fn cart_sub(comm: Handle, kept: Ptr<i32>, made: Ptr<Handle>) -> Result {
     let (kept, own) = (kept.to_vec(grid.len() as i64)?, coordinates(grid, comm.rank));
     let alongside =
         |rank| coordinates(grid, rank).iter().zip(&own).zip(&kept).all(|((a, b), &kept)| kept != 0 || a == b);
-    let members =
-        Members::new(comm.local.iter().enumerate().filter(|&(rank, _)| alongside(rank)).map(|(_, member)| member));
+    let order = Vec::from_iter((0..comm.local.len()).filter(|&rank| alongside(rank)));
     let grid = grid.iter().zip(&kept).filter(|(_, kept)| **kept != 0).map(|(dimension, _)| *dimension).collect();
-    made.set(comm.child(context, members, None, Some(grid))?)
+    made.set(comm.reordered(context, &order, |rank| topology(grid, rank))?)
 }
 
 pub fn topo_test(comm: Handle, kind: Ptr<i32>) -> Result {
-    kind.set(if Communicator::of(comm)?.grid.is_some() { CART } else { UNDEFINED })
+    kind.set(Communicator::of(comm)?.topology.as_ref().map_or(UNDEFINED, |topology| match topology.form {
+        Form::Cart(_) => CART,
+        Form::Graph(..) => GRAPH,
+        Form::DistGraph(_) => DIST_GRAPH,
+    }))
 }
 
 pub fn cartdim_get(comm: Handle, count: Ptr<i32>) -> Result {
@@ -119,11 +147,7 @@ pub fn cart_shift(comm: Handle, dimension: i32, steps: i32, source: Ptr<i32>, de
     let comm = Communicator::of(comm)?;
     let grid = grid_of(&comm)?;
     ensure!((dimension as usize) < grid.len(), ERR_DIMS, "there is no dimension {dimension} among {}", grid.len());
-    let neighbour = |steps: i64| {
-        let mut at: Vec<i64> = coordinates(grid, comm.rank).into_iter().map(i64::from).collect();
-        at[dimension as usize] += steps;
-        rank_at(grid, at).unwrap_or(PROC_NULL)
-    };
+    let neighbour = |steps| shifted(grid, comm.rank, dimension as usize, steps).unwrap_or(PROC_NULL);
     source.set(neighbour(-i64::from(steps))).and(destination.set(neighbour(steps.into())))
 }
 

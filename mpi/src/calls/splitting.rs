@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use selvedge::bytemuck::{cast_slice, cast_slice_mut};
-use selvedge::raw::{Buffers, Call, MatchKey, Rank};
+use selvedge::raw::{Blocks, Buffers, Call, MatchKey, Rank};
 
 use crate::communicator::{COMMUNICATORS, Communicator, checked_tag};
 use crate::constants::*;
@@ -25,6 +25,16 @@ pub fn allgather<const N: usize>(comm: &Communicator, own: [i64; N]) -> Result<V
     let mut all = vec![[0; N]; comm.all.members().len()];
     run(comm, Call::Allgather { block_bytes: 8 * N, in_place: false }, &own, all.as_flattened_mut())?;
     Ok(comm.all.members().iter().copied().zip(all).collect())
+}
+
+/// The same for lists of any length.
+pub fn allgather_lists(comm: &Communicator, own: &[i64]) -> Result<Vec<Vec<i64>>> {
+    let counts = Vec::from_iter(allgather(comm, [own.len() as i64])?.iter().map(|(_, [len])| *len as usize));
+    let mut all = vec![0; counts.iter().sum()];
+    let recv = Blocks { element_bytes: 8, counts: &counts, displacements: None, shapes: None };
+    run(comm, Call::Allgatherv { recv, in_place: false }, own, &mut all)?;
+    let mut rest = all.into_iter();
+    Ok(counts.iter().map(|&len| rest.by_ref().take(len).collect()).collect())
 }
 
 /// Gives every rank the root's numbers.
@@ -48,7 +58,7 @@ fn trade(key: MatchKey, numbers: &[i64], room: usize) -> Result<Vec<i64>> {
 /// Needs no messages, since all ranks draw the same context.
 pub fn comm_dup(handle: Handle, made: Ptr<Handle>) -> Result {
     let comm = Communicator::of(handle)?;
-    let duplicate = comm.child(comm.all.new_context(), comm.local.clone(), comm.remote(), comm.grid.clone())?;
+    let duplicate = comm.child(comm.all.new_context(), comm.local.clone(), comm.remote(), comm.topology.clone())?;
     let copied = comm.attributes.copy_to(handle, &Communicator::of(duplicate)?.attributes);
     if copied.is_err() {
         let _ = Communicator::of(duplicate)?.attributes.clear(duplicate);

@@ -2,7 +2,7 @@
 //!
 //! `accelerate` compiles this file too.
 
-use selvedge::raw::{Blocks, Shape};
+use selvedge::raw::{Blocks, Neighbors, Shape};
 
 use crate::datatype::{Buffer, Data, FIRST_PAGE, Memory, contiguous_size};
 use crate::error::Result;
@@ -26,8 +26,9 @@ pub enum Spread {
 }
 
 impl Spread {
-    fn block(self, peer: usize) -> Result<Option<Data>> {
+    fn block(self, peers: Peers, peer: usize) -> Result<Option<Data>> {
         Ok(Some(match self {
+            _ if peers.listed.get(peer) == Some(&Neighbors::NONE) => return Ok(None),
             Self::Only(only, buffer) if only == peer => Data::new(buffer)?,
             Self::Nothing | Self::Only(..) => return Ok(None),
             Self::Same(buffer) => Data::new(buffer)?,
@@ -46,10 +47,12 @@ impl Spread {
 
 /// The `count` of the core's `ranks`, from the `first` on, that a call has blocks for.
 #[derive(Clone, Copy)]
-pub struct Peers {
+pub struct Peers<'a> {
     pub count: usize,
     pub first: usize,
     pub ranks: usize,
+    /// The neighbour for each block, if they are not the ranks in order. One that is off the grid has no block.
+    pub listed: &'a [usize],
 }
 
 /// The blocks of one side, in bytes, for every rank of the core's group. Its room is kept from call to call.
@@ -128,7 +131,7 @@ impl Lists {
         self.clear(ranks);
         let (mut lowest, mut end) = (usize::MAX, 0);
         for peer in 0..peers.count {
-            let Some(data) = spread.block(peer)?.filter(|data| data.len > 0) else { continue };
+            let Some(data) = spread.block(peers, peer)?.filter(|data| data.len > 0) else { continue };
             let (rank, start) = (peers.first + peer, data.first_byte().0);
             let mut extent = data.len;
             if !data.is_contiguous() {
@@ -151,7 +154,7 @@ impl Lists {
         self.clear(peers.ranks);
         let (mut pieces, mut end) = (Vec::new(), 0usize);
         for peer in 0..peers.count {
-            if let Some(data) = spread.block(peer)? {
+            if let Some(data) = spread.block(peers, peer)? {
                 self.set(peers.first + peer, end, data.len);
                 end = end.saturating_add(data.len);
                 pieces.push(data);

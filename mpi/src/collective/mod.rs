@@ -74,8 +74,13 @@ impl Collective<'_> {
 
     /// Whom the call has a block for.
     #[inline(always)]
-    pub fn peers(&self) -> Peers {
-        Peers { count: self.comm.peers.len(), first: self.comm.first_peer, ranks: self.comm.all.members().len() }
+    pub fn peers(&self) -> Peers<'static> {
+        Peers {
+            count: self.comm.peers.len(),
+            first: self.comm.first_peer,
+            ranks: self.comm.all.members().len(),
+            listed: &[],
+        }
     }
 
     /// Sends each peer its block of `send`, and receives its block of `recv`. Without `send`, it is in place.
