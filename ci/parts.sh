@@ -3,8 +3,8 @@
 . ci/common.sh
 
 quick_parts=(tests)
-ci_parts=(style audit features api tests benches loom placement mpi python faults check conformance soft-roce numa-rails launchers)
-full_parts=("${ci_parts[@]}" torch instructions aarch64 seeds slow every-provider endpoint soak)
+ci_parts=(style audit features api tests benches loom placement mpi accelerate python faults check conformance soft-roce numa-rails launchers)
+full_parts=("${ci_parts[@]}" torch instructions aarch64 seeds slow every-provider every-host endpoint soak)
 
 part_tests() {
     local settings=()
@@ -31,7 +31,7 @@ part_style() {
 
 # The tests turn on features that users' builds lack.
 part_features() {
-    cargo clippy -p selvedge -p selvedge-mpi -- -D warnings
+    cargo clippy -p selvedge -p selvedge-mpi -p selvedge-accelerate -- -D warnings
     cargo clippy -p selvedge --no-default-features -- -D warnings
 }
 
@@ -92,6 +92,10 @@ part_slow() {
 
 part_every-provider() {
     ci/conformance
+}
+
+part_every-host() {
+    ci/accelerate ompi5 mpich5 impi applications
 }
 
 part_endpoint() {

@@ -5,8 +5,20 @@ use crate::options;
 const PREFIX: &str = "SELVEDGE_";
 
 /// The variables that are not job options, without their prefix.
-const OTHERS: &[&str] =
-    &["ALONE", "BENCH_RANKS", "CACHE", "CC", "CXX", "JOB_ID", "LIBPMIX", "LOG", "RAILS", "REQUIRE_ALL"];
+const OTHERS: &[&str] = &[
+    "ACCELERATE",
+    "ACCELERATE_MEMORY",
+    "ALONE",
+    "BENCH_RANKS",
+    "CACHE",
+    "CC",
+    "CXX",
+    "JOB_ID",
+    "LIBPMIX",
+    "LOG",
+    "RAILS",
+    "REQUIRE_ALL",
+];
 
 /// A warning for each variable of this process that looks like one of selvedge's, and is not.
 pub fn unknown_variables() -> Vec<String> {

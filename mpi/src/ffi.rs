@@ -1,6 +1,7 @@
 //! The pointers, numbers and strings that C passes in.
 //!
 //! The C caller vouches that a pointer which is not null is valid for what the standard says is done with it.
+//! `accelerate` compiles this file too.
 
 use std::ffi::CStr;
 
@@ -24,6 +25,11 @@ impl Address {
     }
 
     #[inline]
+    pub fn cast<T>(self) -> Ptr<T> {
+        Ptr(self.pointer())
+    }
+
+    #[inline]
     pub fn pointer<T>(self) -> *mut T {
         std::ptr::with_exposed_provenance_mut(self.0)
     }
@@ -37,7 +43,7 @@ pub struct Ptr<T>(*mut T);
 /// Some calls take a `void**` as a `void*`.
 impl From<Address> for Ptr<Address> {
     fn from(address: Address) -> Self {
-        Self(address.pointer())
+        address.cast()
     }
 }
 

@@ -49,6 +49,11 @@ pub fn cause(error: &crate::Error) -> &str {
     error.message()
 }
 
+/// Whether `SELVEDGE_SUMMARY` or the like asks for a summary.
+pub fn wants_summary(options: &crate::Options) -> bool {
+    options.summary
+}
+
 impl RawComm {
     forward! {
         /// What users' messages here are matched under.
@@ -88,6 +93,11 @@ impl RawComm {
     /// Says that the process makes one call at a time. Its own operations then run only inside those calls.
     pub fn set_serial_caller(&self) {
         self.0.worker().lock().set_serial_caller();
+    }
+
+    /// Has every wait in this job call `poll` every few microseconds, on the thread that waits, and never sleep.
+    pub fn poll_while_waiting(&self, poll: fn()) {
+        self.0.worker().poll_while_waiting(poll);
     }
 
     /// Whether this process is a forked child of the rank.

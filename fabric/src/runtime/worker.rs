@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -65,6 +65,8 @@ struct WorkerState {
     forks: u32,
     /// How many requests the persistent ones among them could have in flight at once.
     standing: AtomicUsize,
+    /// Moves another library on, for which a peer may be waiting.
+    foreign_poll: OnceLock<fn()>,
 }
 
 /// A handle on one rank's engine, for any thread.
@@ -92,6 +94,7 @@ impl Worker {
             epoch,
             forks,
             standing: AtomicUsize::new(0),
+            foreign_poll: OnceLock::new(),
         }))
     }
 
@@ -120,6 +123,11 @@ impl Worker {
     /// Whether this thread is inside the caller's own operation. The engine cannot close until that returns.
     pub(crate) fn is_called_out(&self) -> bool {
         CALLED_OUT.get()
+    }
+
+    /// Has the callers' threads run `poll` often while they wait, outside the lock, and never sleep. It is set once.
+    pub fn poll_while_waiting(&self, poll: fn()) {
+        self.0.foreign_poll.get_or_init(|| poll);
     }
 
     /// Whether both are handles on one engine.
@@ -307,6 +315,15 @@ impl Locked<'_> {
                     self.time_out(timeout);
                 }
             }
+            if (idle > spins || turns % SHARE_EVERY == 0)
+                && let Some(poll) = self.foreign_poll()
+            {
+                self.notify();
+                MutexGuard::unlocked(&mut self.guard, poll);
+                if done(self) {
+                    break;
+                }
+            }
             if sleepy {
                 self.sleep();
             } else if idle > spins {
@@ -318,6 +335,10 @@ impl Locked<'_> {
             }
         }
         began
+    }
+
+    fn foreign_poll(&self) -> Option<fn()> {
+        self.worker.0.foreign_poll.get().copied().filter(|_| !progress_thread::is_this_thread())
     }
 
     /// Sleeps until something may have happened. The caller has just found nothing to do.
@@ -335,6 +356,10 @@ impl Locked<'_> {
     fn sleep_for(&mut self, limit: Duration) {
         self.notify();
         self.guard.seen = self.activity();
+        let polls = self.foreign_poll().is_some();
+        if self.guard.has_sleeper && polls {
+            return MutexGuard::unlocked(&mut self.guard, os::yield_now);
+        }
         if self.guard.has_sleeper {
             self.worker.0.parked.wait_for(&mut self.guard, limit);
             return;
@@ -344,7 +369,7 @@ impl Locked<'_> {
             self.guard.has_sleeper = true;
             let doorbell = &self.worker.0.doorbell;
             MutexGuard::unlocked(&mut self.guard, || {
-                if os::is_simulated() {
+                if polls || os::is_simulated() {
                     return os::yield_now();
                 }
                 // SAFETY: the descriptors are only polled. If another thread closes one, it also rings the doorbell.

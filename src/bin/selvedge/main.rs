@@ -1,5 +1,6 @@
 //! The `selvedge` command: reads the command line and hands over to a subcommand.
 
+mod accelerate;
 mod bench;
 mod check;
 mod explain;
@@ -44,6 +45,8 @@ enum Command {
     Topo(topo::Args),
     /// Show which algorithm a collective would use on a described job, and why
     Explain(explain::Args),
+    /// Become a program that was built with another MPI, and take over its exchanges
+    Accelerate(accelerate::Args),
 }
 
 impl Command {
@@ -55,6 +58,7 @@ impl Command {
             Self::Bench(args) => bench::main(args),
             Self::Tune(args) => tune::main(args),
             Self::Topo(args) => topo::main(args),
+            Self::Accelerate(args) => accelerate::main(args),
             Self::Explain(args) => explain::main(args),
         }
     }
