@@ -176,7 +176,7 @@ pub(crate) enum Record {
     /// On a node: gives back eager credits.
     Credit { bytes: usize },
     /// No more messages or receives will come. If `leaving`, the sender closes once this is acknowledged.
-    Goodbye { leaving: bool },
+    Goodbye { leaving: bool, listening: bool },
     /// All that came before the goodbye has arrived.
     Acknowledge,
     /// A stalled rank asks whether this one is still in the job.
@@ -213,7 +213,7 @@ impl Header {
             Record::Fetch { sender, receiver, len } => (7, false, [id(sender), id(receiver), 0, len as u64]),
             Record::Data { receiver } => (8, false, [id(receiver), 0, 0, 0]),
             Record::Credit { bytes } => (9, false, [0, 0, 0, bytes as u64]),
-            Record::Goodbye { leaving } => (10, leaving, [0; 4]),
+            Record::Goodbye { leaving, listening } => (10, leaving, [listening.into(), 0, 0, 0]),
             Record::Acknowledge => (11, false, [0; 4]),
             Record::Ping => (12, false, [0; 4]),
             Record::Failure => (13, false, [0; 4]),
@@ -263,7 +263,7 @@ impl Header {
             7 => Record::Fetch { sender, receiver: bytemuck::cast(second), len },
             8 => Record::Data { receiver: sender },
             9 => Record::Credit { bytes: len },
-            10 => Record::Goodbye { leaving: flag },
+            10 => Record::Goodbye { leaving: flag, listening: first != 0 },
             11 => Record::Acknowledge,
             12 => Record::Ping,
             13 => Record::Failure,

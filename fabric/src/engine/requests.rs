@@ -162,6 +162,11 @@ impl Requests {
         self[index].awaited || self.draining || self.wakers.contains_key(&index)
     }
 
+    /// The detached receives that no message has matched. They outlast draining, until none can.
+    pub(crate) fn listeners(&self) -> impl Iterator<Item = u32> {
+        self.deliveries.keys().copied().filter(|&index| self[index].receiving == Receiving::Posted)
+    }
+
     /// Starts a round, in which each request must be asked after again to count as waited for.
     pub(crate) fn forget_waits(&mut self) {
         (0..self.slots()).for_each(|index| self[index].awaited = false);

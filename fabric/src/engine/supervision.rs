@@ -32,6 +32,9 @@ impl Engine {
         let started = node.messages + network.messages + collectives;
         let Self { requests, peers, liveness, stalls, calls, shutdown, network, unexpected, now, .. } = self;
         liveness.review(*now, requests, peers, network.as_mut())?;
+        if requests.draining {
+            self.unmatchable.end_detached_receives(requests, peers, liveness);
+        }
         if liveness.is_round_due(*now) {
             calls.review_unexpected(requests, unexpected)?;
             stalls.count_waits(*now, started, requests, peers, liveness).map_err(Fault::Failed)?;
@@ -65,6 +68,7 @@ impl Engine {
             let presence = match state {
                 _ if !self.is_running() => break,
                 RankState::Running => continue,
+                RankState::Listening => Presence::Listening,
                 RankState::Finished => Presence::Finished,
                 RankState::Left | RankState::Closed => Presence::Gone,
                 RankState::Failed => return Err(Fault::Absent(peer)),
@@ -100,7 +104,8 @@ impl Engine {
                 stalls.on_answer(*now, requests, peers, source, payload.get(0));
             }
             (Record::Reported, _) => stalls.suppress(*now, peers),
-            (Record::Goodbye { leaving }, Some(network)) => shutdown.on_goodbye(peers, network, source, leaving),
+            (Record::Goodbye { listening: true, .. }, Some(_)) => peers.note_presence(source, Presence::Listening),
+            (Record::Goodbye { leaving, .. }, Some(network)) => shutdown.on_goodbye(peers, network, source, leaving),
             (Record::Acknowledge, Some(_)) => shutdown.on_acknowledge(source),
             (Record::Ping, Some(network)) => shutdown.on_ping(peers, network, source)?,
             (Record::Failure, Some(_)) => {
@@ -300,7 +305,7 @@ impl Engine {
         self.shutdown.phase() == Phase::Closed
     }
 
-    /// Refuses new requests and withdraws the caller's unmatched receives. The rest runs on.
+    /// Refuses new requests and withdraws the caller's unmatched receives, but for detached ones. The rest runs on.
     pub fn drain(&mut self) {
         self.shutdown.drain(&mut self.requests);
     }

@@ -133,7 +133,10 @@ impl Liveness {
             _ if request.receiving == Receiving::Task => false,
             // Its bytes may all be here, behind an earlier reduction.
             _ if request.after.is_some() && !unmatched => false,
-            (Presence::Finished, _) => unmatched,
+            (Presence::Listening, _) if request.sending == Sending::RtsSent => {
+                matches!(request.owner, Owner::Step { .. })
+            }
+            (Presence::Listening | Presence::Finished, _) => unmatched,
             (Presence::Gone, Route::Network) => {
                 unmatched || request.sending == Sending::Queued || self.has_straggled(request.key.peer)
             }
@@ -154,7 +157,7 @@ impl Liveness {
                 Owner::Caller if !requests.is_awaited(index) => {}
                 _ if begun => return Err(Fault::Absent(key.peer)),
                 // A peer that is still there is asked first: it may have made a different call.
-                Owner::Step { .. } if peers[key.peer].presence() == Presence::Finished && waited < ASKED_ROUNDS => {}
+                Owner::Step { .. } if peers[key.peer].presence() != Presence::Gone && waited < ASKED_ROUNDS => {}
                 Owner::Step { .. } => return Err(Fault::Absent(key.peer)),
                 _ => {
                     network.iter_mut().for_each(|network| network.unpin(index));

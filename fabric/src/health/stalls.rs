@@ -245,7 +245,7 @@ impl Stalls {
         let next = chain[chain.len() - 1].1.peer;
         let ending = match peers.get(next).map(|peer| peer.presence()) {
             None => Some(Ending::Open),
-            Some(Presence::Finished | Presence::Gone) => Some(Ending::Finished(next)),
+            Some(Presence::Listening | Presence::Finished | Presence::Gone) => Some(Ending::Finished(next)),
             Some(Presence::Running) => chain.iter().position(|link| link.0 == next).map(Ending::Cycle),
         };
         if let Some(ending) = ending {

@@ -79,6 +79,19 @@ impl Unmatchable {
         true
     }
 
+    /// For a rank that drains: ends its detached receives for any rank, once all who could send have finished.
+    pub(crate) fn end_detached_receives(&self, requests: &mut Requests, peers: &Peers, liveness: &mut Liveness) {
+        let is_unmatchable = |&index: &u32| {
+            let MatchKey { context, peer, .. } = requests[index].key;
+            peer == MatchKey::ANY_PEER
+                && peers[peers.own()].presence() == Presence::Listening
+                && self.have_all_finished(context, peers, liveness)
+        };
+        for index in Vec::from_iter(requests.listeners().filter(is_unmatchable)) {
+            requests.withdraw(index, End::PeerFinished);
+        }
+    }
+
     /// Whether a probe for any rank that has found nothing is to fail.
     pub(crate) fn fails_probe(&mut self, context: u64) -> bool {
         self.failing_probe.take_if(|failing| *failing == context).is_some()

@@ -33,6 +33,8 @@ impl Route {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Presence {
     Running,
+    /// It will start nothing more, but a receive that it [detached](crate::Engine::detach) is still posted.
+    Listening,
     /// It will start nothing more.
     Finished,
     /// It takes no more traffic.

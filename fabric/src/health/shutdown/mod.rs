@@ -97,7 +97,10 @@ impl Shutdown {
         requests.activity += 1;
         let unmatched =
             requests.select(|it| it.receiving == Receiving::Posted && !matches!(it.owner, Owner::Step { .. }));
-        unmatched.into_iter().for_each(|index| requests.withdraw(index, End::Closed));
+        let listeners = HashSet::<u32>::from_iter(requests.listeners());
+        for index in unmatched.into_iter().filter(|index| !listeners.contains(index)) {
+            requests.withdraw(index, End::Closed);
+        }
     }
 
     pub(crate) fn is_drained(&self, requests: &Requests, peers: &Peers, network: Option<&NetTransport>) -> bool {
@@ -117,11 +120,18 @@ impl Shutdown {
         (shm, network): (Option<&mut ShmTransport>, Option<&mut NetTransport>),
         liveness: &Liveness,
     ) -> bool {
-        let finishes = requests.draining && !self.finished && requests.receiving() == 0 && peers.backlogged() == 0;
+        let is_quiet = requests.draining && !self.finished && peers.backlogged() == 0;
+        let (state, presence) = match requests.receiving() {
+            0 => (RankState::Finished, Presence::Finished),
+            _ => (RankState::Listening, Presence::Listening),
+        };
+        let finishes = is_quiet
+            && peers[peers.own()].presence() < presence
+            && requests.receiving() == requests.listeners().count();
         if finishes {
-            self.finished = true;
-            shm.into_iter().for_each(|shm| shm.set_status(RankState::Finished));
-            peers.note_presence(peers.own(), Presence::Finished);
+            self.finished = presence == Presence::Finished;
+            shm.into_iter().for_each(|shm| shm.set_status(state));
+            peers.note_presence(peers.own(), presence);
         }
         let (Some(network), before) = (network, self.unacknowledged.len()) else { return finishes };
         self.unacknowledged.retain(|&peer| {
@@ -139,8 +149,8 @@ impl Shutdown {
         }
         if self.leaving {
             self.say_goodbye(peers, peer);
-        } else if self.finished {
-            peers.queue_record(peer, Record::Goodbye { leaving: false });
+        } else if peers[peers.own()].presence() != Presence::Running {
+            peers.queue_record(peer, Record::Goodbye { leaving: false, listening: !self.finished });
         }
         // Any packet shows that this rank is there. If many ask at once, the last would be refused every time.
         if !network.try_send_urgent(peer, None)? && !peers[peer].is_backlogged() {
@@ -155,7 +165,7 @@ impl Shutdown {
     fn say_goodbye(&mut self, peers: &mut Peers, peer: Rank) {
         if self.told_goodbye.insert(peer) {
             self.unanswered.push(peer);
-            peers.queue_record(peer, Record::Goodbye { leaving: true });
+            peers.queue_record(peer, Record::Goodbye { leaving: true, listening: false });
         }
     }
 

@@ -68,6 +68,8 @@ pub struct ShmConfig {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum RankState {
     Running,
+    /// It will start nothing more, but has receives that it gave away and that a message may yet match.
+    Listening,
     /// It will start nothing more, but still serves what it has sent.
     Finished,
     /// It has withdrawn all that it offered, and skips the closing barrier.
@@ -84,7 +86,7 @@ impl RankState {
     }
 
     fn load(word: &AtomicU32) -> Self {
-        let all = [Self::Running, Self::Finished, Self::Left, Self::Closed];
+        let all = [Self::Running, Self::Listening, Self::Finished, Self::Left, Self::Closed];
         all.get(word.load(Ordering::Acquire) as usize).copied().unwrap_or(Self::Failed)
     }
 }
@@ -377,7 +379,9 @@ impl ShmTransport {
         let mut first = None;
         while let Some(peer) = self.deaths.next() {
             self.peers[peer].dead = true;
-            first = first.or(matches!(self.status(peer), RankState::Running | RankState::Finished).then_some(peer));
+            first =
+                first.or(matches!(self.status(peer), RankState::Running | RankState::Listening | RankState::Finished)
+                    .then_some(peer));
         }
         first.map(|peer| self.rank_of(peer))
     }

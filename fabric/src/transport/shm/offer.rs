@@ -4,7 +4,7 @@ use super::{RankState, handshake};
 use crate::sync::{AtomicU32, Ordering, fence};
 
 fn stands(status: &AtomicU32) -> bool {
-    matches!(RankState::load(status), RankState::Running | RankState::Finished)
+    matches!(RankState::load(status), RankState::Running | RankState::Listening | RankState::Finished)
 }
 
 /// False if the offer was withdrawn, so that what was read is void.
