@@ -187,6 +187,8 @@ pub(crate) enum Record {
     Question { about: RequestId, context: u64, tag: u64, following: bool },
     /// The payload is an [`Answer`].
     Answer { about: RequestId, following: bool },
+    /// On a node: the next record is at the start of the ring.
+    Wrap,
     /// Some rank has reported a stall.
     Reported,
 }
@@ -219,6 +221,7 @@ impl Header {
             Record::Failure => (13, false, [0; 4]),
             Record::Question { about, context, tag, following } => (14, following, [id(about), context, tag, 0]),
             Record::Answer { about, following } => (15, following, [id(about), 0, 0, 0]),
+            Record::Wrap => (17, false, [0; 4]),
             Record::Reported => (16, false, [0; 4]),
         };
         Self { kind, flags: flag.into(), payload_bytes: payload.len() as u32, words }
@@ -270,6 +273,7 @@ impl Header {
             14 => Record::Question { about: sender, context: second, tag: third, following: flag },
             15 if payload == size_of::<Answer>() => Record::Answer { about: sender, following: flag },
             16 => Record::Reported,
+            17 => Record::Wrap,
             32 if payload == size_of::<EarlyCts>() => Record::EarlyCts(envelope),
             33 if payload < envelope.len && envelope.signature == 0 => Record::Head(envelope),
             34 => Record::Tail,

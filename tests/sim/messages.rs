@@ -107,3 +107,22 @@ fn a_strangers_packets_are_counted_and_change_nothing() {
     world.run_until(|world| world.engines[1].is_done(recv));
     assert_eq!(room, data);
 }
+
+#[test]
+fn on_a_wide_node_light_and_heavy_traffic_take_turns_in_order() {
+    let outcome = crate::job::Job::new(0, 33, crate::job::Nodes::One).run(|world| {
+        let mut random = fastrand::Rng::with_seed(1);
+        for round in (0..600).take_while(|_| world.rank() < 2) {
+            let mut len = || if random.u8(..20) == 0 { random.usize(..9000) } else { 8 };
+            let data = Vec::from_iter((0..if round % 50 == 49 { 300 } else { 1 }).map(|_| pattern(round, len())));
+            let sends = Vec::from_iter(data.iter().map(|data| world.isend(data.clone(), 1 - world.rank(), 0)));
+            for data in data {
+                let mut room = vec![0; data.len()];
+                assert!(world.recv(&mut room, 1 - world.rank(), 0)?.len_bytes == data.len() && room == data);
+            }
+            sends.into_iter().try_for_each(|send| send?.wait().map(drop))?;
+        }
+        Ok(())
+    });
+    outcome.assert_all_succeeded();
+}

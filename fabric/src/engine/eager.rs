@@ -220,7 +220,7 @@ impl Engine {
     /// which has no task to be answered from.
     #[inline(never)]
     fn pass_record(&mut self, position: usize) -> bool {
-        matches!(self.shm().record(position), Some((Record::Credit { .. } | Record::Eager(_), _)))
+        matches!(self.shm().record(position), Some((Record::Credit { .. } | Record::Wrap | Record::Eager(_), _)))
             && self.take_other_record(position)
             && self.is_running()
     }

@@ -123,9 +123,11 @@ impl Engine {
             (Record::Question { about, context, tag, following }, ..) => {
                 return self.say(source, Outgoing::Answer { about, context, tag, following });
             }
-            (Record::Matched { .. } | Record::Fragment { .. } | Record::Fin { .. }, Route::Shm(at), Some(shm)) => {
-                shm.on_record(requests, at as usize, record)
-            }
+            (
+                Record::Matched { .. } | Record::Fragment { .. } | Record::Fin { .. } | Record::Wrap,
+                Route::Shm(at),
+                Some(shm),
+            ) => shm.on_record(requests, at as usize, record),
             _ => self.on_health_record(source, record, payload),
         };
         self.or_fail(outcome);

@@ -74,7 +74,8 @@ impl Engine {
                 RankState::Failed => return Err(Fault::Absent(peer)),
             };
             // What it sent before it finished comes first.
-            while self.shm().has_record(position) && self.take_other_record(position) {
+            while self.shm().is_active(position) && self.shm().has_record(position) && self.take_other_record(position)
+            {
                 self.requests.activity += 1;
             }
             if state == RankState::Left {

@@ -100,6 +100,8 @@ struct ShmPeer {
     reader: Reader,
     /// This rank's bit among the rings that the peer polls.
     active_there: (Word<AtomicU64>, u64),
+    /// The writer's position at which it next considers wrapping early.
+    end_of_front: u64,
     process: i32,
     hand: Hand,
     /// Decides which writes of bulk are timed.
@@ -156,6 +158,8 @@ impl ShmTransport {
         let geometry = Geometry::new(members.len());
         let heap = Heap::new(memory, geometry, me)?;
         let segment = Segment::map(heap.file().as_fd(), geometry)?;
+        let is_wide = members.len() > records::NARROW_NODE_RANKS;
+        let tell_every = if is_wide { records::FRONT_TELL_BYTES } else { geometry.ring_capacity as u64 / 4 };
         let place_at = |index: usize| me - usize::from(me > index);
         let others = || members.iter().enumerate().filter(|&(index, _)| index != me);
         let peers: Vec<ShmPeer> = others()
@@ -165,8 +169,9 @@ impl ShmTransport {
                 outbound: segment.channel(me, index),
                 writer: Writer::new(geometry.ring_capacity, key),
                 inbound: segment.channel(index, me),
-                reader: Reader::new(geometry.ring_capacity, key),
+                reader: Reader::new(geometry.ring_capacity, key).telling_every(tell_every),
                 active_there: (segment.control(index).active(place_at(index)), 1 << (place_at(index) % 64)),
+                end_of_front: if is_wide { records::FRONT_BYTES } else { u64::MAX },
                 process,
                 hand: Hand::default(),
                 writes: 0,
@@ -237,6 +242,10 @@ impl ShmTransport {
                 self.end_sending(requests, peer, sender.index)
             }
             Record::Fin { .. } => Ok(()),
+            Record::Wrap => {
+                self.peers[peer].reader.wrap();
+                Ok(())
+            }
             Record::Fragment { sender, offset, len } => {
                 let note = self.note(peer);
                 let data = self
@@ -281,6 +290,10 @@ impl ShmTransport {
     pub(crate) fn active(&self, word: usize) -> impl Iterator<Item = usize> + use<> {
         let count = self.peers.len();
         positions(word, self.control.active(word * 64).load(Ordering::Relaxed)).filter(move |&peer| peer < count)
+    }
+
+    pub(crate) fn is_active(&self, peer: usize) -> bool {
+        self.active(peer / 64).any(|active| active == peer)
     }
 
     /// Now and then, puts the peers that have fallen silent aside.
@@ -350,8 +363,9 @@ impl ShmTransport {
     }
 
     pub(crate) fn set_status(&mut self, status: RankState) {
-        status.store(&self.control.status);
+        // A peer that sees the status looks for last records only in rings that are active.
         self.wake_peers();
+        status.store(&self.control.status);
         let sleepers = self.peers.iter().filter(|peer| handshake::take_sleeper(&peer.control.sleeping));
         sleepers.for_each(|peer| self.ring_doorbell(&peer.control));
     }

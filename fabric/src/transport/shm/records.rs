@@ -6,6 +6,7 @@ use super::ring::LINE_BYTES;
 use super::segment::flag_of;
 use super::{ShmPeer, ShmTransport, copy};
 use crate::Span;
+use crate::sync::Ordering;
 use crate::wire::{Envelope, Header, Record};
 
 /// A payload up to this length is simply copied into the ring. A longer one is [bulk](super::bulk).
@@ -17,6 +18,12 @@ const SHORT_BYTES: usize = LINE_BYTES - PREFIX_BYTES;
 /// In a stream of small records, a line takes as long to come as about this many bytes of them take to handle.
 const LOOK_AHEAD_BYTES: usize = 4 * LINE_BYTES;
 
+/// On a node of more ranks than this, a pair that says little keeps to the *front* of its ring, which lies in one page.
+pub(super) const NARROW_NODE_RANKS: usize = 32;
+pub(super) const FRONT_BYTES: u64 = 2560;
+/// The reader then says how far it is this often, and the writer wraps if it is at most twice as far behind.
+pub(super) const FRONT_TELL_BYTES: u64 = 512;
+
 /// The length of a record with so much payload in the ring.
 #[inline(always)]
 pub(super) fn record_bytes(payload_bytes: usize) -> usize {
@@ -27,7 +34,26 @@ impl ShmPeer {
     /// The start of the next record to it, if its ring has room for `record_bytes`.
     #[inline(always)]
     pub(super) fn reserve(&mut self, record_bytes: usize) -> Option<Span> {
+        if self.writer.position() >= self.end_of_front {
+            self.leave_front();
+        }
         self.writer.reserve(record_bytes, &self.outbound.read).map(|offset| self.outbound.record(offset))
+    }
+
+    /// Wraps early if the reader has kept up. A pair that is busier uses the whole ring.
+    #[cold]
+    fn leave_front(&mut self) {
+        let (position, lap) = (self.writer.position(), self.writer.lap());
+        let has_kept_up = self.outbound.read.load(Ordering::Relaxed) + 2 * FRONT_TELL_BYTES >= position;
+        let is_at_end = position == lap.start + FRONT_BYTES;
+        self.end_of_front = FRONT_BYTES + if position < lap.start + FRONT_BYTES { lap.start } else { lap.end };
+        if is_at_end
+            && has_kept_up
+            && let Some(start) = self.reserve(LINE_BYTES)
+        {
+            self.publish((start, LINE_BYTES), Record::Wrap, Span::EMPTY);
+            self.writer.wrap();
+        }
     }
 
     #[inline(always)]

@@ -4,6 +4,8 @@
 //! The sequence flag is the record's position since the ring was made, mixed with the job's random key, so that
 //! nothing left by an earlier lap passes for it. A record never wraps: the last of a lap runs on into slack.
 
+use std::ops::Range;
+
 use crate::sync::{AtomicU64, Ordering};
 
 pub(super) const LINE_BYTES: usize = 64;
@@ -25,6 +27,11 @@ impl Cursor {
     #[inline]
     fn offset(&self) -> usize {
         (self.position & (self.capacity - 1)) as usize
+    }
+
+    fn lap(&self) -> Range<u64> {
+        let start = self.position & !(self.capacity - 1);
+        start..start + self.capacity
     }
 
     #[inline]
@@ -68,6 +75,22 @@ impl Writer {
         (end.wrapping_sub(self.read) <= self.cursor.capacity).then(|| self.cursor.offset())
     }
 
+    /// How many bytes have been written, or skipped, since the ring was made.
+    #[inline(always)]
+    pub(super) fn position(&self) -> u64 {
+        self.cursor.position
+    }
+
+    /// Where this lap began, and where the next will.
+    pub(super) fn lap(&self) -> Range<u64> {
+        self.cursor.lap()
+    }
+
+    /// Skips the rest of the lap that the last record was in, as that record has told the reader to.
+    pub(super) fn wrap(&mut self) {
+        self.cursor.position = self.cursor.position.next_multiple_of(self.cursor.capacity);
+    }
+
     /// Where the next record will go.
     pub(super) fn offset(&self) -> usize {
         self.cursor.offset()
@@ -92,11 +115,22 @@ pub(super) struct Reader {
     cursor: Cursor,
     /// How far the writer has been told.
     told: u64,
+    tell_every: u64,
 }
 
 impl Reader {
     pub(super) fn new(capacity: usize, key: u64) -> Self {
-        Self { cursor: Cursor::new(capacity, key), told: 0 }
+        Self { cursor: Cursor::new(capacity, key), told: 0, tell_every: capacity as u64 / 4 }
+    }
+
+    /// One that tells the writer how far it is after this many bytes, and not four times a lap.
+    pub(super) fn telling_every(self, bytes: u64) -> Self {
+        Self { tell_every: bytes, ..self }
+    }
+
+    /// Makes the record in hand, of one line, the last of its lap.
+    pub(super) fn wrap(&mut self) {
+        self.cursor.position = self.cursor.lap().end - LINE_BYTES as u64;
     }
 
     /// Where the next record will be.
@@ -121,11 +155,11 @@ impl Reader {
         self.cursor.position = self.cursor.after(record_bytes);
     }
 
-    /// Moves past a record. True if that gave the writer room, which happens four times a lap.
+    /// Moves past a record. True if that gave the writer room.
     #[inline(always)]
     pub(super) fn consume(&mut self, record_bytes: usize, read: &AtomicU64) -> bool {
         self.skip(record_bytes);
-        let tell = self.cursor.position - self.told >= self.cursor.capacity / 4;
+        let tell = self.cursor.position - self.told >= self.tell_every;
         if tell {
             self.told = self.cursor.position;
             read.store(self.told, Ordering::Release);

@@ -23,7 +23,7 @@ pub(super) const MOST_RANKS: usize = 4096;
 const APART: usize = 2 * LINE_BYTES;
 /// Each channel starts within this much of a page, so that a pair which says little touches only one. Rings move in
 /// step, and at one place in their pages they would compete for one set of the cache.
-const MOST_SKEW_BYTES: usize = 16 * APART;
+const MOST_SKEW_BYTES: usize = 8 * APART;
 /// A multiple of every page size.
 const ALIGNMENT: usize = 64 << 10;
 
@@ -180,7 +180,7 @@ impl Segment {
 
     pub(super) fn channel(&self, sender: usize, receiver: usize) -> Channel {
         let (part, offset) = (self.part(receiver), self.geometry.channel_offset(sender));
-        let offset = offset + (9 * sender + receiver) * APART % MOST_SKEW_BYTES;
+        let offset = offset + (5 * sender + receiver) * APART % MOST_SKEW_BYTES;
         Channel {
             read: Word::at(part, offset),
             writing: Word::at(part, offset + APART),
