@@ -153,6 +153,8 @@ pub(crate) enum Record {
     Rts(Envelope),
     /// On a node: the message is matched, so its fragments may take the pool's last slots. They start at `offset`.
     Matched { sender: RequestId, offset: usize },
+    /// On a node: the message is unexpected, so the offer of its buffer is turned down, and its fragments may go ahead.
+    Declined { sender: RequestId },
     /// On a node: part of a message lies in a slot, which the ring tells.
     Fragment { sender: RequestId, offset: usize, len: usize },
     /// The receiver is done with the sender's memory.
@@ -221,8 +223,9 @@ impl Header {
             Record::Failure => (13, false, [0; 4]),
             Record::Question { about, context, tag, following } => (14, following, [id(about), context, tag, 0]),
             Record::Answer { about, following } => (15, following, [id(about), 0, 0, 0]),
-            Record::Wrap => (17, false, [0; 4]),
             Record::Reported => (16, false, [0; 4]),
+            Record::Wrap => (17, false, [0; 4]),
+            Record::Declined { sender } => (18, false, [id(sender), 0, 0, 0]),
         };
         Self { kind, flags: flag.into(), payload_bytes: payload.len() as u32, words }
     }
@@ -274,6 +277,7 @@ impl Header {
             15 if payload == size_of::<Answer>() => Record::Answer { about: sender, following: flag },
             16 => Record::Reported,
             17 => Record::Wrap,
+            18 => Record::Declined { sender },
             32 if payload == size_of::<EarlyCts>() => Record::EarlyCts(envelope),
             33 if payload < envelope.len && envelope.signature == 0 => Record::Head(envelope),
             34 => Record::Tail,

@@ -59,3 +59,18 @@ fn fragments_stand_in_where_the_kernel_refuses() {
         });
     }
 }
+
+#[test]
+fn no_way_keeps_a_send_waiting_that_another_would_complete() {
+    for way in ["single-copy", "auto"] {
+        ranks(2).path(Path::NodeLane).env("SELVEDGE_SHM_COPY", way).run(|job| {
+            let (world, peer) = (job.world(), 1 - job.world().rank());
+            for (round, len) in [24_000, 131_072, 400_000].into_iter().flat_map(|len| [len; 20]).enumerate() {
+                let (private, mut shared) = (payload(world.rank(), round, len), Buf::shared(world, len).unwrap());
+                shared.copy_from_slice(&private);
+                world.send(if round % 2 == 0 { &private[..] } else { &shared[..] }, peer, 0).unwrap();
+                assert_same(&world.recv_vec::<u8>(peer, 0).unwrap().0, &payload(peer, round, len));
+            }
+        });
+    }
+}

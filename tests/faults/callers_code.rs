@@ -1,5 +1,6 @@
 //! The program's subscribers, operations, wakers and destructors may block or panic, and harm nothing else.
 
+use std::cell::Cell;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
@@ -120,6 +121,29 @@ fn a_waker_that_panics_costs_no_other_its_wake_up() {
             job.finish().unwrap();
             (0..3).for_each(|_| wakes.recv_timeout(Duration::from_secs(60)).unwrap());
             receives.into_iter().for_each(|receive| assert!(receive.wait().is_err()));
+        });
+    });
+}
+
+#[test]
+fn code_that_calls_in_does_not_run_more_of_its_kind_inside_itself() {
+    thread_local!(static IS_WAKING: Cell<bool> = const { Cell::new(false) });
+    side_by_side([Transport("node")], |&transport, slot| {
+        slot.ranks(transport, 1).launch(|| {
+            let job = selvedge::init().unwrap();
+            let (world, (woken, wakes)) = (job.world(), mpsc::channel());
+            let mut receives = [0, 1, 2].map(|tag| world.irecv(vec![0u8], 0, tag).unwrap());
+            for receive in &mut receives {
+                let (woken, buffer) = (woken.clone(), Mutex::new(Buf::<u8>::new(world, 1).ok()));
+                poll_with(receive, move || {
+                    woken.send(IS_WAKING.replace(true)).unwrap();
+                    // Dropping it takes the engine's lock.
+                    buffer.lock().unwrap().take();
+                    IS_WAKING.set(false);
+                });
+            }
+            job.finish().unwrap();
+            assert_eq!([(); 3].map(|()| wakes.recv_timeout(Duration::from_secs(60))), [Ok(false); 3]);
         });
     });
 }

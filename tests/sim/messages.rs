@@ -1,5 +1,6 @@
 //! Tagged messages arrive whole and in order, whatever the network does.
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use selvedge_fabric::{Error, MatchKey, Rank, RequestId};
 
 use crate::span;
@@ -110,6 +111,9 @@ fn a_strangers_packets_are_counted_and_change_nothing() {
 
 #[test]
 fn on_a_wide_node_light_and_heavy_traffic_take_turns_in_order() {
+    // Each rank holds a descriptor for each of the others.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
     let outcome = crate::job::Job::new(0, 33, crate::job::Nodes::One).run(|world| {
         let mut random = fastrand::Rng::with_seed(1);
         for round in (0..600).take_while(|_| world.rank() < 2) {

@@ -190,6 +190,27 @@ fn a_standing_receive_in_a_job_that_goes_on_working_is_no_wait() {
 }
 
 #[test]
+fn a_rank_that_only_receives_what_has_come_is_working_too() {
+    let checks = Checks { timeout: Some(Duration::from_secs(3)), ..REPORTING };
+    let outcome = Job { checks, ..Job::new(0, 2, Nodes::One) }.run(|world| {
+        let mut rounds = 0..2 * STUCK.as_secs();
+        if world.rank() == 0 {
+            rounds.try_for_each(|_| world.send(&[1u8], 1, 0))?;
+            compute(2 * STUCK);
+            return Ok(world.send(&[1u8], 1, 9)?);
+        }
+        let stop = world.irecv(vec![0u8], 0, 9)?;
+        for _ in rounds {
+            world.recv(&mut [0u8], 0, 0)?;
+            stop.test();
+            compute(Duration::from_secs(1));
+        }
+        Ok(stop.wait().map(drop)?)
+    });
+    outcome.assert_all_succeeded();
+}
+
+#[test]
 fn ranks_that_compute_between_tests_are_not_called_a_deadlock() {
     let outcome = Job { checks: REPORTING, ..Job::new(0, 2, Nodes::One) }.run(|world| {
         let stop = world.irecv(vec![0u8], 1 - world.rank(), 9)?;

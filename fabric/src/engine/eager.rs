@@ -158,6 +158,8 @@ impl Engine {
     ) -> Result<usize, Miss> {
         let route = self.peers.get(key.peer).filter(|_| key.tag != MatchKey::ANY_TAG).map(|peer| peer.route);
         let Some(route @ (Route::Shm(_) | Route::Network)) = route else { return Err(Miss::Unfit) };
+        // It has no request, but shows as much as one that the rank is not stalled.
+        self.requests.ended += u64::from(signature.is_none());
         let capacity = fold.map_or(span.len(), |fold| fold.message_bytes(span));
         let fits = |envelope: Envelope| {
             signature.map_or(envelope.len <= capacity, |ours| ours == envelope.signature && envelope.len == capacity)

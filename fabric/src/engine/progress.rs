@@ -124,7 +124,11 @@ impl Engine {
                 return self.say(source, Outgoing::Answer { about, context, tag, following });
             }
             (
-                Record::Matched { .. } | Record::Fragment { .. } | Record::Fin { .. } | Record::Wrap,
+                Record::Matched { .. }
+                | Record::Declined { .. }
+                | Record::Fragment { .. }
+                | Record::Fin { .. }
+                | Record::Wrap,
                 Route::Shm(at),
                 Some(shm),
             ) => shm.on_record(requests, at as usize, record),

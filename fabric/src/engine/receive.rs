@@ -189,11 +189,16 @@ impl Engine {
         self.on_arrival(Arrival { source, envelope, body: Body::WithSender(rts), order });
     }
 
-    pub(super) fn on_arrival(&mut self, arrival: Arrival) {
-        match self.find_receive(arrival.source, arrival.envelope) {
-            Some(index) => self.take_arrival(index, arrival),
-            None => self.unexpected.push(arrival),
+    pub(super) fn on_arrival(&mut self, mut arrival: Arrival) {
+        if let Some(index) = self.find_receive(arrival.source, arrival.envelope) {
+            return self.take_arrival(index, arrival);
         }
+        if let (Body::WithSender(rts), Route::Shm(position), Some(shm)) =
+            (&mut arrival.body, self.peers[arrival.source].route, &mut self.shm)
+        {
+            shm.decline(&mut self.peers, position as usize, arrival.envelope, rts);
+        }
+        self.unexpected.push(arrival);
     }
 
     /// Gives a receive its message, and says which request the bytes go to. `None` if the two ranks disagree on it,

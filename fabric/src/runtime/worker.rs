@@ -33,6 +33,9 @@ const LONGEST_HOLD: Duration = Duration::from_secs(2);
 thread_local! {
     /// This thread is running the caller's own code for a collective.
     static CALLED_OUT: Cell<bool> = const { Cell::new(false) };
+    /// This thread is running an errand. One that takes the lock leaves the next to the loop outside it, or they would
+    /// nest as deep as they are many.
+    static IN_ERRAND: Cell<bool> = const { Cell::new(false) };
 }
 
 /// How many idle turns spin, and how many more yield, before a thread sleeps.
@@ -432,13 +435,15 @@ impl Locked<'_> {
         self.wake_peers();
         self.notify();
         let (failed, is_callout) = (self.failure().is_some(), matches!(errand, Errand::CallOut(_)));
-        let leaves = self.guard.threads.is_on_duty() && errand.is_foreign() && !(failed && is_callout);
+        let is_nested = IN_ERRAND.replace(true);
+        let leaves = !is_nested && self.guard.threads.is_on_duty() && errand.is_foreign() && !(failed && is_callout);
         if leaves {
             self.guard.threads.leave(self.worker);
         }
         let outer = CALLED_OUT.replace(CALLED_OUT.get() || is_callout);
         let called = MutexGuard::unlocked(&mut self.guard, || errand.run(failed));
         CALLED_OUT.set(outer);
+        IN_ERRAND.set(is_nested);
         if leaves {
             self.guard.threads.come_back();
         }
@@ -470,7 +475,7 @@ impl Locked<'_> {
     /// Does what this thread's turn with the engine has left to do, or wakes the thread that will.
     #[inline(never)]
     fn hand_on(&mut self) {
-        if self.has_deferred() {
+        if self.has_deferred() && !IN_ERRAND.get() {
             self.run_deferred_unlocked();
         }
         self.notify();

@@ -241,7 +241,11 @@ impl ShmTransport {
             Record::Fin { sender } if requests.live(sender).is_some_and(|send| send.sending == Sending::RtsSent) => {
                 self.end_sending(requests, peer, sender.index)
             }
-            Record::Fin { .. } => Ok(()),
+            Record::Declined { sender } if requests.live(sender).is_some_and(|send| !send.swap) => {
+                self.send_fragments_ahead(requests, peer, sender);
+                Ok(())
+            }
+            Record::Fin { .. } | Record::Declined { .. } => Ok(()),
             Record::Wrap => {
                 self.peers[peer].reader.wrap();
                 Ok(())

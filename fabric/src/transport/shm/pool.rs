@@ -22,7 +22,7 @@ const WIDE: u64 = ((1 << WIDE_SLOTS) - 1) << SLOTS;
 const RESERVED: u32 = 8;
 /// The slots in use for one peer. By the time that one is used again, it has left its reader's own cache, which makes
 /// it quicker to write, but is still in the cache that they share. While other peers have some, theirs do that too.
-const WINDOW: u32 = 16;
+pub(super) const WINDOW: u32 = 16;
 /// The ready fragments that a peer may have even so.
 const READY_ALLOWANCE: u32 = 2;
 /// The wide slots that a rank trades with one peer.

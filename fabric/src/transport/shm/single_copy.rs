@@ -4,6 +4,7 @@
 use super::bulk::{LEAST_MAPPED_BYTES, nanos_since};
 use super::chooser::Sample;
 use super::heap::VIEW_BYTES;
+use super::pool::{FRAGMENT_BYTES, WINDOW};
 use super::way::{Class, Way};
 use super::{RankState, ShmPeer, ShmTransport, offer};
 use crate::Span;
@@ -12,7 +13,7 @@ use crate::memory::RegionTable;
 use crate::runtime::os;
 use crate::sync::Ordering;
 use crate::transport::{Fault, Peers, Route};
-use crate::wire::{Record, Rts};
+use crate::wire::{Envelope, Record, Rts};
 
 /// In an [`Rts::place`]: the rest is an address in the sender's private memory.
 const PRIVATE_ADDRESS: u64 = 1 << 63;
@@ -40,6 +41,15 @@ impl ShmTransport {
         }
         let (way, _) = self.way_to(peer, Class::new(span.len(), signature != 0, shared.is_some()));
         way.single_copy.then(|| shared.unwrap_or(start.expose_provenance() as u64 | PRIVATE_ADDRESS))
+    }
+
+    /// Turns down the offer of an unexpected message that could go ahead as fragments. Otherwise it would depend on the
+    /// way, and so on timing, whether two ranks that both send first get through.
+    pub(crate) fn decline(&mut self, peers: &mut Peers, peer: usize, envelope: Envelope, rts: &mut Rts) {
+        if envelope.signature == 0 && Rts::is_shared(rts.place) && envelope.len <= WINDOW as usize * FRAGMENT_BYTES {
+            rts.place = Rts::PRIVATE;
+            self.tell(peers, peer, Record::Declined { sender: rts.sender });
+        }
     }
 
     /// Starts to move the message whose RTS a receive has matched.
