@@ -2,7 +2,7 @@
 //!
 //! No topology or vendor tells which that is, and in a virtual machine it changes. So the receiver, who hears how long
 //! each write took, asks for each way in turn and keeps the quickest. It looks again when that one's cost moves, and
-//! ever more seldom while it does not.
+//! now and then while it does not.
 
 use bytemuck::Zeroable;
 
@@ -18,8 +18,9 @@ const HOPELESS: f32 = 1.4;
 const MOST_STRAYS: u8 = 40;
 /// Between trials, one write in this many is timed.
 pub(super) const TIMED_EVERY: u32 = 16;
-/// The bytes between two rounds of trials, which double up to four times while the winner stays.
-const REST_BYTES: u64 = 32 << 20;
+/// The bytes between two rounds of trials, and twice as many once a way has won twice. They cannot grow further, since
+/// another way may become cheaper while the winner's cost stays.
+const REST_BYTES: u64 = 64 << 20;
 /// This many samples in a row that are half as dear again or a third cheaper start a round.
 const MOST_DRIFTS: u8 = 6;
 
@@ -104,7 +105,7 @@ impl Chooser {
             let has_drifted = is_asked && !(self.best_cost / 1.5..=self.best_cost * 1.5).contains(&cost[0]);
             self.drifts = if has_drifted { self.drifts.saturating_add(1) } else { 0 };
             let is_due = self.bytes >= REST_BYTES << self.doublings
-                || (self.drifts >= MOST_DRIFTS && self.bytes >= REST_BYTES / 8)
+                || (self.drifts >= MOST_DRIFTS && self.bytes >= REST_BYTES / 16)
                 || (asked.single_copy && !eligible.single_copy);
             return is_due && (self.begin(0, eligible), true).1;
         }
@@ -152,7 +153,7 @@ impl Chooser {
             STREAMED_RESULT if eligible.streamed_result => Way { streams_result: true, ..best },
             SINGLE_COPY | STREAMED_RESULT => return self.begin(trial + 1, eligible),
             _ => {
-                self.doublings = if self.best == self.winner { (self.doublings + 1).min(4) } else { 0 };
+                self.doublings = u8::from(self.best == self.winner);
                 self.winner = self.best;
                 best
             }
