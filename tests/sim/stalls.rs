@@ -197,7 +197,7 @@ fn a_rank_that_only_receives_what_has_come_is_working_too() {
         if world.rank() == 0 {
             rounds.try_for_each(|_| world.send(&[1u8], 1, 0))?;
             compute(2 * STUCK);
-            return Ok(world.send(&[1u8], 1, 9)?);
+            return world.send(&[1u8], 1, 9);
         }
         let stop = world.irecv(vec![0u8], 0, 9)?;
         for _ in rounds {
