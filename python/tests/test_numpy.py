@@ -39,10 +39,11 @@ def test_under_an_mpi_launcher(run: Run, launcher: str) -> None:
 
 
 def test_the_manuals_program_runs(run: Run, tmp_path: Path) -> None:
-    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
     program = tmp_path / "program.py"
-    program.write_text(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[0])
-    assert run(selvedge_run(4), str(program)).stdout.count("[0. 1. 1. 2. 2. 2. 3. 3. 3. 3.]") == 4
+    for page, printed in [("README.md", "[4.]"), ("docs/python.md", "[0. 1. 1. 2. 2. 2. 3. 3. 3. 3.]")]:
+        text = (Path(__file__).parents[2] / page).read_text()
+        program.write_text(re.findall(r"```python\n(.*?)```", text, re.DOTALL)[0])
+        assert run(selvedge_run(4), str(program)).stdout.count(printed) == 4
 
 
 def test_the_wheel_brings_its_own_hwloc() -> None:
