@@ -90,6 +90,9 @@ struct Args {
     /// Time nothing: print and draw these saved samples
     #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["cases", "append", "list"])]
     from: Vec<PathBuf>,
+    /// Print a row for each case, without spreads and the peers' names
+    #[arg(long)]
+    brief: bool,
     /// This process is in the namespace.
     #[arg(long, hide = true)]
     isolated: bool,
@@ -155,7 +158,7 @@ fn compare(args: &Args) -> Result<()> {
         return Ok(());
     }
     let summaries: Vec<Summary> = samples.series.iter().map(Summary::of).collect();
-    writeln!(io::stdout(), "{}", summary::report(&summaries))?;
+    writeln!(io::stdout(), "{}", if args.brief { summary::brief(&summaries) } else { summary::report(&summaries) })?;
     plots::draw(&summaries, &out)?;
     Ok(writeln!(io::stdout(), "\nlatency.svg, bandwidth.svg and speedup.svg are in {}", out.display())?)
 }

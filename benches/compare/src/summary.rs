@@ -125,3 +125,24 @@ fn section(summary: &Summary) -> String {
 pub fn report(summaries: &[Summary]) -> String {
     summaries.iter().map(section).collect::<Vec<_>>().join("\n\n")
 }
+
+/// One table for each run of series that have the same sizes, with a row for each series. A loss is in bold.
+pub fn brief(summaries: &[Summary]) -> String {
+    let sizes = |it: &Summary| Vec::from_iter(it.cells.iter().map(|cell| spell_size(it.series.case, cell.size)));
+    let ratio = |ratio: f64| if ratio < 0.995 { format!("**{ratio:.2}**") } else { format!("{ratio:.2}") };
+    let table = |group: &[Summary]| {
+        let mut table = Table::new();
+        let columns = sizes(&group[0]).into_iter().flat_map(|size| [size, "peer".into(), "ratio".into()]);
+        table.load_preset(presets::ASCII_MARKDOWN);
+        table.set_header(["case".into()].into_iter().chain(columns).chain(["mean".into()]));
+        for summary in group {
+            let title = format!("{} ({})", name(&summary.series.case), summary.series.setting);
+            let figures = summary.cells.iter().flat_map(|cell| {
+                [spell_usec(cell.ours.usec), spell_usec(cell.peer.1.usec), ratio(cell.times_faster())]
+            });
+            table.add_row([title].into_iter().chain(figures).chain([ratio(summary.geometric_mean())]));
+        }
+        table.to_string()
+    };
+    summaries.chunk_by(|a, b| sizes(a) == sizes(b)).map(table).collect::<Vec<_>>().join("\n\n")
+}

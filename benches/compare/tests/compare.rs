@@ -33,6 +33,8 @@ fn saved_samples_give_the_table_and_the_plots() {
         let picture = fs::read_to_string(out.path().join(format!("{plot}.svg"))).unwrap();
         assert!(picture.contains(words) && !picture.contains("<b>") && picture.ends_with("</svg>\n"), "{plot}");
     }
+    let brief = compare(out.path(), &["--from", STORED, "--brief"]).unwrap();
+    assert!(brief.contains("buffers) | 1.00 | 8.00 | 8.00 | 4.00 | 2.00 | **0.50** | 2.00 |"), "{brief}");
     assert!(compare(out.path(), &["--from", STORED, STORED]).unwrap().contains("a<b>&c | 10 | 8.00"));
 }
 
