@@ -3,6 +3,7 @@
 use std::fmt;
 
 use selvedge_coll::exec::ExecError;
+use selvedge_coll::select::PlanError;
 use selvedge_fabric::{FailureKind, MatchKey, ResourceError};
 
 /// The result of a call.
@@ -32,6 +33,8 @@ pub enum ErrorKind {
     Disagreement,
     /// This rank's [`Job`](crate::Job) has been finished or dropped.
     Closed,
+    /// A buffer or a budget is too small, and nothing has moved. [`Error::needed_bytes`] says what would do.
+    NoRoom,
 }
 
 /// An error before it is known which call of which rank met it.
@@ -40,17 +43,22 @@ pub(crate) struct Cause {
     culprit: Option<usize>,
     fatal: bool,
     abort_code: Option<i32>,
+    needed_bytes: Option<usize>,
     message: String,
 }
 
 impl Cause {
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, culprit: None, fatal: false, abort_code: None, message: message.to_string() }
+        Self { kind, culprit: None, fatal: false, abort_code: None, needed_bytes: None, message: message.to_string() }
     }
 
     #[cold]
     pub(crate) fn invalid(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::InvalidArgument, message)
+    }
+
+    pub(crate) fn no_room(message: impl fmt::Display, needed_bytes: usize) -> Self {
+        Self { needed_bytes: Some(needed_bytes), ..Self::new(ErrorKind::NoRoom, message) }
     }
 
     pub(crate) fn blaming(self, rank: selvedge_fabric::Rank) -> Self {
@@ -103,7 +111,7 @@ impl From<selvedge_fabric::Error> for Cause {
         };
         let (culprit, fatal) = (culprit.map(|rank| rank as usize), matches!(error, Failed(_)));
         let abort_code = if let Failed(failure) = &error { failure.abort_code } else { None };
-        Self { kind, culprit, fatal, abort_code, message: error.to_string() }
+        Self { kind, culprit, fatal, abort_code, needed_bytes: None, message: error.to_string() }
     }
 }
 
@@ -120,6 +128,9 @@ impl From<ExecError> for Cause {
         match error {
             ExecError::Fabric(error) => error.into(),
             ExecError::Resource(error) => error.into(),
+            ExecError::Plan(PlanError::NoRoom { needed_bytes, .. } | PlanError::Budget { needed_bytes, .. }) => {
+                Self::no_room(error, needed_bytes)
+            }
             refusal => Self::invalid(refusal),
         }
     }
@@ -157,6 +168,16 @@ impl Error {
         self.0.cause.abort_code
     }
 
+    /// For [`ErrorKind::NoRoom`], the size that the buffer or budget needs on the rank that the text names.
+    pub fn needed_bytes(&self) -> Option<usize> {
+        self.0.cause.needed_bytes
+    }
+
+    pub(crate) fn made_fatal(mut self, culprit: selvedge_fabric::Rank) -> Self {
+        (self.0.cause.fatal, self.0.cause.culprit) = (true, Some(culprit as usize));
+        self
+    }
+
     pub(crate) fn message(&self) -> &str {
         &self.0.cause.message
     }
@@ -187,6 +208,13 @@ impl From<crate::OptionError> for Error {
     }
 }
 
+/// What parsing a [`Bind`](crate::Bind) or a [`Map`](crate::Map) fails with.
+impl From<selvedge_topo::Error> for Error {
+    fn from(error: selvedge_topo::Error) -> Self {
+        Cause::invalid(error).of("parse", None)
+    }
+}
+
 /// The error of a call that took memory, with that memory. `?` turns it into an [`Error`].
 #[non_exhaustive]
 pub struct Failed<B> {
@@ -208,7 +236,11 @@ impl<B> fmt::Debug for Failed<B> {
     }
 }
 
-impl<B> std::error::Error for Failed<B> {}
+impl<B> std::error::Error for Failed<B> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&self.error)
+    }
+}
 
 impl<B> From<Failed<B>> for Error {
     fn from(failed: Failed<B>) -> Self {

@@ -33,18 +33,20 @@ pub struct Grid {
 impl Comm {
     /// The ranks as a grid of these `dimensions`, the slowest first, of which the `periodic` ones wrap round.
     ///
+    /// Dimensions that are 0 are chosen, as nearly equal as can be.
+    ///
     /// With `reorder`, ranks get new numbers, so that each node, and each domain within it, has a compact box.
     /// It counts as a collective call, but sends nothing. An error unless the grid has one cell for each rank.
-    #[doc(alias = "MPI_Cart_create")]
+    #[doc(alias("MPI_Cart_create", "MPI_Dims_create"))]
     pub fn grid(&self, dimensions: &[usize], periodic: &[bool], reorder: bool) -> Result<Grid> {
         let (context, size) = (self.core().new_context(), self.size());
-        let cells = dimensions.iter().try_fold(1, |cells: usize, &len| cells.checked_mul(len));
-        if cells != Some(size) || periodic.len() != dimensions.len() {
+        let Some(dimensions) = &complete_dimensions(size, dimensions).filter(|_| periodic.len() == dimensions.len())
+        else {
             let why = format_args!(
                 "{dimensions:?}, periodic in {periodic:?}, is no grid of {size} ranks; give a cell for each rank and a flag for each dimension"
             );
             return Err(self.latest_call_error("grid", Cause::invalid(why)));
-        }
+        };
         let order =
             if reorder { self.core().layout().order_for_grid(dimensions, periodic) } else { (0..size).collect() };
         let comm = self.permuted(context, &order);
@@ -61,6 +63,30 @@ impl Comm {
         let neighborhood = Neighborhood::new(comm, sides.clone(), sides, true);
         Ok(Grid { neighborhood, dimensions: dimensions.to_vec(), periodic: periodic.to_vec(), coordinates })
     }
+}
+
+/// `given`, with descending and nearly equal numbers for its zeros, so that its product is `ranks`, if that can be.
+pub fn complete_dimensions(ranks: usize, given: &[usize]) -> Option<Vec<usize>> {
+    let mut fixed = given.iter().filter(|&&len| len != 0);
+    let rest = fixed.try_fold(ranks, |rest, &len| rest.is_multiple_of(len).then(|| rest / len))?;
+    let low_divisors = (1..=rest.isqrt()).filter(|&low| rest.is_multiple_of(low));
+    let mut divisors: Vec<usize> = low_divisors.flat_map(|low| [low, rest / low]).collect();
+    divisors.sort_unstable();
+    let mut chosen = factors(rest, given.iter().filter(|&&len| len == 0).count(), rest, &divisors)?.into_iter();
+    given.iter().map(|&len| if len == 0 { chosen.next() } else { Some(len) }).collect()
+}
+
+/// The `count` descending factors of `product`, none over `largest`, whose first ones are as small as can be.
+fn factors(product: usize, count: usize, largest: usize, divisors: &[usize]) -> Option<Vec<usize>> {
+    if product == 1 || count == 0 {
+        return (product == 1).then(|| vec![1; count]);
+    }
+    let may_lead = |&&first: &&usize| {
+        first <= largest && product.is_multiple_of(first) && first.saturating_pow(count as u32) >= product
+    };
+    let with_rest =
+        |&first: &usize| Some([vec![first], factors(product / first, count - 1, first, divisors)?].concat());
+    divisors.iter().filter(may_lead).find_map(with_rest)
 }
 
 impl Grid {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::Write;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -37,9 +38,12 @@ pub struct Counters {
     pub waited: Duration,
 }
 
+/// The link of the one job that a process can join through its launcher.
+static LINK: OnceLock<Weak<Mutex<LauncherLink>>> = OnceLock::new();
+
 /// The connection to the launcher, which is told of any orderly exit: otherwise it would end the other ranks.
 struct Launcher {
-    link: Mutex<LauncherLink>,
+    link: Arc<Mutex<LauncherLink>>,
     world: Comm,
     finishing: bool,
 }
@@ -57,12 +61,12 @@ impl Drop for Launcher {
             return;
         }
         match self.culprit() {
-            Some(culprit) => _ = self.link.get_mut().blame(&Blame { culprit, error: String::new() }),
-            None if !self.finishing => self.link.get_mut().leave_early(),
+            Some(culprit) => _ = self.link.lock().blame(&Blame { culprit, error: String::new() }),
+            None if !self.finishing => self.link.lock().leave_early(),
             None => {}
         }
         if !std::thread::panicking() {
-            let _ = self.link.get_mut().finalize();
+            let _ = self.link.lock().finalize();
         }
     }
 }
@@ -90,9 +94,13 @@ impl Job {
         provider: Option<String>,
         summary: bool,
     ) -> Self {
+        let link = Arc::new(Mutex::new(link));
+        if link.lock().has_launcher() {
+            LINK.get_or_init(|| Arc::downgrade(&link));
+        }
         Self {
             member,
-            launcher: Launcher { link: Mutex::new(link), world, finishing: false },
+            launcher: Launcher { link, world, finishing: false },
             placement,
             provider,
             joined: summary.then(Instant::now),
@@ -171,7 +179,7 @@ impl Job {
         }
         let Self { member, mut launcher, .. } = self;
         launcher.finishing = true;
-        let link = launcher.link.get_mut();
+        let mut link = launcher.link.lock();
         let finished = member.drain().and_then(move |()| {
             if let Some((counters, joined)) = summary.filter(|_| rank == 0) {
                 summary::print(&member, size, counters, joined);
@@ -184,10 +192,7 @@ impl Job {
 
     /// Fails the job on every rank, and exits with `code`, as the launcher then does.
     pub fn abort(&self, code: i32) -> ! {
-        let message = format!("rank {} aborted the job with code {code}; see its output", self.world().rank());
-        self.member.abort(Some(code), message.clone());
-        print_line(&message);
-        self.launcher.link.lock().abort(code, &message)
+        self.world().abort(code)
     }
 
     /// Ends the job because of a fatal `error`, which may be that the rank `finished` took no part in a call.
@@ -215,6 +220,18 @@ impl Job {
     #[doc(hidden)]
     pub fn app_number(&self) -> Option<usize> {
         self.launcher.link.lock().app_number()
+    }
+}
+
+impl Comm {
+    /// [`Job::abort`], for a library that has only a communicator. It ends the whole job, not only these ranks.
+    #[doc(alias = "MPI_Abort")]
+    pub fn abort(&self, code: i32) -> ! {
+        let rank = self.core().members()[self.rank()];
+        let message = format!("rank {rank} aborted the job with code {code}; see its output");
+        self.worker().abort(rank, Some(code), message.clone());
+        print_line(&message);
+        LINK.get().and_then(Weak::upgrade).unwrap_or_default().lock().abort(code, &message)
     }
 }
 

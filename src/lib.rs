@@ -33,6 +33,8 @@ mod comm;
 mod error;
 mod foreign;
 mod grid;
+mod halo;
+mod irregular;
 mod job;
 mod join;
 mod memory;
@@ -42,6 +44,8 @@ mod options;
 pub mod raw;
 mod request;
 mod scope;
+#[cfg(feature = "serde")]
+mod serialized;
 #[cfg(feature = "sim")]
 #[doc(hidden)]
 pub mod sim;
@@ -54,7 +58,7 @@ mod variables;
 mod waiting;
 
 pub use buf::Buf;
-pub use bytemuck::{self, Pod};
+pub use bytemuck;
 pub use collectives::{
     BarrierPlan, Blocks, InPlacePlan, InterComm, Neighborhood, Plan, Routes, ShufflePlan, Shuffling, Subarrays,
 };
@@ -63,23 +67,34 @@ pub use error::{Error, ErrorKind, Failed, Result};
 pub use foreign::Foreign;
 pub use grid::Grid;
 pub use half::{bf16, f16};
+pub use halo::{Halo, Interior};
+pub use irregular::Shuffler;
 pub use job::{Counters, Job};
 pub use join::{init, init_with, init_with_allgather};
+pub use memory::sealed::Held;
 pub use memory::{Memory, MemoryMut};
-pub use messages::{MAX_TAG, Persistent, Receive, Source, Status, Tag, start_all};
+pub use messages::{Inbox, MAX_TAG, Persistent, Receive, Source, Status, Tag, start_all};
 pub use num_complex::Complex;
 pub use options::{OptionError, Options, Shm};
 #[doc(hidden)]
 pub use options::{parse_size, parse_time};
 pub use request::Request;
 pub use scope::{Lent, LentMut, Scope, scope};
+pub use selvedge_coll::reduction::Indexed;
 pub use selvedge_coll::reduction::typed::{
     Average, BitAnd, BitOr, BitXor, Custom, Max, Min, Op, Product, Reproducible, Sum,
 };
+pub use selvedge_derive::{Pod, Zeroable};
 pub use selvedge_topo::{Bind, Domain, Map};
 #[doc(hidden)]
 pub use variables::unknown_variables;
 pub use waiting::{Pending, test_all, test_any, test_some, wait_all, wait_any, wait_some};
+
+/// A glob, so that the derives above hide bytemuck's of the same names, and leave its traits.
+pub use element_traits::*;
+mod element_traits {
+    pub use bytemuck::{Pod, Zeroable};
+}
 
 /// Runs the manual's programs as doctests.
 #[cfg(doctest)]

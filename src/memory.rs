@@ -18,24 +18,35 @@ pub(crate) mod sealed {
     /// Nothing else can read it meanwhile.
     pub trait Writable {}
 
+    /// Whatever a [`Request`](crate::Request) can hold: any [`Memory`](crate::Memory), a pair of those, or `()`.
+    ///
+    /// It is for bounds, and cannot be implemented elsewhere.
     pub trait Held: Send + Sized {
         /// Tells the scope that lent this memory, if one did, of the operation that now uses it.
+        #[doc(hidden)]
         #[inline]
         fn begin(&mut self, _: Token, _: &Worker, _: RequestId) {}
 
         /// What keeps the memory alive after its request has been dropped.
+        #[doc(hidden)]
         fn keep(self, _: Token) -> Box<dyn Send>;
     }
 
     pub trait Elements<T>: Held {
         fn elements(&mut self, _: Token) -> *mut [T];
+
+        /// The same for one message. Elements that move with their value are copied, and the copy must be kept too.
+        #[inline(always)]
+        fn elements_of_message(&mut self, _: Token) -> (*mut [T], Option<Box<dyn Send + Sync>>) {
+            (self.elements(Token), None)
+        }
     }
 }
 
 use sealed::{Elements, Held, Token, Writable};
 
-/// Memory that a nonblocking call can send: a [`Buf`], a `Vec`, an `Arc<[T]>`, or a slice lent by a
-/// [`Scope`](crate::Scope).
+/// Memory that a nonblocking call can send: a [`Buf`], a `Vec`, a `Box<[T]>`, an `Arc<[T]>`, or a slice lent by a
+/// [`Scope`](crate::Scope). A message may also be an array, which is copied at each start.
 ///
 /// Only the library can reach the elements while they may be in flight:
 ///
@@ -46,8 +57,24 @@ use sealed::{Elements, Held, Token, Writable};
 /// ```
 pub trait Memory<T: Pod>: Elements<T> {}
 
-/// Memory that a nonblocking call can also receive into: a [`Buf`], a `Vec`, or a slice lent by
+/// Memory that a nonblocking call can also receive into: a [`Buf`], a `Vec`, a `Box<[T]>`, or a slice lent by
 /// [`Scope::lend_mut`](crate::Scope::lend_mut).
+///
+/// A struct of your own can be an element, by [`Pod`](macro@crate::Pod) and [`Zeroable`](macro@crate::Zeroable):
+///
+/// ```
+/// #[derive(Clone, Copy, selvedge::Pod, selvedge::Zeroable)]
+/// #[repr(C)]
+/// struct Particle { position: [f32; 3], kind: u32 }
+/// ```
+///
+/// It must have no padding:
+///
+/// ```compile_fail,E0080
+/// #[derive(Clone, Copy, selvedge::Pod, selvedge::Zeroable)]
+/// #[repr(C)]
+/// struct Padded(u8, u32);
+/// ```
 ///
 /// Only types for which every bit pattern is a value can be received:
 ///
@@ -89,6 +116,7 @@ macro_rules! owned_memory {
 owned_memory! {
     Buf<T>: |buf| &raw mut **buf;
     Vec<T>: |vec| std::ptr::slice_from_raw_parts_mut(vec.as_mut_ptr(), vec.len());
+    Box<[T]>: |boxed| &raw mut **boxed;
     Arc<[T]>: |arc| Arc::as_ptr(arc).cast_mut();
 }
 
@@ -96,6 +124,28 @@ impl<T> Writable for Buf<T> {}
 impl<T> Writable for Vec<T> {}
 impl<T: Pod + Send + Sync> MemoryMut<T> for Buf<T> {}
 impl<T: Pod + Send + Sync> MemoryMut<T> for Vec<T> {}
+
+impl<T> Writable for Box<[T]> {}
+impl<T: Pod + Send + Sync> MemoryMut<T> for Box<[T]> {}
+
+impl<T: Pod + Send + Sync, const N: usize> Held for [T; N] {
+    fn keep(self, _: Token) -> Box<dyn Send> {
+        Box::new(())
+    }
+}
+
+impl<T: Pod + Send + Sync, const N: usize> Elements<T> for [T; N] {
+    fn elements(&mut self, _: Token) -> *mut [T] {
+        const { panic!("an array moves with its request, so a collective needs `Vec::from(array)`") }
+    }
+
+    fn elements_of_message(&mut self, _: Token) -> (*mut [T], Option<Box<dyn Send + Sync>>) {
+        let mut copy = self.to_vec();
+        (copy.elements(Token), Some(Box::new(copy)))
+    }
+}
+
+impl<T: Pod + Send + Sync, const N: usize> Memory<T> for [T; N] {}
 
 impl Held for () {
     fn keep(self, _: Token) -> Box<dyn Send> {

@@ -55,6 +55,17 @@ pub struct Options {
     pub(crate) silence_limit: Option<Duration>,
     pub(crate) unchecked: bool,
     pub(crate) summary: bool,
+    has_read_environment: Uncompared,
+}
+
+/// A flag that is no part of a value's identity.
+#[derive(Clone, Debug, Default, Eq)]
+struct Uncompared(bool);
+
+impl PartialEq for Uncompared {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// A variable or flag has a value that makes no sense.
@@ -117,7 +128,7 @@ impl Options {
     }
 
     fn read(flags: &[(&str, String)], environment: impl Fn(&str) -> Option<OsString>) -> Result<Self, OptionError> {
-        let mut options = Self::default();
+        let mut options = Self { has_read_environment: Uncompared(true), ..Self::default() };
         for &(variable, setter) in VARIABLES {
             let (name, text) = match (flags.iter().find(|flag| flag.0 == variable), environment(variable)) {
                 (Some((_, text)), _) => {
@@ -134,6 +145,26 @@ impl Options {
             .map_err(|problem| OptionError { name, problem })?;
         }
         Ok(options)
+    }
+
+    /// A notice of the variables, and so of the launcher's flags, that these options have passed over.
+    pub(crate) fn ignored(&self, environment: impl Fn(&str) -> Option<String>) -> Option<String> {
+        let would_change = |&&(variable, setter): &&(&str, Setter)| {
+            let (mut heeded, text) = (self.clone(), environment(variable).unwrap_or_default());
+            // The launcher itself has applied the placement.
+            let differs = |heeded| Self { policy: self.policy, ..heeded } != *self;
+            variable != "FI_PROVIDER"
+                && !text.trim().is_empty()
+                && setter(&mut heeded, text.trim()).is_ok()
+                && differs(heeded)
+        };
+        let names: Vec<_> = VARIABLES.iter().filter(would_change).map(|&(name, _)| name).collect();
+        (!self.has_read_environment.0 && !names.is_empty()).then(|| {
+            format!(
+                "the program ignores {}, or the flag for it, since its options do not start from Options::from_env()",
+                names.join(", ")
+            )
+        })
     }
 
     /// The placement policy, which the command's launcher applies.
@@ -373,6 +404,14 @@ mod tests {
                 assert!(message.starts_with(name) && message.contains(text) && message.contains(allowed), "{message}");
             }
         }
+    }
+
+    #[test]
+    fn options_that_pass_over_the_environment_say_what_they_ignore() {
+        let variables = [("SELVEDGE_PROVIDER", "tcp"), ("SELVEDGE_BIND", "none"), ("SELVEDGE_NODES", "2")];
+        let environment = |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into());
+        assert!(Options::default().nodes(2).ignored(environment).unwrap().contains("ignores SELVEDGE_PROVIDER, or"));
+        assert_eq!(read(&[], &variables).unwrap().provider("verbs").ignored(environment), None);
     }
 
     #[test]

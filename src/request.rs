@@ -19,6 +19,8 @@ pub(crate) type Outcome = Result<Option<selvedge_fabric::Status>, selvedge_fabri
 pub(crate) enum Schedule {
     /// The request is a single message.
     None,
+    /// Likewise, and it sends this copy of an array.
+    Copied(#[expect(dead_code, reason = "it is only held")] Box<dyn Send + Sync>),
     /// It goes back to its communicator's cache.
     Once(Prepared),
     /// A multi-phase collective, which has a result of its own.
@@ -31,7 +33,7 @@ pub(crate) enum Schedule {
 ///
 /// If it is dropped the call runs on, and the memory is freed once it is done.
 #[must_use = "only waiting gives the memory back and tells of an error"]
-pub struct Request<B: Held> {
+pub struct Request<B> {
     comm: Comm,
     call: &'static str,
     /// `None` if there is nothing to wait for.
@@ -39,6 +41,8 @@ pub struct Request<B: Held> {
     schedule: Schedule,
     /// `None` once it has been given back.
     held: Option<B>,
+    /// [`Held::keep`], so that the type needs no bound.
+    keep: fn(B, Token) -> Box<dyn Send>,
 }
 
 impl<B: Held> Request<B> {
@@ -48,7 +52,7 @@ impl<B: Held> Request<B> {
         if let Some(id) = id {
             held.begin(Token, comm.worker(), id);
         }
-        Self { comm: comm.clone(), call, id, schedule, held: Some(held) }
+        Self { comm: comm.clone(), call, id, schedule, held: Some(held), keep: B::keep }
     }
 
     /// Whether [`wait`](Self::wait) would return at once. If not, it first moves everything in flight on a little.
@@ -92,6 +96,10 @@ impl<B: Held> Request<B> {
     }
 
     pub(crate) fn poll_outcome(&mut self, context: &mut Context<'_>) -> Poll<Outcome> {
+        self.poll_done(context).map(|()| self.block())
+    }
+
+    pub(crate) fn poll_done(&self, context: &mut Context<'_>) -> Poll<()> {
         if let Some(id) = self.id {
             let waker = context.waker().clone();
             let mut engine = self.comm.worker().lock();
@@ -100,7 +108,7 @@ impl<B: Held> Request<B> {
                 return Poll::Pending;
             }
         }
-        Poll::Ready(self.block())
+        Poll::Ready(())
     }
 
     /// Gives the memory of an operation that is done back, with its result.
@@ -116,18 +124,20 @@ impl<B: Held> Request<B> {
             Err(error) => Err(Failed { error, buffers }),
         }
     }
+}
 
+impl<B> Request<B> {
     #[cold]
     fn abandon(&mut self, id: RequestId) {
-        let (schedule, held) = (self.take_schedule(), self.held.take());
+        let (schedule, held) = (std::mem::replace(&mut self.schedule, Schedule::None), self.held.take());
         if self.comm.worker().is_forked() {
             return;
         }
-        self.comm.worker().lock().abandon(id, Box::new((held.map(|held| held.keep(Token)), schedule)));
+        self.comm.worker().lock().abandon(id, Box::new((held.map(|held| (self.keep)(held, Token)), schedule)));
     }
 }
 
-impl<B: Held> Drop for Request<B> {
+impl<B> Drop for Request<B> {
     #[inline(always)]
     fn drop(&mut self) {
         if let Some(id) = self.id {

@@ -99,6 +99,9 @@ pub struct Scope<'env> {
 /// # Ok::<(), selvedge::Error>(())
 /// ```
 ///
+/// A [`Failed`](crate::Failed) holds the lent slice, so it cannot leave in a `Box<dyn Error>`. Let the body return
+/// selvedge's own [`Result`](crate::Result), as above, and convert that outside.
+///
 /// A lent slice cannot be touched until the scope ends, except through what the request gives back:
 ///
 /// ```compile_fail,E0503

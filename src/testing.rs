@@ -28,7 +28,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::panic::{self, AssertUnwindSafe, Location};
 use std::process::{self, ExitCode, ExitStatus, Termination};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use selvedge_fabric::ofi::{job_environment, survey};
 use selvedge_job::launch::{App, JobFailure, JobOutcome, Launch, OutputMode};
@@ -40,6 +40,9 @@ const JOB_VARIABLE: &str = "SELVEDGE_TEST_JOB";
 
 /// What a rank prints on reaching its body. The test harness's own output comes before it.
 const STARTED: &str = "selvedge::testing: the body starts here\n";
+
+/// How long stuck ranks need to find out who waits for whom, beyond the time at which they start to ask.
+const REPORTING: Duration = Duration::from_secs(7);
 
 /// A way for data to travel between ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -138,6 +141,8 @@ impl<'a> Ranks<'a> {
     }
 
     /// Fails the test if the job takes longer than this. The default is two minutes.
+    ///
+    /// The failure says who waits for whom, for which a stuck job may be left running some seconds more.
     pub fn deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
     }
@@ -186,7 +191,9 @@ impl<'a> Ranks<'a> {
 
     #[track_caller]
     fn supervise(self, job: &str) {
+        let began = Instant::now();
         let outcome = self.start(job).unwrap_or_else(|error| panic!("{job}: {error}"));
+        let took = began.elapsed();
         // Asked only after a failure, since it loads libfabric into the test's own process.
         if !outcome.failures.is_empty() && self.path.is_some_and(Path::is_skipped) {
             return;
@@ -203,8 +210,11 @@ impl<'a> Ranks<'a> {
         // The test harness shows this only on failure or with --nocapture.
         eprint!("{}", transcript(job, &exits));
 
-        if let Some(overdue) = outcome.failures.iter().find(|failure| matches!(failure, JobFailure::Overdue(_))) {
-            panic!("{job}: {overdue}");
+        if took > self.deadline {
+            let lines = exits.iter().flat_map(|exit| exit.stderr.lines());
+            let reports =
+                lines.filter_map(|line| line.strip_prefix("selvedge:")).map(|report| format!("\n{}", report.trim()));
+            panic!("{job}: {}{}", JobFailure::Overdue(self.deadline), reports.collect::<String>());
         }
         if let Some(culprit) = outcome.failures.first().filter(|_| self.inspector.is_none()) {
             panic!("{job}: {culprit}");
@@ -231,10 +241,18 @@ impl<'a> Ranks<'a> {
         // The test harness has started threads by the time a rank could set these itself.
         let provider_settings = job_environment(&fastrand::u128(..).to_string(), self.size as u32);
         launch.variables.extend(provider_settings.into_iter().map(|(name, value)| (name.into(), Some(value.into()))));
+        if self.deadline < Duration::from_secs(60) + REPORTING {
+            // No sooner than the deadline, so that a job which meets it prints nothing.
+            launch
+                .variables
+                .push(("SELVEDGE_STALL_REPORT".into(), Some(self.deadline.as_secs().max(1).to_string().into())));
+            launch.deadline = Some(self.deadline + REPORTING);
+        } else {
+            launch.deadline = Some(self.deadline);
+        }
         launch.variables.extend_from_slice(&self.variables);
         launch.output = OutputMode::Captured;
         launch.keep_going = self.inspector.is_some().then_some(|_| ());
-        launch.deadline = Some(self.deadline);
         Ok(launch.run()?)
     }
 }

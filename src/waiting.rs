@@ -2,12 +2,16 @@
 //!
 //! These only tell which are done. Each request's own `wait`, which then returns at once, gives its memory and result.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use selvedge_fabric::{Engine, RequestId, Worker};
 
 use crate::Request;
 use crate::memory::sealed::{Held, Token};
+
+/// A longer list is a pool, and a search of it lets the engine move on after each this many.
+const SHORT_LIST: usize = 64;
 
 pub(crate) mod sealed {
     use super::{RequestId, Token, Worker};
@@ -20,8 +24,8 @@ pub(crate) mod sealed {
 
 use sealed::Tracked;
 
-/// Something that can be waited for with others: a [`Request`], a [`Receive`](crate::Receive) or a
-/// [`Persistent`](crate::Persistent). A slice of `&dyn Pending` mixes them.
+/// Something that can be waited for with others: a [`Request`], a [`Receive`](crate::Receive), an
+/// [`Inbox`](crate::Inbox) or a [`Persistent`](crate::Persistent). A slice of `&dyn Pending` mixes them.
 ///
 /// `None`, and a persistent request that is not started, are passed over.
 ///
@@ -127,7 +131,33 @@ pub fn test_all<P: Pending>(requests: &[P]) -> bool {
 }
 
 /// Waits until a request is done, and gives its position. `None` if none is started.
+///
+/// In a long list it looks on from where it last found one, so draining a pool does not take quadratic time.
+#[doc(alias = "MPI_Waitany")]
 pub fn wait_any<P: Pending>(requests: &[P]) -> Option<usize> {
+    thread_local!(static LAST_FOUND: Cell<usize> = const { Cell::new(0) });
+    if requests.len() <= SHORT_LIST {
+        return wait_for_first(requests);
+    }
+    let found = search_from(requests, LAST_FOUND.get().min(requests.len() - 1)).or_else(|| wait_for_first(requests));
+    found.inspect(|&at| LAST_FOUND.set(at))
+}
+
+/// Goes once round the list. The longer that takes, the more requests it brings to their end for later searches.
+fn search_from<P: Pending>(requests: &[P], start: usize) -> Option<usize> {
+    let positions = (start..requests.len()).chain(0..start);
+    let mut started = positions.filter_map(|at| Some((at, requests[at].operation(Token)?))).peekable();
+    let worker = started.peek()?.1.0;
+    let mut engine = worker.lock();
+    started.enumerate().find_map(|(seen, (at, (own, id)))| {
+        if seen % SHORT_LIST == SHORT_LIST - 1 {
+            engine.progress();
+        }
+        (own.is(worker) && id.is_none_or(|id| engine.is_done(id))).then_some(at)
+    })
+}
+
+fn wait_for_first<P: Pending>(requests: &[P]) -> Option<usize> {
     let worker = workers(requests).next()?;
     let mut found = test_any(requests);
     if found.is_none() && workers(requests).nth(1).is_none() {

@@ -25,7 +25,8 @@ fn results(cases: &str, ranks: &str) -> Vec<Value> {
 #[test]
 fn each_case_gives_a_time_for_each_size() {
     let collectives = "alltoall,alltoall_persistent,alltoallv,alltoallv_bounded,alltoallv_inplace,reduce_scatter,\
-                       allreduce,reduce,scan,broadcast,gather,scatter,allgather,allgatherv,barrier";
+                       allreduce,reduce,scan,broadcast,gather,scatter,allgather,allgatherv,barrier,sparse,halo,\
+                       shuffle_stream";
     for (cases, ranks) in [("pingpong,stream,reqs,reqs_sends_first", "2"), (collectives, "3")] {
         let results = results(cases, ranks);
         let names: Vec<_> = results.iter().map(|result| result["case"].as_str().unwrap()).collect();

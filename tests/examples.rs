@@ -1,9 +1,16 @@
-//! The FFT, expert routing and training examples, each against a serial computation of the same result.
+//! The examples, each against a serial computation of the same result.
 
+#[path = "../examples/bfs.rs"]
+mod bfs;
 #[path = "../examples/experts.rs"]
 mod experts;
 #[path = "../examples/fft.rs"]
 mod fft;
+#[path = "../examples/group_by.rs"]
+#[allow(dead_code, reason = "its main reads a command line")]
+mod group_by;
+#[path = "../examples/heat.rs"]
+mod heat;
 #[path = "../examples/training.rs"]
 mod training;
 
@@ -11,7 +18,7 @@ use std::array;
 use std::f64::consts::TAU;
 
 use selvedge::testing::{Path, ranks};
-use selvedge::{Complex, Sum, bf16};
+use selvedge::{Comm, Complex, Sum, bf16};
 
 /// Rank counts that make squares, oblongs and lines, on each transport.
 const JOBS: [(usize, Path); 5] =
@@ -114,6 +121,91 @@ fn tree_sum(vectors: &[Vec<bf16>], at: usize) -> f32 {
 }
 
 #[test]
+fn the_irregular_examples_equal_their_serial_results_on_every_path() {
+    for (size, path) in (1..=6).flat_map(|size| Path::ALL.iter().map(move |path| (size, path))) {
+        // Each size has one path, unless everything is required.
+        if *path == Path::ALL[size % Path::ALL.len()] || std::env::var_os("SELVEDGE_REQUIRE_ALL").is_some() {
+            ranks(size)
+                .path(path)
+                .run(|job| [check_groups, check_depths, check_heat].iter().for_each(|check| check(job.world())));
+        }
+    }
+}
+
+/// Half the rows have one key, and some keys need quotes. Each rank writes the same file for itself.
+fn check_groups(world: &Comm) {
+    const BUDGET: usize = 8 << 10;
+    let (mut random, mut expected) = (fastrand::Rng::with_seed(1), group_by::Groups::new());
+    let mut text = String::from("key,value\r\n");
+    while text.len() < 10 * BUDGET {
+        let key = if random.bool() { "hot".into() } else { format!("k\u{e9}y, \"{}\"", random.u8(..) % 50) };
+        let value = random.i64(..);
+        text += &format!("\"{}\",{value}\r\n", key.replace('"', "\"\""));
+        let (rows, sum) = expected.entry(key.into()).or_default();
+        (*rows, *sum) = (*rows + 1, *sum + i128::from(value));
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text.trim_end()).unwrap();
+    let own = Vec::from_iter(group_by::group(world, file.path(), BUDGET).unwrap());
+    let mut all = world.allgather_value(&own).unwrap().concat();
+    all.sort();
+    assert_eq!(all, Vec::from_iter(expected));
+}
+
+fn check_depths(world: &Comm) {
+    let (vertices, start) = (301, 200);
+    // Nothing leads to the first few.
+    let edges = |vertex| bfs::small_world(vertices, vertex).filter(|&next| next > 4);
+    let (mut expected, mut queue) = (vec![None; vertices], std::collections::VecDeque::from([(start, 0)]));
+    while let Some((vertex, depth)) = queue.pop_front() {
+        if expected[vertex].is_none() {
+            expected[vertex] = Some(depth);
+            queue.extend(edges(vertex).map(|next| (next, depth + 1)));
+        }
+    }
+    assert_eq!(world.allgather_value(&bfs::search(world, vertices, start, edges).unwrap()).unwrap().concat(), expected);
+}
+
+fn check_heat(world: &Comm) {
+    const PLATE: [usize; 2] = [23, 13];
+    let initial = |[y, x]: [usize; 2]| ((y * 31 + x * 17) % 11) as f64;
+    let mut expected: [[f64; PLATE[1]]; PLATE[0]] = array::from_fn(|y| array::from_fn(|x| initial([y, x])));
+    for _ in 0..5 {
+        let old = expected;
+        let near =
+            |y: usize, x: usize| [PLATE[1] - 1, 0, 1].map(|dx| old.get(y).map_or(0.0, |row| row[(x + dx) % PLATE[1]]));
+        expected = array::from_fn(|y| {
+            array::from_fn(|x| heat::stencil([&near(y.wrapping_sub(1), x), &near(y, x), &near(y + 1, x)]))
+        });
+    }
+    let ([rows, columns], cells) = heat::simulate(world, PLATE, 5, initial).unwrap();
+    assert_eq!(world.allreduce_one(cells.len(), Sum).unwrap(), PLATE[0] * PLATE[1]);
+    assert_eq!(cells, Vec::from_iter(rows.flat_map(|y| expected[y][columns.clone()].to_vec())));
+}
+
+#[test]
+fn a_streaming_shuffle_stays_within_its_budget_when_all_flood_one_slow_rank() {
+    const BUDGET: usize = 256 << 10;
+    const RECORDS: usize = 10 * BUDGET / 100;
+    for path in [Path::NodeLane, Path::Tcp] {
+        ranks(4).path(path).run(|job| {
+            let mut received = 0;
+            let mut on_batch = |_, batch: &[u8]| {
+                received += batch.len();
+                std::thread::sleep(std::time::Duration::from_micros(200));
+            };
+            let heap = allocation_counter::measure(|| {
+                let mut shuffle = job.world().shuffler(BUDGET).unwrap();
+                (0..RECORDS).for_each(|_| shuffle.push(0, &[7; 100], &mut on_batch).unwrap());
+                shuffle.finish(&mut on_batch).unwrap();
+            });
+            assert!((1000..BUDGET as u64).contains(&heap.bytes_max), "{heap:?}");
+            assert_eq!(received, if job.world().rank() == 0 { 4 * RECORDS * 100 } else { 0 });
+        });
+    }
+}
+
+#[test]
 fn each_program_prints_what_it_found() {
     let prints = |words: &'static str| {
         ranks(4).inspect(move |exits| {
@@ -121,6 +213,8 @@ fn each_program_prints_what_it_found() {
         })
     };
     prints("the wave [25, 36, 60] peaks at [25, 36, 60]").launch(fft::main);
+    prints("reached 20000 of 20000").launch(bfs::main);
+    prints("the hottest cell is [40, 3]").launch(heat::main);
     prints("step 2: rank 0 got").launch(experts::main);
     prints("step 160: loss 0.").launch(training::main);
 }

@@ -28,10 +28,10 @@
 #define WORLD MPI_COMM_WORLD
 enum { WINDOW = 64, MAX_BATCHES = 101, EXIT_UNSUPPORTED = 3 };
 enum { PINGPONG, STREAM, ALLTOALL, PERSISTENT, ALLTOALLV, INPLACE, REDUCE_SCATTER,
-       ALLREDUCE, BARRIER, REQS, NCASES };
+       ALLREDUCE, BARRIER, REQS, SPARSE, HALO, NCASES };
 static const char *const NAMES[NCASES] = {
     "pingpong", "stream", "alltoall", "alltoall_persistent", "alltoallv",
-    "alltoallv_inplace", "reduce_scatter", "allreduce", "barrier", "reqs"};
+    "alltoallv_inplace", "reduce_scatter", "allreduce", "barrier", "reqs", "sparse", "halo"};
 
 static int rank, ranks, mate, which, size, vary, reading;
 static void *volatile sink;
@@ -72,6 +72,86 @@ static int count(int from, int to) {
     return size;
 }
 
+/* sparse: `size` bytes for the ranks 1 and 3 above, which the receivers do not know of, by the NBX protocol. */
+static const int DISTANCES[2] = {1, 3};
+static int sources[2];
+
+static void sparse_step(void) {
+    static unsigned turn;
+    int tag = turn++ & 1, arrived = 0, found, len, sent = 0, done = 0;
+    MPI_Status status;
+    for (int i = 0; i < 2; i++)
+        MPI_Issend(sbuf + (size_t)i * size, size, MPI_BYTE, (rank + DISTANCES[i]) % ranks, tag, WORLD, &req[i]);
+    while (!done) {
+        MPI_Iprobe(MPI_ANY_SOURCE, tag, WORLD, &found, &status);
+        if (found) {
+            MPI_Get_count(&status, MPI_BYTE, &len);
+            if (arrived == 2 || len != size) die("wrong data received");
+            MPI_Recv(rbuf + (size_t)arrived * size, len, MPI_BYTE, status.MPI_SOURCE, tag, WORLD, MPI_STATUS_IGNORE);
+            sources[arrived++] = status.MPI_SOURCE;
+        }
+        if (sent) MPI_Test(&req[2], &done, MPI_STATUS_IGNORE);
+        else if (MPI_Testall(2, req, &sent, MPI_STATUSES_IGNORE), sent) MPI_Ibarrier(WORLD, &req[2]);
+    }
+}
+
+static int sparse_is_wrong(void) {
+    int bad = 0;
+    for (int m = 0; m < 2; m++) {
+        /* On one or two ranks, both messages have one source, and come in order. */
+        size_t block = ranks <= 2 ? m : (sources[m] + DISTANCES[0]) % ranks != rank, len = size;
+        bad |= (sources[m] + DISTANCES[block]) % ranks != rank;
+        for (size_t i = 0; i < len; i++) bad |= rbuf[m * len + i] != byte_at(sources[m], block * len + i);
+    }
+    return bad;
+}
+
+/* halo: a square of doubles in a periodic plane, by persistent sends and receives of subarrays. */
+static int side, tiles[2], tile[2];
+static double *cells;
+
+static double cell_at(int y, int x) {
+    long owned = side - 2, height = tiles[0] * owned, width = tiles[1] * owned;
+    return (double)((tile[0] * owned + height + y - 1) % height * width + (tile[1] * owned + width + x - 1) % width);
+}
+
+static int tile_at(int dy, int dx) {
+    return (tile[0] + dy + tiles[0]) % tiles[0] * tiles[1] + (tile[1] + dx + tiles[1]) % tiles[1];
+}
+
+static MPI_Datatype box(int dy, int dx, int depth) {
+    int whole[2] = {side, side}, lens[2] = {dy ? 1 : side - 2, dx ? 1 : side - 2};
+    int first[2] = {dy < 0 ? depth : dy ? side - 1 - depth : 1, dx < 0 ? depth : dx ? side - 1 - depth : 1};
+    MPI_Datatype type;
+    MPI_Type_create_subarray(2, whole, lens, first, MPI_ORDER_C, MPI_DOUBLE, &type);
+    MPI_Type_commit(&type);
+    return type;
+}
+
+static void halo_setup(void) {
+    side = (size + 7) / 8 + 2;
+    MPI_Dims_create(ranks, 2, tiles);
+    tile[0] = rank / tiles[1], tile[1] = rank % tiles[1];
+    cells = alloc(sizeof *cells * side * side);
+    for (int y = 1; y < side - 1; y++)
+        for (int x = 1; x < side - 1; x++) cells[(size_t)y * side + x] = cell_at(y, x);
+    for (int step = 0, n = 0; step < 9; step++) {
+        int dy = step / 3 - 1, dx = step % 3 - 1;
+        if (!dy && !dx) continue;
+        MPI_Datatype ghosts = box(-dy, -dx, 0), rim = box(dy, dx, 1);
+        MPI_Recv_init(cells, 1, ghosts, tile_at(-dy, -dx), step, WORLD, &req[n]);
+        MPI_Send_init(cells, 1, rim, tile_at(dy, dx), step, WORLD, &req[8 + n++]);
+        MPI_Type_free(&ghosts), MPI_Type_free(&rim);
+    }
+}
+
+static void halo_rewrite(void) {
+    size_t n = side;
+    double value = cells[n + 1] + 1;
+    for (size_t i = 1; i < n - 1; i++)
+        cells[n + i] = cells[(n - 2) * n + i] = cells[i * n + 1] = cells[i * n + n - 2] = value;
+}
+
 static void setup(void) {
     size_t sent = 0, received = 0;
     if ((int64_t)size * ranks * 3 / 2 > INT32_MAX) die("size too large");
@@ -83,7 +163,8 @@ static void setup(void) {
     slen = sent, rlen = received;
     if (which == PINGPONG || which == ALLREDUCE || which == REQS) slen = rlen = size;
     if (which == STREAM) slen = rlen = (size_t)size * WINDOW;
-    if (which == BARRIER) slen = rlen = 0;
+    if (which == SPARSE) slen = rlen = 2 * (size_t)size;
+    if (which == BARRIER || which == HALO) slen = rlen = 0;
     if (which == REDUCE_SCATTER) {
         rlen = size;
         for (int p = 0; p < ranks; p++) rcount[p] = size / 4;
@@ -91,6 +172,7 @@ static void setup(void) {
     sbuf = alloc(slen);
     rbuf = which == INPLACE ? sbuf : alloc(rlen);
     req = alloc(sizeof *req * (which == REQS ? 2 * (size_t)size : WINDOW));
+    if (which == HALO) halo_setup();
     if (which == REQS) {
         uint64_t x = 12345 + rank;
         order = alloc(sizeof *order * size);
@@ -109,6 +191,8 @@ static void setup(void) {
 static void teardown(void) {
     if (which == PERSISTENT) MPI_Request_free(&persistent);
     if (which == REQS) free(order);
+    for (int i = 0; which == HALO && i < 16; i++) MPI_Request_free(&req[i]);
+    if (which == HALO) free(cells);
     if (rbuf != sbuf) free(rbuf);
     free(sbuf);
     free(req);
@@ -156,6 +240,11 @@ static void step(void) {
     case ALLREDUCE: MPI_Allreduce(sbuf, rbuf, size / 4, MPI_FLOAT, MPI_SUM, WORLD); break;
     case BARRIER: MPI_Barrier(WORLD); break;
     case REQS: poll_requests(); break;
+    case SPARSE: sparse_step(); break;
+    case HALO:
+        MPI_Startall(16, req);
+        MPI_Waitall(16, req, MPI_STATUSES_IGNORE);
+        break;
     }
 }
 
@@ -176,6 +265,11 @@ static void check(void) {
             for (int p = 0; p < ranks; p++) sum += float_at(p, base + i);
             bad |= ((float *)rbuf)[i] != sum;
         }
+    } else if (which == SPARSE) {
+        bad = sparse_is_wrong();
+    } else if (which == HALO) {
+        for (int y = 0; y < side; y++)
+            for (int x = 0; x < side; x++) bad |= cells[(size_t)y * side + x] != cell_at(y, x);
     } else if (is_paired()) {
         if (which != STREAM || rank > mate)
             for (size_t i = 0; i < rlen; i++) bad |= rbuf[i] != byte_at(mate, i);
@@ -211,6 +305,7 @@ static double batch(long n) {
     double start = now();
     for (long i = 0; i < n; i++) {
         /* Bytes 0x30..0x3f repeat into ordinary, finite floats. */
+        if (which == HALO) halo_rewrite();
         if (which != STREAM || rank < mate) memset(sbuf, 0x30 + (turn++ & 15), slen);
         if (vary && (which == ALLTOALLV || which == INPLACE)) shorten(++calls * 2654435761u >> 8);
         step();
@@ -300,7 +395,7 @@ int main(int argc, char **argv) {
 
     for (char *item = strtok(argv[2], ","), *end; item; item = strtok(NULL, ",")) {
         long parsed = strtol(item, &end, 10);
-        if (*end || parsed < (which == REQS) || parsed > INT32_MAX) die("bad size");
+        if (*end || parsed < (which == REQS || which == HALO) || parsed > INT32_MAX) die("bad size");
         size = (int)parsed;
         setup();
         double before = probing ? probe() : 0;

@@ -18,6 +18,7 @@ mod scan;
 mod scatter;
 mod shuffle;
 mod styles;
+mod values;
 
 pub use blocks::{Blocks, Subarrays};
 pub use inter::InterComm;

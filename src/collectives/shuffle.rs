@@ -290,7 +290,7 @@ impl<T> fmt::Debug for ShufflePlan<T> {
 
 /// A shuffle in flight: a [`Request`] that also gives its [`Routes`].
 #[must_use = "only waiting gives the memory back and tells of an error"]
-pub struct Shuffling<B: Held> {
+pub struct Shuffling<B> {
     request: Request<B>,
     name: &'static str,
     counts: Vec<usize>,

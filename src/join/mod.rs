@@ -164,6 +164,7 @@ fn start(bootstrap: &mut Bootstrap<'_>, options: Options) -> Result<Started, Cau
                     .filter(|_| settings.network == NetworkKind::Rdma && options.interface.is_none()),
             )
             .chain(crate::unknown_variables())
+            .chain(options.ignored(|name| std::env::var(name).ok()))
             .collect(),
     };
     let members = node.members.iter().map(|member| (member.rank as Rank, member.pid)).collect();

@@ -4,9 +4,12 @@
 //! order posted, as in MPI.
 
 mod blocking;
+mod inbox;
 mod nonblocking;
 mod persistent;
 
+pub use inbox::Inbox;
+pub(crate) use nonblocking::Action;
 pub use nonblocking::Receive;
 pub use persistent::{Persistent, start_all};
 use selvedge_fabric::MatchKey;
@@ -87,7 +90,7 @@ impl Comm {
 
     /// The status of a message that is to be elements of `element_bytes`.
     #[inline(always)]
-    fn status(&self, found: selvedge_fabric::Status, element_bytes: usize) -> Result<Status, Cause> {
+    pub(crate) fn status(&self, found: selvedge_fabric::Status, element_bytes: usize) -> Result<Status, Cause> {
         let selvedge_fabric::Status { peer, tag, len } = found;
         if !len.is_multiple_of(element_bytes) {
             let message = format_args!(

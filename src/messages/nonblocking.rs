@@ -18,7 +18,7 @@ use crate::{Comm, Failed, Memory, MemoryMut, Request, Result};
 
 /// What is done with a message's memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Action {
+pub(crate) enum Action {
     Send,
     SendSynchronous,
     /// Only for [`MemoryMut`].
@@ -37,7 +37,7 @@ impl Action {
 
 impl Comm {
     #[inline(always)]
-    pub(super) fn start_message<T: Pod, B: Memory<T>>(
+    pub(crate) fn start_message<T: Pod, B: Memory<T>>(
         &self,
         call: &'static str,
         action: Action,
@@ -46,9 +46,10 @@ impl Comm {
     ) -> Result<Request<B>, Failed<B>> {
         match key {
             Ok(key) => {
-                // SAFETY: the request holds the memory until the operation is done.
-                let id = action.start(&mut self.worker().lock(), key, unsafe { span(memory.elements(Token)) });
-                Ok(Request::new(self, call, id, Schedule::None, memory))
+                let (elements, copy) = memory.elements_of_message(Token);
+                // SAFETY: the request holds the memory, and any copy, until the operation is done.
+                let id = action.start(&mut self.worker().lock(), key, unsafe { span(elements) });
+                Ok(Request::new(self, call, id, copy.map_or(Schedule::None, Schedule::Copied), memory))
             }
             Err(cause) => Err(Failed { error: self.error(call, cause), buffers: memory }),
         }
@@ -91,7 +92,7 @@ impl Comm {
 /// It is safe to drop at any time, as `select!` and `timeout` do. A message that it has matched then goes to the next
 /// receive, ahead of its sender's messages that no receive has matched yet.
 #[must_use = "dropping a receive cancels it"]
-pub struct Receive<B: Held> {
+pub struct Receive<B> {
     request: Request<B>,
     element_bytes: usize,
 }

@@ -36,6 +36,8 @@ use selvedge_fabric::{ResourceError, Transport};
 use selvedge_topo::Layout;
 pub use selvedge_topo::{Resource, own_resource};
 
+pub use crate::grid::complete_dimensions;
+
 /// A communicator without types. Ranks in keys and statuses are those of the whole job.
 pub struct RawComm(pub(crate) CommCore);
 

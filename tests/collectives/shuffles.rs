@@ -35,7 +35,7 @@ fn refusals(comm: &Comm) {
     let mut recv = vec![BLANK; 19_999];
     let no_room = "rank 2 needs room for 80000 bytes but has 79996";
     let error = refusal(comm.shuffle_into(&send, &sent, 1, &mut recv), no_room);
-    assert_eq!((error.kind(), error.is_fatal()), (ErrorKind::InvalidArgument, false));
+    assert_eq!((error.kind(), error.needed_bytes(), error.is_fatal()), (ErrorKind::NoRoom, Some(80_000), false));
     let failed = comm.ishuffle_into(send.clone(), &sent, 1, recv).unwrap().wait().unwrap_err();
     assert_same(&failed.buffers.1, &[BLANK; 19_999], "the receive buffer");
     refusal(Err::<(), _>(failed), no_room);

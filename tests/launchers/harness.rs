@@ -8,8 +8,6 @@ use nix::sys::signal::{Signal, raise};
 use selvedge::testing::{Path, ranks};
 use selvedge_job::Identity;
 
-use crate::LONG;
-
 fn panic_message(test: impl FnOnce() + std::panic::UnwindSafe) -> Option<String> {
     catch_unwind(test).err().map(|panic| *panic.downcast::<String>().unwrap())
 }
@@ -60,11 +58,12 @@ fn the_harness_shows_how_each_rank_ended() {
 #[test]
 fn the_harness_fails_a_job_that_fails_hangs_or_never_ran() {
     let failed = panic_message(|| ranks(2).launch(|| assert_eq!(Identity::peek().unwrap().rank, 0)));
-    let hung = panic_message(|| ranks(2).deadline(Duration::from_millis(300)).launch(|| std::thread::sleep(LONG)));
+    let deadlock = |job: &selvedge::Job| job.world().recv(&mut [0u8], 1 - job.world().rank(), 0).map(drop);
+    let hung = panic_message(|| ranks(2).path(Path::NodeLane).deadline(Duration::from_secs(2)).run(deadlock));
     if in_test_process() {
         let skipped = panic_message(|| ranks(2).launch(|| ()));
         assert!(failed.unwrap().contains("rank 1 exited with status 101"));
-        assert!(hung.unwrap().contains("still running after 300ms"));
+        assert!(hung.as_ref().unwrap().contains("still running after 2s\ndeadlock: 2 rank"), "{hung:?}");
         assert!(skipped.unwrap().contains("never reached its body"));
     }
 }
@@ -82,4 +81,19 @@ fn a_missing_provider_is_skipped_unless_all_are_required() {
         let skipped = String::from_utf8_lossy(&ended.stderr).contains("skipped: the path Tcp: cannot load libfabric");
         assert_eq!([ended.status.success(), skipped], [required == "0"; 2], "{ended:?}");
     }
+}
+
+#[test]
+fn a_communicator_can_abort_the_whole_job() {
+    let codes = |exits: &[selvedge::testing::Exit]| {
+        assert_eq!(exits.iter().map(|exit| exit.status.code()).collect::<Vec<_>>(), [Some(0), Some(42)]);
+    };
+    ranks(2).path(Path::NodeLane).inspect(codes).launch(|| {
+        let job = selvedge::init().unwrap();
+        if let Some(alone) = job.world().subset(&[1]).unwrap() {
+            alone.abort(42);
+        }
+        let error = job.world().recv(&mut [0u8], 1, 0).unwrap_err();
+        assert_eq!((error.culprit(), error.abort_code()), (Some(1), Some(42)));
+    });
 }

@@ -14,6 +14,7 @@ mod dropping;
 mod endings;
 mod exchanges;
 mod grids;
+mod irregular;
 mod job;
 mod messages;
 mod mismatches;

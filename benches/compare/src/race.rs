@@ -19,6 +19,7 @@ fn sizes(args: &Args, case: Case) -> &[u64] {
     match case {
         Case::Barrier | Case::Startup => &[0],
         _ if !args.sizes.is_empty() => &args.sizes,
+        Case::Halo => &[64, 1 << 10, 8 << 10],
         Case::Reqs => &[1000, 10_000],
         _ => &[8, 4 << 10, 64 << 10, 1 << 20],
     }

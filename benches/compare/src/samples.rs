@@ -30,6 +30,8 @@ pub enum Case {
     Allreduce,
     Barrier,
     Reqs,
+    Sparse,
+    Halo,
     Startup,
 }
 

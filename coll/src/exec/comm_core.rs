@@ -172,6 +172,14 @@ impl CommCore {
         engine.note_call(CallId::refused(self.context_of_call(number) | 1, u64::MAX));
     }
 
+    /// A [new context](Self::new_context) for a call that sends its own messages under it. A peer that makes any other
+    /// call finds out that this rank takes no part in that.
+    pub fn context_for_own_messages(&self) -> u64 {
+        let number = self.next_number();
+        self.worker.lock().note_call(CallId::refused(self.context | 1, number));
+        self.context_of_call(number)
+    }
+
     /// A new context that `ranks` arrive at without talking, and without the communicator's other ranks.
     pub fn context_among(&self, ranks: &[usize]) -> u64 {
         let list = ranks.iter().fold(mix(self.context ^ 1), |list, &rank| mix(list ^ !(rank as u64)));

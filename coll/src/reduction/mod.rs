@@ -1,6 +1,7 @@
 //! A reduction with its types erased: a built-in operation on a built-in type, or the caller's own.
 
 mod arithmetic;
+mod compound;
 mod float16;
 mod kernel;
 mod names;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use selvedge_fabric::Combine;
 
+pub use self::compound::Indexed;
 use self::kernel::Instructions;
 pub use self::names::{ElementType, Operation};
 use self::own::OwnOperation;

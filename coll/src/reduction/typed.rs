@@ -26,7 +26,7 @@ pub trait Op<T: Pod>: Sealed<T> {
 }
 
 // Safe callers pass slices of `T` with the reduction, so no other crate may pair `T` with one of another width.
-mod sealed {
+pub(super) mod sealed {
     pub trait Sealed<T> {}
 }
 use sealed::Sealed;

@@ -122,6 +122,8 @@ pub struct Engine {
     dispute: Option<Dispute>,
     unmatchable: Unmatchable,
     desertion: Desertion,
+    /// Some request may be a [watch](Self::watch).
+    has_watched: bool,
     shutdown: Shutdown,
 
     /// The time that it was last told.
@@ -167,6 +169,7 @@ impl Engine {
             unmatchable: Unmatchable::default(),
             dispute: None,
             desertion: Desertion::default(),
+            has_watched: false,
             shutdown: Shutdown::default(),
             now: Duration::ZERO,
             idle_turns: 0,

@@ -1,7 +1,7 @@
 //! Starts receives and probes, and brings each together with its message.
 
 use super::matching::{Arrival, Body};
-use super::{Engine, Owner, Receiving, Request, RequestId, Status};
+use super::{End, Engine, Owner, Receiving, Request, RequestId, Status};
 use crate::health::{CallStage, Deed};
 use crate::transport::{Presence, Route};
 use crate::wire::{Envelope, Rts, Wait};
@@ -104,6 +104,17 @@ impl Engine {
         Ok(found)
     }
 
+    /// Starts a request that is done once a [probe](Self::probe) with `key` would find a message.
+    ///
+    /// It is a receive under a context that no message has, so it is cancelled and supervised as any other is.
+    pub fn watch(&mut self, key: MatchKey) -> RequestId {
+        if self.accepts(Owner::Caller) && self.unexpected.peek(key).is_some() {
+            return self.requests.insert_ended(key, Owner::Caller, End::Success);
+        }
+        self.has_watched = true;
+        self.recv(MatchKey { context: key.context ^ MatchKey::WATCHING, ..key }, Span::EMPTY)
+    }
+
     /// Notes that the caller waits for a message that a probe has not found.
     pub fn note_probing(&mut self, key: MatchKey) {
         self.stalls.note_idle_wait(Wait::RECEIVE, key);
@@ -179,7 +190,7 @@ impl Engine {
         };
         let order = self.unexpected.next_order();
         match body {
-            Ok(body) => self.unexpected.push(Arrival { source, envelope, body, order }),
+            Ok(body) => self.keep(Arrival { source, envelope, body, order }),
             Err(error) => self.fail_with(error.into()),
         }
     }
@@ -198,7 +209,19 @@ impl Engine {
         {
             shm.decline(&mut self.peers, position as usize, arrival.envelope, rts);
         }
+        self.keep(arrival);
+    }
+
+    /// Makes a message unexpected, which ends the watches for it.
+    #[inline]
+    fn keep(&mut self, arrival: Arrival) {
         self.unexpected.push(arrival);
+        let watched = Envelope { context: arrival.envelope.context ^ MatchKey::WATCHING, ..arrival.envelope };
+        while self.has_watched
+            && let Some(watch) = self.find_receive(arrival.source, watched)
+        {
+            self.requests.end_receiving(watch);
+        }
     }
 
     /// Gives a receive its message, and says which request the bytes go to. `None` if the two ranks disagree on it,

@@ -146,8 +146,10 @@ impl Engine {
 
     /// For a thread that is blocked on all that has lately been asked after: ends those waits if each is for any rank
     /// and none can be met. `is_alone` says whether no other thread can make a call meanwhile.
-    pub(crate) fn end_unmatchable_waits(&mut self, is_alone: impl FnOnce() -> bool) -> bool {
-        let is_alone = self.stalls.note_sleep(is_alone);
+    pub(crate) fn end_unmatchable_waits(&mut self, is_alone: impl Fn() -> bool) -> bool {
+        // Finding that out allocates, and matters only once a rank has left.
+        let has_leaver = || (0..self.peers.len() as Rank).any(|rank| self.peers[rank].presence() == Presence::Gone);
+        self.stalls.note_sleep(|| has_leaver() && is_alone());
         let is_due = self.accepts(Owner::Caller) && !self.has_wakers() && self.stalls.take_turn_to_review_wildcards();
         let Self { requests, peers, liveness, stalls, unmatchable, .. } = self;
         is_due && unmatchable.end_waits(requests, peers, liveness, stalls.idle_key(), is_alone)

@@ -104,10 +104,10 @@ impl Stalls {
         self.idle.map(|(kind, MatchKey { peer, tag, .. })| Wait { peer, kind, rounds, tag, signature: 0 })
     }
 
-    /// Notes that a caller's thread is blocked. True in a stall, if it is the only one; `is_alone` is asked once a round.
-    pub(crate) fn note_sleep(&mut self, is_alone: impl FnOnce() -> bool) -> bool {
+    /// Notes that a caller's thread is blocked. `is_alone` is asked once a round, and only in a stall.
+    pub(crate) fn note_sleep(&mut self, is_alone: impl FnOnce() -> bool) {
         let is_stalled = self.longest.is_some();
-        *self.slept.get_or_insert_with(|| is_stalled && is_alone())
+        self.slept.get_or_insert_with(|| is_stalled && is_alone());
     }
 
     /// True once a round, while the longest wait is for any rank.
@@ -285,6 +285,10 @@ impl Stalls {
                     CallId::number_in(tag),
                     (self.describe_signature)(signature)
                 )
+            }
+            // A call that sends its own messages has its name for their tag.
+            _ if tag.to_be_bytes().iter().all(u8::is_ascii_lowercase) => {
+                format!("for {whom} in {}", tag.to_be_bytes().escape_ascii())
             }
             Wait::FINISH => format!("for {whom} to finish"),
             Wait::SEND => format!("for {whom} to receive its message with {tagged}"),

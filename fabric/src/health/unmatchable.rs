@@ -35,7 +35,8 @@ impl Unmatchable {
 
     /// The ranks that can send under `context`, from the one after this rank round to the one before.
     pub(crate) fn others(&self, context: u64, peers: &Peers) -> impl Iterator<Item = Rank> + Clone + use<> {
-        let members = self.members.get(&context).and_then(Weak::upgrade);
+        let members =
+            self.members.get(&context).or(self.members.get(&(context ^ MatchKey::WATCHING))).and_then(Weak::upgrade);
         let count = members.as_ref().map_or(peers.len(), |members| members.len());
         let member = move |at: usize| members.as_ref().map_or(at as Rank, |members| members[at]);
         let own = (0..count).position(|at| member(at) == peers.own()).unwrap_or(0);
@@ -60,7 +61,7 @@ impl Unmatchable {
         peers: &Peers,
         liveness: &mut Liveness,
         probed: Option<MatchKey>,
-        is_alone: bool,
+        is_alone: impl FnOnce() -> bool,
     ) -> bool {
         // A wait for a rank that has finished is over, whatever becomes of the others.
         let probed = probed.filter(|key| peers.get(key.peer).is_none_or(|peer| peer.presence() == Presence::Running));
@@ -70,7 +71,7 @@ impl Unmatchable {
             peer == MatchKey::ANY_PEER
                 && (last.replace(context) == Some(context) || self.have_all_finished(context, peers, liveness))
         };
-        if !keys.chain(probed).all(&mut is_unmatchable) || last.is_none() || !is_alone {
+        if !keys.chain(probed).all(&mut is_unmatchable) || last.is_none() || !is_alone() {
             return false;
         }
         let awaited = requests.select(|request| request.awaited);

@@ -84,22 +84,7 @@ impl Member {
 
     /// Fails the whole job, and returns once the peers have been told why.
     pub fn abort(&self, abort_code: Option<i32>, message: String) {
-        if self.worker.can_lock() {
-            let failure = Failure { kind: FailureKind::Aborted, culprit: self.rank, message, abort_code };
-            self.worker.lock().fail_with(Fault::Failed(failure));
-            let (began, may_close) = (os::now(), !self.worker.is_called_out());
-            let told = |engine: &mut Locked<'_>| engine.is_closed() || (!may_close && os::now() - began > TELLING);
-            self.worker.lock().drive(Backoff { spins: 0, yields: 256 }, None, told);
-            self.dismiss_threads();
-        }
-    }
-
-    /// Lets the progress threads of a closed engine log their last events and end, unless the program's code holds them up.
-    fn dismiss_threads(&self) {
-        let began = os::now();
-        while !self.worker.lock().threads().dismiss() && os::now() - began < TELLING {
-            std::thread::sleep(Duration::from_micros(50));
-        }
+        self.worker.abort(self.rank, abort_code, message);
     }
 
     fn wait_at_most(&self, limit: Duration, done: impl Fn(&Engine) -> bool) {
@@ -111,6 +96,26 @@ impl Member {
 }
 
 impl Worker {
+    /// [`Member::abort`], for whoever has only the engine of this `rank`.
+    pub fn abort(&self, rank: Rank, abort_code: Option<i32>, message: String) {
+        if self.can_lock() {
+            let failure = Failure { kind: FailureKind::Aborted, culprit: rank, message, abort_code };
+            self.lock().fail_with(Fault::Failed(failure));
+            let (began, may_close) = (os::now(), !self.is_called_out());
+            let told = |engine: &mut Locked<'_>| engine.is_closed() || (!may_close && os::now() - began > TELLING);
+            self.lock().drive(Backoff { spins: 0, yields: 256 }, None, told);
+            self.dismiss_threads();
+        }
+    }
+
+    /// Lets the progress threads of a closed engine log their last events and end, unless the program's code holds them up.
+    fn dismiss_threads(&self) {
+        let began = os::now();
+        while !self.lock().threads().dismiss() && os::now() - began < TELLING {
+            std::thread::sleep(Duration::from_micros(50));
+        }
+    }
+
     /// The rank to blame, if the job has failed. It may be asked from a signal's handler.
     pub fn culprit(&self) -> Option<Rank> {
         self.can_lock().then(|| self.lock().failure().map(|failure| failure.culprit))?
@@ -136,6 +141,6 @@ impl Drop for Member {
         let timeout = self.worker.lock().timeout();
         self.wait_at_most(timeout.unwrap_or(Duration::MAX), Engine::may_leave);
         self.worker.lock().drive(Backoff { spins: 0, yields: 256 }, None, |engine| engine.close());
-        self.dismiss_threads();
+        self.worker.dismiss_threads();
     }
 }

@@ -233,6 +233,7 @@ fn check_key(key: &str) -> Result<(), Error> {
 /// A running rank's link to its launcher, if it has one.
 ///
 /// Most launchers take a rank that exits without [`finalize`](Self::finalize) for a failure, and end the job.
+#[derive(Default)]
 pub struct LauncherLink {
     client: Option<Box<dyn Client>>,
 }

@@ -151,30 +151,12 @@ pub fn cart_shift(comm: Handle, dimension: i32, steps: i32, source: Ptr<i32>, de
     source.set(neighbour(-i64::from(steps))).and(destination.set(neighbour(steps.into())))
 }
 
-/// The `count` descending factors of `product`, none over `largest`, whose first ones are as small as can be.
-fn factors(product: i32, count: usize, largest: i32, divisors: &[i32]) -> Option<Vec<i32>> {
-    if product == 1 || count == 0 {
-        return (product == 1).then(|| vec![1; count]);
-    }
-    let may_lead = |&&first: &&i32| {
-        first <= largest && product % first == 0 && i64::from(first).saturating_pow(count as u32) >= product.into()
-    };
-    let with_rest = |&first: &i32| Some([vec![first], factors(product / first, count - 1, first, divisors)?].concat());
-    divisors.iter().filter(may_lead).find_map(with_rest)
-}
-
 pub fn dims_create(ranks: i32, count: i32, lens: Ptr<i32>) -> Result {
     ensure!(ranks > 0 && count >= 0, ERR_DIMS, "{ranks} ranks cannot fill {count} dimensions");
     let given = lens.to_vec(count)?;
     let unfit =
         || error!(ERR_DIMS, "no grid of {ranks} ranks has the dimensions {given:?}; give 0 for those left free");
-    let mut fixed = given.iter().filter(|&&len| len != 0);
-    let rest =
-        fixed.try_fold(ranks, |rest, &len| (len > 0 && rest % len == 0).then(|| rest / len)).ok_or_else(unfit)?;
-    let mut divisors: Vec<i32> =
-        (1..=rest.isqrt()).filter(|low| rest % low == 0).flat_map(|low| [low, rest / low]).collect();
-    divisors.sort_unstable();
-    let free = given.iter().filter(|&&len| len == 0).count();
-    let mut chosen = factors(rest, free, rest, &divisors).ok_or_else(unfit)?.into_iter();
-    lens.set_all(given.iter().filter_map(|&len| if len == 0 { chosen.next() } else { Some(len) }))
+    let wanted: Vec<usize> = given.iter().map(|&len| len.try_into().map_err(|_| unfit())).collect::<Result<_>>()?;
+    let chosen = selvedge::raw::complete_dimensions(ranks as usize, &wanted).ok_or_else(unfit)?;
+    lens.set_all(chosen.into_iter().map(|len| len as i32))
 }

@@ -21,6 +21,8 @@ pub struct MatchKey {
 }
 
 impl MatchKey {
+    /// Turns a context into that of its watches, and back.
+    pub(crate) const WATCHING: u64 = 1 << 63;
     /// Matches a message from any rank.
     pub const ANY_PEER: Rank = Rank::MAX;
     /// Matches a message with any tag.

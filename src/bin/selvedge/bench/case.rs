@@ -51,6 +51,13 @@ pub enum Case {
     Allgatherv,
     /// One call
     Barrier,
+    /// One sparse exchange, with the size for each of the ranks 1 and 3 above
+    Sparse,
+    /// One exchange of a square of f64 in a periodic plane, corners included, whose side has the size
+    Halo,
+    /// One streaming shuffle of the size for each rank, in records of 100 bytes, within 4 MiB
+    #[value(alias = "shuffle-stream")]
+    ShuffleStream,
     /// One request of N one-byte receives and N shuffled sends, each tested in turn until done
     Reqs,
     /// The same, with the sends started first
@@ -91,7 +98,8 @@ impl Case {
     pub fn usual_sizes(self) -> &'static [usize] {
         match self {
             Self::Barrier | Self::Startup => &[0],
-            Self::Overlap => &[16 << 20],
+            Self::Overlap | Self::ShuffleStream => &[16 << 20],
+            Self::Halo => &[64, 1 << 10, 8 << 10],
             Self::Reqs | Self::ReqsSendsFirst => &[1000, 10_000, 100_000],
             _ => &[8, 4 << 10, 64 << 10, 1 << 20],
         }
@@ -124,6 +132,8 @@ impl Case {
     pub fn buffer_bytes(self, ranks: usize, size: usize) -> usize {
         size.saturating_mul(match self {
             Self::Stream => WINDOW,
+            Self::Sparse => 2,
+            Self::Halo => size / 8,
             Self::Pingpong | Self::Allreduce | Self::Reduce | Self::Scan | Self::Broadcast => 1,
             _ => ranks,
         })
@@ -140,6 +150,8 @@ impl Case {
             Err(format!("{name} needs an even number of ranks, not {ranks}; pass -n 2"))
         } else if self == Self::Overlap && ranks < 2 {
             Err("overlap needs two ranks or more; pass -n 2".into())
+        } else if self == Self::Halo && size == 0 {
+            Err("halo needs a side of one cell or more; choose a size from 8 up".into())
         } else if self.is_reduction() && !size.is_multiple_of(4) {
             Err(format!("{name} sums f32, so its sizes must be multiples of 4, which {size} is not"))
         } else if self.counts_requests() && !(1..=MOST_REQUESTS).contains(&size) {

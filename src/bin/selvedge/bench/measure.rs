@@ -5,12 +5,20 @@ use std::time::{Duration, Instant};
 
 use selvedge::{Comm, Max, Result};
 
-use super::workload::Workload;
-
 const MOST_BATCHES: usize = 101;
 const LEAST_BATCHES: usize = 3;
 /// A repetition that takes this long is not repeated.
 const TOO_SLOW_USEC: f64 = 2e6;
+
+/// One case at one size.
+pub trait Timed {
+    /// One timed repetition. It first rewrites all that is sent, since unchanged data flatters copy-free paths.
+    fn repeat(&mut self, comm: &Comm) -> Result<()>;
+    /// One repetition by itself.
+    fn step(&mut self, comm: &Comm) -> Result<()>;
+    /// Fails unless the first repetition delivered what the case's definition says.
+    fn check(&mut self) -> Result<(), String>;
+}
 
 pub fn slowest(times: &[f64]) -> f64 {
     times.iter().copied().fold(0.0, f64::max)
@@ -35,7 +43,11 @@ pub fn batch(comm: &Comm, steps: u32, mut step: impl FnMut() -> Result<()>) -> R
 }
 
 /// Each rank's microseconds for one repetition in the median batch. The rewrite of the send buffer is included.
-pub fn measure(comm: &Comm, workload: &mut Workload, budget: Duration) -> Result<Vec<f64>, Box<dyn Error>> {
+pub fn measure(
+    comm: &Comm,
+    workload: &mut (impl Timed + ?Sized),
+    budget: Duration,
+) -> Result<Vec<f64>, Box<dyn Error>> {
     let first = batch(comm, 1, || workload.step(comm))?;
     workload.check()?;
     if slowest(&first) > TOO_SLOW_USEC {

@@ -2,6 +2,7 @@
 
 pub mod case;
 mod conditions;
+mod irregular;
 pub mod measure;
 mod overlap;
 mod report;
@@ -106,12 +107,20 @@ fn be_rank(args: &Args, options: Options, mut report: Report) -> Outcome {
     report.describe(&job);
     for &case in args.cases.iter().filter(|&&case| case != Case::Startup) {
         for &size in args.sizes(case) {
-            let mut workload = Workload::new(&world, case, size, args.buffers)?.under(args.conditions);
+            let regular = || Workload::new(&world, case, size, args.buffers).map(|it| it.under(args.conditions));
             let budget = Duration::from_millis(args.budget_ms);
             let rows = if case == Case::Overlap {
-                overlap::measure(&job, &mut workload, size, budget)?
+                overlap::measure(&job, &mut regular()?, size, budget)?
             } else {
-                let times = args.conditions.around(&world, || measure::measure(&world, &mut workload, budget))??;
+                let times = match irregular::workload(&world, case, size)? {
+                    Some(mut workload) => {
+                        args.conditions.around(&world, || measure::measure(&world, &mut *workload, budget))??
+                    }
+                    None => {
+                        let mut workload = regular()?;
+                        args.conditions.around(&world, || measure::measure(&world, &mut workload, budget))??
+                    }
+                };
                 vec![Row::new(case, size, times.iter().map(|time| time / case.figures_per_step(size)).collect())]
             };
             rows.into_iter().filter(|_| reports).try_for_each(|row| report.add(row))?;

@@ -9,6 +9,7 @@ use selvedge::{Blocks, Buf, Comm, Plan, Result, Sum, scope};
 
 use super::case::{Case, WINDOW};
 use super::conditions::Conditions;
+use super::measure::Timed;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Buffers {
@@ -46,7 +47,7 @@ impl Memory {
     }
 }
 
-fn byte_at(rank: usize, at: usize) -> u8 {
+pub fn byte_at(rank: usize, at: usize) -> u8 {
     ((at.wrapping_mul(2_654_435_761) >> 13) + at + 37 * rank + 1) as u8
 }
 
@@ -213,6 +214,7 @@ impl Workload {
             Case::Allgather => comm.allgather(send, recv),
             Case::Allgatherv => comm.allgatherv(send, recv, &self.recv_counts),
             Case::Barrier | Case::Startup => comm.barrier(),
+            Case::Sparse | Case::Halo | Case::ShuffleStream => unreachable!("these have workloads of their own"),
             Case::Reqs | Case::ReqsSendsFirst => {
                 requests(comm, send, recv, &self.order, self.case == Case::ReqsSendsFirst)
             }
@@ -254,6 +256,22 @@ impl Workload {
             }
         };
         right.then_some(()).ok_or_else(|| format!("rank {rank} received wrong data in {} at size {size}", case.name()))
+    }
+}
+
+impl Timed for Workload {
+    #[inline]
+    fn repeat(&mut self, comm: &Comm) -> Result<()> {
+        self.repeat(comm)
+    }
+
+    #[inline]
+    fn step(&mut self, comm: &Comm) -> Result<()> {
+        self.step(comm)
+    }
+
+    fn check(&mut self) -> Result<(), String> {
+        self.check()
     }
 }
 
