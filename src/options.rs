@@ -50,6 +50,8 @@ pub struct Options {
     pub(crate) algorithm: Option<String>,
     pub(crate) tuning: Option<PathBuf>,
     pub(crate) strict: bool,
+    /// `None` leaves it to the provider's entry in the table.
+    pub(crate) remote_access: Option<bool>,
     /// For these two, `None` is the default and zero is never.
     pub(crate) stall_report: Option<Duration>,
     pub(crate) silence_limit: Option<Duration>,
@@ -89,6 +91,9 @@ const VARIABLES: &[(&str, Setter)] = &[
     ("SELVEDGE_NODES", |o, text| set(&mut o.nodes, count(text).map(Some))),
     ("SELVEDGE_SHM", |o, text| set(&mut o.shm, shm(text))),
     ("SELVEDGE_REQUIRE_RDMA", |o, text| set(&mut o.require_rdma, switch(text))),
+    ("SELVEDGE_REMOTE_ACCESS", |o, text| {
+        set(&mut o.remote_access, (!text.eq_ignore_ascii_case("auto")).then(|| switch(text)).transpose())
+    }),
     ("SELVEDGE_BIND", |o, text| set(&mut o.policy.bind, text.parse::<Bind>().map_err(|e| e.to_string()))),
     ("SELVEDGE_MAP", |o, text| set(&mut o.policy.map, text.parse::<Map>().map_err(|e| e.to_string()))),
     ("SELVEDGE_CPUS_PER_RANK", |o, text| set(&mut o.policy.cpus_per_rank, count(text).map(Some))),

@@ -141,7 +141,8 @@ fn start(bootstrap: &mut Bootstrap<'_>, options: Options) -> Result<Started, Cau
     let needed = !(one_node && settings.shm);
     // A provider that was asked for must exist, even if nothing will travel on it.
     let wanted = needed || options.provider.is_some() || options.require_rdma;
-    let opened = wanted.then(|| network::open(bootstrap, &options, &terms, &host_ranks, &settled.placement));
+    let opened =
+        wanted.then(|| network::open(bootstrap, &options, &terms, &host_ranks, &settled.placement, &mut settings));
     let (endpoint, choice) = opened.transpose()?.filter(|_| needed).unzip();
     settings.network =
         if choice.as_ref().is_some_and(|choice| choice.rdma) { NetworkKind::Rdma } else { NetworkKind::Tcp };

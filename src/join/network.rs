@@ -1,5 +1,6 @@
 //! Opens this rank's endpoint where the others can reach it, and checks that they have opened the same kind.
 
+use selvedge_coll::select::Settings;
 use selvedge_fabric::endpoint::{Endpoint, Limits};
 use selvedge_fabric::ofi::interfaces::{self, Host, Network};
 use selvedge_fabric::ofi::{self, Choice, Listen, OpenError, OpenOptions};
@@ -77,6 +78,8 @@ struct Opened {
     /// What two endpoints must have alike to talk.
     kind: String,
     choice: Choice,
+    /// Those of rank 0's device, if each connection takes one.
+    queue_pairs: Option<u32>,
 }
 
 impl Opened {
@@ -90,7 +93,7 @@ impl Opened {
             "{}{rail} (packets of {packet_bytes} bytes, messages of {message_bytes}, {tag_bits}-bit tags{remote})",
             choice.provider
         );
-        Self { kind, choice: choice.clone() }
+        Self { kind, choice: choice.clone(), queue_pairs: None }
     }
 
     /// Refuses an endpoint that cannot talk to rank 0's.
@@ -126,6 +129,7 @@ pub(super) fn open(
     terms: &Terms,
     host_ranks: &[usize],
     placement: &Placement,
+    settings: &mut Settings,
 ) -> Result<(Box<dyn Endpoint>, Choice), Cause> {
     let ports = rdma_ports();
     let is_device = |name: &&str| ports.iter().any(|port| port.device == *name);
@@ -141,7 +145,7 @@ pub(super) fn open(
         job_key: terms.key,
         rank: bootstrap.rank() as _,
         size: bootstrap.size() as _,
-        remote_access: None,
+        remote_access: options.remote_access,
         silence: super::checks(options).silence,
         strict: options.strict,
     };
@@ -149,7 +153,10 @@ pub(super) fn open(
         Ok((endpoint, choice)) => {
             tracing::debug!(?choice, "opened the endpoint");
             bootstrap.put(ADDRESS, endpoint.address())?;
-            Ok(Some((Opened::new(&choice, endpoint.limits(), &ports), endpoint)))
+            let mut opened = Opened::new(&choice, endpoint.limits(), &ports);
+            let device = device_of(&choice).filter(|_| bootstrap.rank() == 0 && choice.provider.starts_with("verbs"));
+            opened.queue_pairs = device.and_then(ofi::device_limits).map(|limits| limits.queue_pairs);
+            Ok(Some((opened, endpoint)))
         }
         Err(OpenError::NeedsAddress) => Ok(None),
         Err(error) => Err(Cause::setup(error)),
@@ -175,6 +182,10 @@ pub(super) fn open(
     }
     let ((ours, endpoint), first) = opened.zip(first).ok_or_else(|| Cause::setup(OpenError::NeedsAddress))?;
     ours.compare(&first)?;
+    // All ranks must choose algorithms alike, so rank 0's device stands for all. The default suits 131,072.
+    if let Some(queue_pairs) = first.queue_pairs.filter(|_| settings.connections == Settings::default().connections) {
+        settings.connections = settings.connections.min(queue_pairs / 4).max(1);
+    }
     Ok((endpoint, ours.choice))
 }
 

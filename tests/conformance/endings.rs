@@ -156,8 +156,8 @@ fn a_job_killed_outright_leaves_nothing_in_the_next_ones_way() {
             assert!(exits.iter().all(|exit| exit.status.success() != killed && exit.stdout.starts_with("exchanged\n")));
             let files = exits.iter().flat_map(|exit| exit.stdout.lines().skip(1));
             let left: Vec<_> = files.filter(|file| std::fs::remove_file(file).is_ok()).collect();
-            // These two providers name their memory.
-            assert!(left.is_empty() || (killed && matches!(transport.0, "shm" | "psm3")), "{left:?}");
+            // These providers name their memory.
+            assert!(left.is_empty() || (killed && matches!(transport.0, "shm" | "psm2" | "psm3")), "{left:?}");
         });
         job.run(|job| {
             let (world, other) = (job.world(), 1 - job.world().rank());

@@ -277,6 +277,8 @@ fn a_receive_that_is_given_up_never_writes_to_freed_memory(world: &Comm) {
             world.probe(from, 0).unwrap();
             let (matched, freed) = watched(world, vec![0; len]);
             give_up(world.irecv(matched, from, 0).unwrap());
+            world.recv(&mut back, from, 0).unwrap();
+            assert_same(&back, &payload(from, 1, len));
             send.wait().unwrap();
             expect_freed_and_untouched(world, &freed);
         }
@@ -295,5 +297,31 @@ fn a_receive_that_is_given_up_never_writes_to_freed_memory(world: &Comm) {
         world.barrier().unwrap();
         world.sendrecv((&out, to, 1), (&mut back, from, 1)).unwrap();
         assert!(unwinding.is_err() && lent.iter().all(|&byte| byte == POISON));
+    }
+}
+
+/// What an exchange with 1,500 peers does to the provider's cache, which holds 1,024 registrations.
+#[test]
+#[ignore = "`ci/soft-roce` counts its registrations"]
+fn slices_of_one_array_are_sent_in_turn() {
+    const SLICE: usize = 20_000;
+    let count = |exits: &[selvedge::testing::Exit]| {
+        for exit in exits {
+            let counted =
+                exit.stderr.lines().find_map(|line| line.strip_prefix("registrations: ")?.parse::<u32>().ok());
+            assert!(exit.status.success() && counted.is_some_and(|count| count < 100), "{}", exit.stderr);
+        }
+    };
+    for transport in crate::support::transports() {
+        transport.ranks(2).inspect(count).run(|job| {
+            let (world, data) = (job.world(), crate::payload::payload(0, 0, 1500 * SLICE));
+            if world.rank() == 0 {
+                // A synchronous send is never eager.
+                return data.chunks(SLICE).for_each(|slice| world.send_synchronous(slice, 1, 0).unwrap());
+            }
+            let mut room = vec![0; data.len()];
+            room.chunks_mut(SLICE).for_each(|slice| _ = world.recv(slice, 0, 0).unwrap());
+            assert!(room == data);
+        });
     }
 }

@@ -10,7 +10,7 @@ use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, si
 use selvedge::{Buf, Comm, ErrorKind, Options, Sum};
 
 use crate::jobs::{Stopped, has_ended, process_of, side_by_side};
-use crate::support::Transport;
+use crate::support::{Transport, transports};
 
 const BLOCK: usize = 4 << 20;
 /// A multiple of every page size.
@@ -69,6 +69,49 @@ fn a_rank_stopped_in_a_direct_copy_or_swap_changes_nothing_in_a_peer_that_timed_
                 std::thread::sleep(Duration::from_millis(10));
             }
             assert!(data.iter().all(|&byte| byte == 9));
+        });
+    });
+}
+
+/// The paused rank has the key of rank 0's memory, or has asked for its bytes.
+#[test]
+fn a_paused_peer_on_the_network_neither_reads_nor_writes_what_a_timeout_gave_back() {
+    let providers = transports().filter(|transport| transport.provider().is_some());
+    let cases =
+        providers.flat_map(|provider| [("off", false), ("on", false), ("on", true)].map(|case| (provider, case)));
+    side_by_side(cases, |&(provider, (remote_access, writes)), slot| {
+        slot.ranks(provider, 2).env("SELVEDGE_REMOTE_ACCESS", remote_access).launch(|| {
+            let is_owner = std::env::var("PMI_RANK").unwrap() == "0";
+            let patience = if std::env::var_os("RDMA_VM").is_some() { 20 } else { 4 };
+            let timeout = Duration::from_secs(if is_owner { patience } else { 0 });
+            let job = selvedge::init_with(Options::from_env().unwrap().timeout(timeout)).unwrap();
+            let world = job.world();
+            let (paused, [data, room]) = (process_of(world, 1), [1, 0].map(|byte| vec![byte; 4 * BLOCK]));
+            if !is_owner {
+                world.recv::<u8>(&mut [], 0, 1).unwrap();
+                let (receive, mut room) =
+                    if writes { (None, room) } else { (world.irecv(room, 0, 0).ok(), Vec::new()) };
+                raise(Signal::SIGSTOP).unwrap();
+                return match receive.map(|receive| receive.wait()) {
+                    Some(Ok((got, _))) => assert!(got == data),
+                    Some(Err(_)) => {}
+                    None => drop(world.alltoall(&data, &mut room)),
+                };
+            }
+            let stop = || (world.send::<u8>(&[], 1, 1).unwrap(), Stopped::wait_for(paused)).1;
+            let (stopped, mut given_back) = if writes {
+                let request = world.ialltoall(data, room).unwrap();
+                (stop(), request.wait().unwrap_err().buffers.1)
+            } else {
+                let request = world.isend(data, 1, 0).unwrap();
+                (stop(), request.wait().unwrap_or_else(|failed| failed.buffers))
+            };
+            given_back.fill(9);
+            drop(stopped);
+            while !has_ended(paused) {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            assert!(given_back == vec![9; 4 * BLOCK]);
         });
     });
 }

@@ -6,6 +6,7 @@
 mod bindings;
 mod calls;
 mod load;
+pub mod verbs;
 
 pub use bindings::*;
 pub use calls::*;

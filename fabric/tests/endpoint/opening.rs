@@ -7,6 +7,7 @@ use std::{env, fs};
 
 use selvedge_fabric::endpoint::EndpointError;
 use selvedge_fabric::ofi::{self, Listen, OpenOptions};
+use selvedge_fabric::{Config, Member};
 
 use crate::ranks::{in_processes, open_or_skip, request};
 
@@ -89,6 +90,27 @@ fn socket_providers_listen_only_where_they_are_told() {
         // A `sockaddr_in`: family, port, address.
         assert_eq!(endpoint.address()[4..8], [127, 0, 0, 1], "{provider}");
     }
+}
+
+/// Each is counted with its address, a `sockaddr_in` of 16 bytes.
+#[test]
+fn an_idle_peer_costs_under_100_bytes_beside_its_address() {
+    let held_by_a_rank_of = |size: u32| {
+        let before = crate::transfers::HELD_BYTES.get();
+        let (endpoint, _) = open_or_skip(&OpenOptions { size, ..request("tcp") })?;
+        let address = endpoint.address().to_vec();
+        let config = Config { endpoint: Some(endpoint), ..Config::new(0, size as usize, 7) };
+        let member = Member::start(config, false).unwrap();
+        (1..size).for_each(|peer| member.worker().lock().add_peer(peer, &address).unwrap());
+        let held = crate::transfers::HELD_BYTES.get() - before;
+        // No peer is there to take leave of.
+        member.worker().lock().close();
+        Some(held)
+    };
+    let Some((small, large)) = held_by_a_rank_of(1024).zip(held_by_a_rank_of(32_768)) else { return };
+    let each = (large - small) / (32_768 - 1024) - 16;
+    println!("an idle peer costs {each} bytes");
+    assert!((1..100).contains(&each));
 }
 
 #[test]

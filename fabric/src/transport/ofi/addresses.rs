@@ -14,11 +14,16 @@ const TEXT_BYTES: usize = 256;
 /// An address that is longer than a socket's is mostly padding: ucx's has 1,024 bytes.
 const SOCKET_BYTES: usize = 28;
 
+/// Packed, since there is one for each rank of the job.
 #[derive(Clone, Copy)]
 enum Entry {
     Unknown,
-    Stored { start: usize, len: u16 },
-    Inserted(fi_addr_t),
+    Stored {
+        start: u32,
+        len: u16,
+    },
+    /// With its place among the handles.
+    Inserted(u32),
 }
 
 pub(super) struct Addresses {
@@ -28,6 +33,7 @@ pub(super) struct Addresses {
     whole_bytes: Option<usize>,
     entries: Vec<Entry>,
     stored: Vec<u8>,
+    handles: Vec<fi_addr_t>,
 }
 
 impl Addresses {
@@ -37,7 +43,13 @@ impl Addresses {
         while whole_bytes.is_some() && own.len() > SOCKET_BYTES && own.last() == Some(&0) {
             own.pop();
         }
-        Ok(Self { own, whole_bytes, entries: vec![Entry::Unknown; size], stored: Vec::new() })
+        Ok(Self {
+            own,
+            whole_bytes,
+            entries: vec![Entry::Unknown; size],
+            stored: Vec::new(),
+            handles: Vec::with_capacity(size.min(1024)),
+        })
     }
 
     pub fn store(&mut self, peer: Rank, address: &[u8], faults: &Faults) -> Result<(), EndpointError> {
@@ -50,7 +62,8 @@ impl Addresses {
             None => address.len() <= TEXT_BYTES && address.contains(&0),
         };
         let len = u16::try_from(address.len()).ok().filter(|_| fits).ok_or_else(|| refusal(peer, faults))?;
-        *entry = Entry::Stored { start: self.stored.len(), len };
+        let start = u32::try_from(self.stored.len()).map_err(|_| refusal(peer, faults))?;
+        *entry = Entry::Stored { start, len };
         self.stored.extend(address);
         Ok(())
     }
@@ -58,7 +71,7 @@ impl Addresses {
     #[inline]
     pub fn of(&mut self, peer: Rank, objects: &Objects, faults: &Faults) -> Result<fi_addr_t, EndpointError> {
         match self.entries.get(peer as usize) {
-            Some(&Entry::Inserted(handle)) => Ok(handle),
+            Some(&Entry::Inserted(place)) => Ok(self.handles[place as usize]),
             _ => self.insert(peer, objects, faults),
         }
     }
@@ -75,11 +88,14 @@ impl Addresses {
             long.resize(words, 0);
             &mut long
         });
-        bytemuck::cast_slice_mut(aligned)[..len.into()].copy_from_slice(&self.stored[start..][..len.into()]);
+        bytemuck::cast_slice_mut(aligned)[..len.into()].copy_from_slice(&self.stored[start as usize..][..len.into()]);
         let mut handle = FI_ADDR_UNSPEC;
         // SAFETY: the vector is open, and the address is whole.
         match unsafe { fi_av_insert(objects.addresses.as_ptr(), aligned.as_ptr().cast(), 1, &mut handle) } {
-            1 if handle != FI_ADDR_UNSPEC => self.entries[peer as usize] = Entry::Inserted(handle),
+            1 if handle != FI_ADDR_UNSPEC => {
+                self.entries[peer as usize] = Entry::Inserted(self.handles.len() as u32);
+                self.handles.push(handle);
+            }
             0.. => return Err(refusal(peer, faults)),
             code => return Err(faults.transfer(&format!("fi_av_insert of rank {peer}"), code)),
         }

@@ -41,7 +41,7 @@ pub(super) fn limits_of(offer: &Info) -> Limits {
     // Providers that claim more keep lengths in 32 bits here and there.
     let message_bytes = offer.endpoint().max_msg_size.min(1 << 30);
     Limits {
-        inject_bytes: offer.inject_bytes().min(message_bytes),
+        inject_bytes: if offer.provider().injects() { offer.inject_bytes().min(message_bytes) } else { 0 },
         message_bytes,
         packet_bytes: offer.provider().packet_bytes().min(message_bytes),
         packet_window: offer.provider().packet_window(),

@@ -11,8 +11,8 @@ use super::OpenOptions;
 const UNIVERSE_SIZE: &str = "FI_UNIVERSE_SIZE";
 const USE_SRX: &str = "FI_OFI_RXM_USE_SRX";
 /// rxm's completion queue has 128 pinned entries for each rank of the universe. The endpoint keeps within that,
-/// whatever the job's size.
-const LARGEST_UNIVERSE: u32 = 256;
+/// whatever the job's size. This many fit 32,767 entries, which is all that Soft-RoCE has.
+const LARGEST_UNIVERSE: u32 = 240;
 
 type Settings = Vec<(&'static str, String)>;
 
@@ -135,7 +135,7 @@ mod tests {
 
     #[test]
     fn rxms_queues_do_not_grow_with_the_job() {
-        for (size, universe) in [(3, "3"), (32_768, "256")] {
+        for (size, universe) in [(3, "3"), (32_768, "240")] {
             assert_eq!(value(&job_settings("a", size, true), UNIVERSE_SIZE).unwrap(), universe);
         }
         // Unshared, the size would be that of each connection's queue.

@@ -73,7 +73,7 @@ fn remedy(provider: &Provider, call: &str, code: c_int, memlock_bytes: Option<u6
         let size = std::env::var("FI_UNIVERSE_SIZE").unwrap_or_else(|_| "unset, which means 256 or more".to_owned());
         format!(
             "FI_UNIVERSE_SIZE is {size}, and the completion queue that it sizes is probably too large for the device: \
-             unset it, or export a smaller one (Soft-RoCE takes at most 127)"
+             unset it, or export a smaller one (Soft-RoCE takes at most 240)"
         )
     })
 }

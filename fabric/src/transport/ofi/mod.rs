@@ -24,7 +24,7 @@ pub use choose::open;
 pub use environment::{job_environment, prepare_environment};
 pub use fault::{MEMLOCK_REMEDY, memlock_limit_bytes};
 pub use selvedge_libfabric_sys::LoadError;
-pub use survey::{Available, Survey, survey};
+pub use survey::{Available, DeviceLimits, Survey, device_limits, survey};
 
 use crate::Rank;
 

@@ -123,6 +123,11 @@ impl Provider {
         if self.core() == "sockets" { 4 } else { 64 }
     }
 
+    /// ucx (2.6) crashes in an injection to a peer that has died.
+    pub fn injects(&self) -> bool {
+        self.core() != "ucx"
+    }
+
     /// Whether long messages are better read and written than tagged. rxm adds a handshake of its own to a long tagged
     /// message. The others place one directly, and most of them only emulate remote access.
     pub fn gains_by_remote_access(&self) -> bool {

@@ -35,6 +35,29 @@ pub struct Available {
     pub registers_memory: bool,
 }
 
+/// What an RDMA device has room for, among all the processes that use it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct DeviceLimits {
+    pub queue_pairs: u32,
+    /// In one completion queue.
+    pub completion_entries: u32,
+    pub registrations: u32,
+    /// That of its first port.
+    pub mtu_bytes: u32,
+}
+
+/// Opens the device to ask it. `None` if libibverbs cannot.
+pub fn device_limits(device: &str) -> Option<DeviceLimits> {
+    let queried = selvedge_libfabric_sys::verbs::query_device(device)?;
+    Some(DeviceLimits {
+        queue_pairs: queried.max_qp.try_into().ok()?,
+        completion_entries: queried.max_cqe.try_into().ok()?,
+        registrations: queried.max_mr.try_into().ok()?,
+        mtu_bytes: 128 << queried.active_mtu.clamp(1, 8),
+    })
+}
+
 /// Loads `library`, or the system's, and asks every provider what it has.
 pub fn survey(library: Option<&Path>) -> Result<Survey, LoadError> {
     let library = Library::load(library)?;

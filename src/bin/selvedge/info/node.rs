@@ -1,5 +1,6 @@
 //! Inspects one node, and finds what is wrong with it.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::env;
 use std::path::PathBuf;
@@ -27,6 +28,8 @@ pub struct Node {
     /// `None` is no limit.
     pub memlock_bytes: Option<u64>,
     pub topology: Option<Topology>,
+    /// By device, where libibverbs tells.
+    pub device_limits: BTreeMap<String, ofi::DeviceLimits>,
     /// Each with its remedy.
     pub problems: Vec<String>,
 }
@@ -50,6 +53,8 @@ impl Node {
             memlock_bytes: ofi::memlock_limit_bytes(),
             ..Self::default()
         };
+        let limits_of = |port: &RdmaPort| Some((port.device.clone(), ofi::device_limits(&port.device)?));
+        node.device_limits = node.ports.iter().filter_map(limits_of).collect();
         node.interfaces = node.note(interfaces::list(), "cannot list the network interfaces").unwrap_or_default();
         node.topology = node.note(Topology::discover(), "ranks will run unbound");
 
@@ -92,9 +97,12 @@ impl Node {
         self.ports.iter().map(|port| port.device.clone()).find(|device| device.eq_ignore_ascii_case(name))
     }
 
-    /// The port's MTU, which only its provider tells.
+    /// The port's MTU, which sysfs does not tell.
     pub fn mtu_of(&self, port: &RdmaPort) -> Option<usize> {
-        self.libfabric.as_ref()?.available.values().find_map(|provider| *provider.domains.get(&port.device)?)
+        let own = self.device_limits.get(&port.device).filter(|_| port.number == 1);
+        own.map(|limits| limits.mtu_bytes as usize).or_else(|| {
+            self.libfabric.as_ref()?.available.values().find_map(|provider| *provider.domains.get(&port.device)?)
+        })
     }
 
     fn note<T>(&mut self, result: Result<T, impl std::fmt::Display>, consequence: &str) -> Option<T> {

@@ -16,6 +16,7 @@ pub(super) fn write(Report { node, job, .. }: &Report) -> String {
     let mut sections = vec![summary(node)];
     sections.extend(node.libfabric.as_ref().map(|library| providers(library.available.iter())));
     sections.push(ports(node));
+    sections.extend((!node.device_limits.is_empty()).then(|| device_limits(node)));
     sections.extend(node.choice.as_ref().map(choice));
     sections.extend(job.as_ref().map(comparison));
     let problems = match job {
@@ -81,9 +82,18 @@ fn ports(node: &Node) -> String {
     table(["device", "port", "state", "link", "rate", "MTU", "interface", "its MTU"], rows)
 }
 
+fn device_limits(node: &Node) -> String {
+    let rows = node.device_limits.iter().map(|(device, limits)| {
+        let [a, b, c] = [limits.queue_pairs, limits.completion_entries, limits.registrations].map(|it| it.to_string());
+        [device.clone(), a, b, c]
+    });
+    table(["device", "queue pairs", "completion entries", "registrations"], rows)
+}
+
 fn choice(choice: &Choice) -> String {
     let device = if choice.rdma { format!(" on {}", choice.domain) } else { String::new() };
-    bullets(&format!("Between nodes, a job would use {}{device}:", choice.provider), &choice.reasons)
+    let remote = if choice.remote_access { ", with remote reads and writes" } else { "" };
+    bullets(&format!("Between nodes, a job would use {}{device}{remote}:", choice.provider), &choice.reasons)
 }
 
 fn comparison(job: &Job) -> String {
