@@ -155,7 +155,7 @@ impl Job {
 
     /// What this rank has sent so far.
     pub fn counters(&self) -> Counters {
-        let selvedge_fabric::Counters { node, network, dropped_packets, collectives, waited } =
+        let selvedge_fabric::Counters { node, network, dropped_packets, collectives, waited, .. } =
             self.member.worker().lock().counters();
         Counters {
             node_messages: node.messages,

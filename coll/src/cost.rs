@@ -3,6 +3,7 @@
 //! The figures are round numbers that serve to rank algorithms. Those for RDMA and for the links within a node
 //! are assumed, not measured.
 
+use selvedge_fabric::{BOARD_RANKS, POSTING_BYTES};
 use selvedge_topo::{Domain, Layout};
 
 /// The kind of network between nodes, which sets the cost model's figures.
@@ -46,6 +47,8 @@ const MESSAGE_BYTES: f64 = 128.0;
 const PER_TURN: f64 = 0.7;
 /// The scratch that an exchange should stay under on every rank.
 const SCRATCH_BUDGET_BYTES: f64 = (48 << 20) as f64;
+/// What a rank takes to post for one reader, and to read one posting.
+const PER_PART: f64 = 0.01;
 const PER_STEP: f64 = 0.02;
 const COPY_PER_BYTE: f64 = 6e-5;
 const REDUCE_PER_BYTE: f64 = 4e-5;
@@ -62,6 +65,7 @@ pub(crate) struct Model {
     /// The fewest ranks on a node.
     pub narrowest: f64,
     nics: f64,
+    has_boards: bool,
     /// The most ranks in a cache, a NUMA node and a package, or 0 where that divides nothing.
     domains: [f64; 3],
     /// The most pairs of a local and a remote rank that should talk.
@@ -94,6 +98,7 @@ impl Model {
             widest: widest as f64,
             narrowest: narrowest as f64,
             nics,
+            has_boards: false,
             domains: Domain::WITHIN_NODE.map(|domain| {
                 let tier = layout.hierarchy().tiers().iter().find(|tier| shm && tier.crosses == Some(domain));
                 tier.map_or(0.0, |tier| tier.widest_child as f64)
@@ -104,6 +109,17 @@ impl Model {
             remote,
             nic,
         }
+    }
+
+    /// The same for ranks that are a `whole_node`, if they are on one.
+    pub fn with_boards(self, whole_node: bool) -> Self {
+        Self { has_boards: whole_node && self.nodes == 1.0 && self.ranks >= BOARD_RANKS as f64, ..self }
+    }
+
+    /// A round in which ranks post `written` bytes on their boards, and each reads `read` bytes, if they can.
+    pub fn posting(&self, written: f64, read: f64) -> Option<f64> {
+        let fits = self.has_boards && written <= POSTING_BYTES as f64;
+        fits.then(|| self.local.latency + self.ranks * PER_PART + self.copy(written) + read * self.local.per_byte)
     }
 
     /// A round in which a rank sends `messages` within its node, of `bytes` in all, and receives as much.

@@ -16,13 +16,16 @@ mod transport;
 mod wire;
 
 pub use engine::matching::MatchKey;
-pub use engine::{Advance, Claimed, Config, Counters, Engine, Miss, RequestId, Status, Task, TaskContext, Traffic};
+pub use engine::{
+    Advance, Claimed, Config, Counters, Engine, Miss, Part, RequestId, Status, Task, TaskContext, Traffic,
+};
 pub use error::{Error, Failure, FailureKind, ResourceError};
 pub use health::{CallId, Checks, doubling_distances, ranks_at};
 pub use memory::{Axis, Combine, Fold, Region, Shape, Span};
 pub use runtime::member::Member;
 pub use runtime::threads::Threads;
 pub use runtime::worker::{Locked, Standing, Worker};
+pub use transport::shm::board::{BOARD_RANKS, POSTING_BYTES, Subject};
 pub use transport::shm::{ShmConfig, Way};
 pub use transport::{Transport, net::endpoint, ofi};
 pub use wire::WIRE_VERSION;

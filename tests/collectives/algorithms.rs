@@ -119,3 +119,15 @@ fn the_counters_agree_with_explain_on_8_ranks_and_2_nodes() {
         }
     });
 }
+
+/// Enough calls for every board to go round several times, with ranks that sleep and wake.
+#[test]
+fn small_collectives_are_right_on_a_node_with_boards() {
+    use Collective::{Allgather, Alltoall, Alltoallv, Broadcast};
+    ranks(selvedge_fabric::BOARD_RANKS).path(Path::NodeLane).run(|job| {
+        for turn in 0..60 {
+            let case = Case::new(job.world(), [1, 7, 100][turn % 3], MemoryKind::Private).in_turn(turn / 3);
+            [Alltoall, Alltoallv, Allgather, Broadcast].into_iter().for_each(|collective| case.one(collective));
+        }
+    });
+}

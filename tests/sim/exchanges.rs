@@ -1,7 +1,10 @@
 //! The exchanges by nodes, on real bytes: gathered, straight and relayed blocks side by side.
 
 use selvedge::{Comm, ErrorKind, Result, Subarrays};
-use selvedge_coll::select::Collective;
+use selvedge_coll::call::{BlockLayout, Call};
+use selvedge_coll::select::{Collective, survey};
+use selvedge_fabric::sim::Nic;
+use selvedge_topo::Layout;
 
 use crate::case::{BLANK, Case, MemoryKind, assert_same, block, each, element};
 use crate::job::{Job, Nodes, assert_says};
@@ -97,4 +100,71 @@ fn wrong_counts_that_add_up_fail_the_job_and_reach_no_receiver() {
             assert_says(&error.to_string(), &[if len == 2 { "sent other lengths" } else { "12000 were expected" }]);
         }
     }
+}
+
+/// Runs each exchange as the model chooses, under a budget of half the NIC's `queue_pairs`, and then a flat one.
+fn with_few_queue_pairs(nodes: usize, width: usize, queue_pairs: usize, lens: &[usize]) {
+    let (size, budget) = (nodes * width, format!("network=rdma, connections={}", queue_pairs / 2));
+    let job = Job { nic: Nic { queue_pairs, ..Nic::connectx(width) }, ..Job::new(1, size, Nodes::Of(width)) };
+    let run = |settings: String, collective, len| {
+        job.run(move |world| {
+            let (comm, me, counts) = (world.with_algorithms(&settings)?, world.rank(), vec![len; size]);
+            // Ranks past 64 would share the values of `block`.
+            let value =
+                |from: usize, to: usize| (0..len).map(move |index| element(0, 0, (from * size + to) * len + index));
+            let (send, mut recv) = (Vec::from_iter((0..size).flat_map(|to| value(me, to))), vec![BLANK; size * len]);
+            match collective {
+                Collective::Alltoall => comm.alltoall(&send, &mut recv)?,
+                Collective::Alltoallv => comm.alltoallv(&send, &counts, &mut recv, &counts)?,
+                _ => {
+                    recv = send;
+                    comm.alltoallv_in_place(&mut recv, &counts)?;
+                }
+            }
+            assert!(recv.into_iter().eq((0..size).flat_map(|from| value(from, me))), "{collective} of {len}");
+            Ok(())
+        })
+    };
+    for &len in lens {
+        let blocks = BlockLayout { element_bytes: 4, counts: &vec![len; size], displacements: None, shapes: None };
+        for call in [
+            Call::Alltoall { block_bytes: 4 * len, in_place: false },
+            Call::Alltoallv { send: blocks, recv: blocks, largest_block_bytes: None },
+            Call::AlltoallvInPlace { blocks },
+        ] {
+            let outcome = run(budget.clone(), call.collective(), len);
+            outcome.assert_all_succeeded();
+            let layout = Layout::of_nodes((0..size).map(|rank| (rank / width) as u32));
+            let explained = survey(&layout, &budget.parse().unwrap(), |_| call).unwrap();
+            let sent = outcome
+                .counters
+                .iter()
+                .map(|sent| [sent.network.messages, sent.network.bytes, sent.node.messages, sent.node.bytes]);
+            let counted = sent.fold([0; 4], |total, sent| std::array::from_fn(|at| total[at] + sent[at]));
+            let (network, node) = (explained.network, explained.node);
+            assert_eq!(
+                counted,
+                [network.messages, network.bytes as u64, node.messages, node.bytes as u64],
+                "{explained:?}"
+            );
+        }
+    }
+    let flat = run("alltoall=permuted".into(), Collective::Alltoall, 1);
+    assert!(
+        flat.results.iter().any(|result| result.as_ref().is_err_and(|error| error.to_string().contains("queue pairs")))
+    );
+}
+
+#[test]
+fn exchanges_end_where_flat_ones_run_out_of_queue_pairs_and_send_what_explain_says() {
+    with_few_queue_pairs(6, 8, 160, &[2, 1100]);
+}
+
+#[test]
+#[ignore = "it has 512 ranks, and takes some minutes"]
+fn exchanges_end_on_32_nodes_of_16_with_a_quarter_of_the_queue_pairs_that_flat_ones_need() {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
+    with_few_queue_pairs(32, 16, 1984, &[2, 400]);
 }

@@ -17,8 +17,8 @@ use selvedge_coll::exec::describe_signature;
 use selvedge_coll::select::Settings;
 use selvedge_fabric::endpoint::Limits;
 use selvedge_fabric::sim::virtual_time::{self, Simulation};
-use selvedge_fabric::sim::{FaultModel, Network};
-use selvedge_fabric::{Checks, Config, Member, Rank, ShmConfig};
+use selvedge_fabric::sim::{FaultModel, Network, Nic};
+use selvedge_fabric::{Checks, Config, Counters, Member, Rank, ShmConfig};
 use selvedge_topo::Layout;
 
 /// As long as a progress thread stays away.
@@ -83,12 +83,15 @@ pub struct Job {
     pub checks: Checks,
     /// How many ranks in a row share a CPU.
     pub ranks_per_cpu: usize,
+    pub nic: Nic,
 }
 
 /// How a job went.
 pub struct Outcome {
     /// What each rank's program gave, or else its finishing.
     pub results: Vec<Result<()>>,
+    /// What each rank had done when its program ended.
+    pub counters: Vec<Counters>,
     /// The lines for the user.
     pub reports: Vec<String>,
     /// The most rounds in a row in which all ranks waited and nothing happened.
@@ -110,7 +113,7 @@ impl Outcome {
 
 impl Job {
     pub fn new(seed: u64, size: usize, nodes: Nodes) -> Self {
-        Self { seed, size, nodes, checks: Checks::default(), ranks_per_cpu: 1 }
+        Self { seed, size, nodes, checks: Checks::default(), ranks_per_cpu: 1, nic: Nic::connectx(1) }
     }
 
     fn node_of(&self, rank: usize) -> usize {
@@ -132,7 +135,7 @@ impl Job {
             pins: random.bool(),
         };
         let weather = FaultModel { most_delay: random.u64(..10), refusal_percent: random.u8(..30), limits };
-        let network = Network::new(self.size, self.seed, weather);
+        let network = Network::new(self.size, self.seed, weather).with_nic(self.nic);
         let layout = Layout::of_nodes((0..self.size).map(|rank| self.node_of(rank) as u32));
         let memories = Vec::from_iter((0..layout.node_count()).map(|_| memfd_create("node", MFdFlags::MFD_CLOEXEC)));
         let start = |rank: usize| {
@@ -176,13 +179,17 @@ impl Job {
         };
         set_clock(Duration::ZERO);
         let (size, fenced) = (self.size, Rc::new(Cell::new(0)));
+        let counters = Rc::new(RefCell::new(vec![Counters::default(); size]));
         let ranks = self.start(&mut random).into_iter().map(|(member, world)| {
+            let counters = counters.clone();
             let (worker, program, fenced) = (member.worker().clone(), program.clone(), fenced.clone());
             let coroutine = Coroutine::with_stack(DefaultStack::new(1 << 20).unwrap(), move |yielder, ()| {
                 YIELDER.set(yielder);
                 // After a panic nothing may wait, so nothing is dropped.
                 let member = ManuallyDrop::new(member);
                 let (result, mut arrived) = (program(&world), false);
+                let counted = member.worker().lock().counters();
+                counters.borrow_mut()[world.rank()] = counted;
                 let member = ManuallyDrop::into_inner(member);
                 result?;
                 selvedge::sim::finish(member, &world, || {
@@ -222,7 +229,12 @@ impl Job {
             }
         }
         drop(ManuallyDrop::into_inner(ranks));
-        Outcome { results: results.into_iter().flatten().collect(), reports: REPORTS.take(), longest_standstill }
+        Outcome {
+            results: results.into_iter().flatten().collect(),
+            counters: counters.take(),
+            reports: REPORTS.take(),
+            longest_standstill,
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! `job` runs programs of the public API. `world` drives bare engines, for faults that no program can bring about.
 
+mod boards;
 #[path = "../collectives/case.rs"]
 #[allow(dead_code, reason = "the tests on real ranks use the rest")]
 mod case;

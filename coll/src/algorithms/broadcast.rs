@@ -1,11 +1,12 @@
 //! Broadcast: its arguments and its algorithms. None writes to the root's buffer or needs scratch.
 //!
-//! `binomial` sends the whole vector down a tree, node after node, in ceil(log2 P) rounds. The others scatter it
-//! among the other ranks and then run the allgather of their name, so that it takes the time of two vectors.
+//! `binomial` sends the whole vector down a tree, node after node, in ceil(log2 P) rounds, and `linear` in one.
+//! The others scatter it among the ranks and then run the allgather of their name, so that it takes the time of two vectors.
 
 use selvedge_topo::Domain;
 
 use super::allgather::{self, BRUCK, DIRECT, HIERARCHICAL, RING};
+use super::exchange::ahead;
 use super::rooted::Relay;
 use super::vector::{BYTES, Binomial, CostInput, Deal, Partition, RankOrder, ReduceBuilder, Tiers, Values};
 use crate::algorithm::{Algorithm, Built, Context, Planned, Selector};
@@ -41,7 +42,28 @@ pub(crate) const ALGORITHMS: &[Algorithm<Args>] = &[
     scatter_then_gather!(BRUCK),
     scatter_then_gather!(HIERARCHICAL),
     NESTED,
+    LINEAR,
 ];
+
+/// The root sends the whole vector to each rank, which on a wide node is to write it once, to its board.
+const LINEAR: Algorithm<Args> = Algorithm {
+    name: "linear",
+    over_budget: |cx, _| cx.model.over_connections((cx.model.ranks - cx.model.narrowest) / cx.model.widest),
+    cost: |_, Args { gather: allgather::Args { sizes: CostInput { model, vector, .. }, .. }, .. }| {
+        let (near, far) = (model.widest - 1.0, model.ranks - model.widest);
+        let messages = || model.latency() + model.node(near, near * vector) + model.network(far, far * vector, 1.0);
+        model.posting(*vector, *vector).unwrap_or_else(messages)
+    },
+    build: |cx, &Args { whole, root, .. }, builder| {
+        let out = &mut ReduceBuilder::new(cx, builder);
+        match cx.rank == root {
+            true => ahead(root, cx.ranks).for_each(|peer| out.send(peer, whole.range)),
+            false => out.recv(root, whole.range),
+        }
+        Ok(())
+    },
+    ..Algorithm::GENERAL
+};
 
 /// The root's group spreads the vector over each larger group in turn, so it enters each other domain exactly once.
 const NESTED: Algorithm<Args> = Algorithm {

@@ -68,9 +68,11 @@ impl CommCore {
         rank: usize,
         members: Arc<[Rank]>,
         layout: impl Into<Arc<Layout>>,
-        settings: Settings,
+        mut settings: Settings,
     ) -> Self {
-        let (layout, salt) = (layout.into(), salt_of(&settings));
+        let layout: Arc<Layout> = layout.into();
+        settings.whole_node = layout.node_count() == 1 && worker.lock().board_seats() == members.len();
+        let salt = salt_of(&settings);
         worker.lock().note_members(context, &members);
         Self {
             worker,

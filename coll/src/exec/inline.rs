@@ -7,8 +7,9 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use selvedge_fabric::{Engine, Miss, Rank};
+use selvedge_fabric::{BOARD_RANKS, Engine, Miss, Rank};
 
+use super::board::BoardOrder;
 use super::graph::Run;
 use super::local;
 use crate::schedule::{Schedule, Step};
@@ -46,6 +47,7 @@ impl InlineStep {
 pub(super) struct InlineOrder {
     /// Empty if the schedule is not fit for a head start.
     pub steps: Vec<InlineStep>,
+    pub board: BoardOrder,
     waits_for: Vec<u32>,
     ready: BinaryHeap<Reverse<InlineStep>>,
 }
@@ -65,6 +67,9 @@ impl InlineOrder {
             return;
         }
         self.order(schedule, |peer| engine.is_in_the_way_of(members[peer]));
+        if engine.board_seats() == members.len() {
+            self.board.plan(schedule, &self.steps, members, engine);
+        }
     }
 
     fn order(&mut self, schedule: &Schedule, shares_cpu: impl Fn(usize) -> bool) {
@@ -107,6 +112,7 @@ impl InlineOrder {
     pub(super) fn reserve(&mut self, steps: usize) {
         self.steps.clear();
         self.waits_for.clear();
+        self.board.reserve(if steps >= BOARD_RANKS { steps.min(MOST_STEPS) } else { 0 });
         self.steps.reserve(2 * steps.min(MOST_STEPS));
         self.waits_for.reserve(steps.min(MOST_STEPS));
         self.ready.reserve(steps.min(MOST_STEPS));
@@ -117,7 +123,19 @@ impl Run {
     /// Goes on with the steps until one cannot be done at once. Only if `polling` does it wait at all for a message.
     #[inline(always)]
     pub(super) fn run_inline(&mut self, engine: &mut Engine, polling: bool) -> Result<(), Miss> {
-        while let Some(&next) = self.inline.steps.get(self.steps_done) {
+        if self.inline.board.is_fit {
+            self.run_on_board(engine, polling)
+        } else {
+            self.run_steps(engine, None, polling)
+        }
+    }
+
+    /// The same, one message at a time, up to the step at `end` if there is one.
+    #[inline(always)]
+    pub(super) fn run_steps(&mut self, engine: &mut Engine, end: Option<usize>, polling: bool) -> Result<(), Miss> {
+        while let Some(&next) =
+            self.inline.steps.get(self.steps_done).filter(|_| end.is_none_or(|end| self.steps_done < end))
+        {
             let step = &self.schedule.steps()[next.step()];
             match (next, step) {
                 (_, Step::Send { from: range, .. } | Step::Recv { into: range, .. } | Step::Swap { range, .. })

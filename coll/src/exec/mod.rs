@@ -1,6 +1,7 @@
 //! The one executor: it runs any schedule, blocking, nonblocking or persistent, as a task of the engine.
 
 mod arrivals;
+mod board;
 mod cache;
 mod comm_core;
 mod fit;

@@ -56,7 +56,8 @@ impl Settings {
             rank,
             ranks: layout.size(),
             layout,
-            model: Model::new(layout, self.network, self.shm, self.ranks_per_cpu, self.connections),
+            model: Model::new(layout, self.network, self.shm, self.ranks_per_cpu, self.connections)
+                .with_boards(self.shm && self.whole_node),
             radix: parameter.or(self.radix).map(|radix| radix.max(2) as usize),
             throttle: parameter.or(self.throttle).map(|throttle| throttle as usize),
             aggregate: self.aggregate.map(|bytes| bytes as usize),

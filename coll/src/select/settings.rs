@@ -55,6 +55,8 @@ pub struct Settings {
     pub network: NetworkKind,
     /// Whether the ranks of a node talk through shared memory, and not through the network's provider.
     pub shm: bool,
+    /// Whether a communicator within one node has all its ranks, and so can use their boards.
+    pub whole_node: bool,
     /// The most ranks that take turns on one CPU.
     pub ranks_per_cpu: usize,
     /// What was measured to be fastest, which counts where nothing is forced.
@@ -91,6 +93,7 @@ impl Default for Settings {
             connections: DEFAULT_CONNECTIONS,
             network: NetworkKind::default(),
             shm: true,
+            whole_node: true,
             ranks_per_cpu: 1,
             tuning: Arc::default(),
         }

@@ -3,6 +3,7 @@
 //! A message that is small and within its receiver's credits travels *eagerly*. Any other goes by *rendezvous*: an RTS
 //! is matched in its place, and its transport then moves the bytes.
 
+mod board;
 mod completion;
 mod deferred;
 mod eager;
@@ -21,6 +22,7 @@ mod task;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use board::Part;
 pub use completion::Status;
 pub(crate) use deferred::{Deferred, Errand, contain_panic};
 pub use eager::Miss;
@@ -101,6 +103,8 @@ pub struct Counters {
     pub network: Traffic,
     /// Packets that were malformed or not this job's.
     pub dropped_packets: u64,
+    /// Postings on this rank's board, whose messages count in `node`.
+    pub postings: u64,
     /// Collectives started.
     pub collectives: u64,
     /// Time in waits that outlasted a brief spin.

@@ -62,7 +62,7 @@ impl Engine {
     /// With many receives posted a stream is likely, and then a run of them is taken.
     #[inline]
     pub(crate) fn poll_shm(&mut self) -> bool {
-        let mut worked = false;
+        let mut worked = self.shm.as_ref().is_some_and(|shm| shm.boards.is_some()) && self.poll_boards();
         for word in 0..self.shm.as_ref().map_or(0, |shm| shm.active_words()) {
             for position in self.shm().active(word) {
                 worked |= self.shm().has_record(position) && self.take_records(position);
@@ -106,6 +106,9 @@ impl Engine {
             self.fail_with(Fault::Garbled(source));
             return false;
         };
+        if !matches!(record, Record::Eager(_) | Record::Credit { .. }) {
+            self.drain_board(position);
+        }
         self.handle(source, record, payload);
         self.shm().consume(position, payload);
         true

@@ -73,7 +73,11 @@ impl Engine {
                 RankState::Left | RankState::Closed => Presence::Gone,
                 RankState::Failed => return Err(Fault::Absent(peer)),
             };
+            self.shm().boards.iter_mut().for_each(|boards| boards.closed = true);
             // What it sent before it finished comes first.
+            if self.shm().is_active(position) {
+                self.drain_board(position);
+            }
             while self.shm().is_active(position) && self.shm().has_record(position) && self.take_other_record(position)
             {
                 self.requests.activity += 1;

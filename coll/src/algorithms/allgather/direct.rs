@@ -1,6 +1,6 @@
 //! Allgather in which each rank sends its share to every other, all at once.
 //!
-//! Cost: one round of P - 1 messages a rank. No scratch.
+//! Cost: one round of P - 1 messages a rank. No scratch. On a wide node, small shares are written once, to a board.
 
 use super::Args;
 use crate::algorithm::{Algorithm, Built};
@@ -10,7 +10,9 @@ use crate::algorithms::vector::ReduceBuilder;
 pub(crate) const DIRECT: Algorithm<Args> = Algorithm {
     name: "direct",
     over_budget: |cx, _| cx.model.over_all_pairs(),
-    cost: |_, Args { sizes, .. }| sizes.model.all_pairs(sizes.share),
+    cost: |_, Args { sizes, .. }| {
+        sizes.model.posting(sizes.share, sizes.vector).unwrap_or_else(|| sizes.model.all_pairs(sizes.share))
+    },
     build: |cx, args, builder| build(&mut ReduceBuilder::new(cx, builder), args),
     ..Algorithm::GENERAL
 };

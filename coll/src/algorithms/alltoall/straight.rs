@@ -11,7 +11,10 @@ use crate::schedule::Builder;
 pub(super) const DIRECT: Algorithm<Args> = Algorithm {
     name: "direct",
     over_budget: |cx, _| cx.model.over_all_pairs(),
-    cost: |cx, args| cost(cx, args, 0),
+    cost: |cx, args| {
+        let all_bytes = args.input.len as f64;
+        cx.model.posting(all_bytes, all_bytes).filter(|_| !args.in_place()).unwrap_or_else(|| cost(cx, args, 0))
+    },
     build: |cx, args, builder| {
         if args.in_place() {
             exchange::swaps(cx, builder, 0, |_, peer| args.received(peer));

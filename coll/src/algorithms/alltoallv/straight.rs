@@ -31,6 +31,9 @@ pub(super) const WINDOWED: Algorithm<Args> = Algorithm {
 
 fn cost(cx: &Context, args: &Args, window: usize) -> f64 {
     exchange::expected_cost(args.largest_block_bytes, |bytes| {
-        exchange::cost(cx, bytes, window) + cx.model.copy(bytes as f64)
+        // A posting of uneven parts has a table of them.
+        let all_bytes = cx.model.ranks * (bytes as f64 + 4.0);
+        let messages = || exchange::cost(cx, bytes, window) + cx.model.copy(bytes as f64);
+        cx.model.posting(all_bytes, all_bytes).unwrap_or_else(messages)
     })
 }

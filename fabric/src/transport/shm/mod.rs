@@ -3,6 +3,7 @@
 //! Here a *peer* is a position among the node's other ranks.
 
 mod active;
+pub(crate) mod board;
 mod bulk;
 mod chooser;
 pub(crate) mod copy;
@@ -28,6 +29,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use active::positions;
+use board::Boards;
 use chooser::Chooser;
 use cross_memory::Canary;
 use deaths::Deaths;
@@ -117,6 +119,7 @@ struct ShmPeer {
 pub(crate) struct ShmTransport {
     rank: Rank,
     peers: Vec<ShmPeer>,
+    pub boards: Option<Boards>,
     fragments: Fragments,
     /// The receives that copy out of a peer's buffer, each with that peer.
     single_copies: VecDeque<(usize, u32)>,
@@ -186,6 +189,7 @@ impl ShmTransport {
         control.doorbell.store(doorbell.name(), Ordering::Release);
         Ok(Self {
             rank,
+            boards: Boards::new(&segment, [me, members.len()], key),
             fragments: Fragments::new(peers.len()),
             single_copies: VecDeque::with_capacity(INITIAL_REQUESTS),
             control,
@@ -319,7 +323,9 @@ impl ShmTransport {
             while let Some(slot) = self.peers[peer].hand.pop() {
                 self.release_slot(peer, slot);
             }
-            active::deactivate(&self.control.active(peer), 1 << (peer % 64), || self.has_record(peer));
+            active::deactivate(&self.control.active(peer), 1 << (peer % 64), || {
+                self.has_record(peer) || self.has_posting(peer)
+            });
         }
     }
 
@@ -347,12 +353,23 @@ impl ShmTransport {
         self.has_news = false;
         for word in 0..self.active_words() {
             for peer in positions(word, std::mem::take(&mut self.to_notify[word % self.to_notify.len()])) {
-                let ShmPeer { control, active_there: (active, bit), .. } = &self.peers[peer];
-                active::activate(active, *bit);
-                if handshake::take_sleeper(&control.sleeping) {
-                    self.ring_doorbell(control);
-                }
+                self.notify(&self.peers[peer]);
             }
+        }
+    }
+
+    /// Follows a posting.
+    pub(crate) fn notify_all(&self) {
+        handshake::after_publishing();
+        self.peers.iter().for_each(|peer| self.notify(peer));
+    }
+
+    /// Has `peer` poll this rank, and wakes it if it sleeps.
+    #[inline(always)]
+    fn notify(&self, ShmPeer { control, active_there: (active, bit), .. }: &ShmPeer) {
+        active::activate(active, *bit);
+        if handshake::take_sleeper(&control.sleeping) {
+            self.ring_doorbell(control);
         }
     }
 

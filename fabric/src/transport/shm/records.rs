@@ -11,7 +11,7 @@ use crate::wire::{Envelope, Header, Record};
 
 /// A payload up to this length is simply copied into the ring. A longer one is [bulk](super::bulk).
 pub(crate) const SMALL_BYTES: usize = 1 << 10;
-const FLAG_BYTES: usize = 8;
+pub(super) const FLAG_BYTES: usize = 8;
 /// Only a payload that fits after this shares the first line, since the reader polls that line while the rest is written.
 pub(super) const PREFIX_BYTES: usize = FLAG_BYTES + Header::BYTES;
 const SHORT_BYTES: usize = LINE_BYTES - PREFIX_BYTES;

@@ -49,6 +49,7 @@ impl Cursor {
 }
 
 /// The longest record, which is also the slack that a ring needs after its capacity.
+#[inline]
 pub(super) fn largest_record(capacity: usize) -> usize {
     capacity / 4 + LINE_BYTES
 }
@@ -68,9 +69,15 @@ impl Writer {
     /// Where the next record goes, if there is room. Its length is whole lines.
     #[inline(always)]
     pub(super) fn reserve(&mut self, record_bytes: usize, read: &AtomicU64) -> Option<usize> {
+        self.reserve_behind(record_bytes, || read.load(Ordering::Acquire))
+    }
+
+    /// The same, given a way to ask how far the slowest reader is.
+    #[inline(always)]
+    pub(super) fn reserve_behind(&mut self, record_bytes: usize, slowest: impl FnOnce() -> u64) -> Option<usize> {
         let end = self.cursor.after(record_bytes);
         if end.wrapping_sub(self.read) > self.cursor.capacity {
-            self.read = read.load(Ordering::Acquire);
+            self.read = slowest();
         }
         (end.wrapping_sub(self.read) <= self.cursor.capacity).then(|| self.cursor.offset())
     }

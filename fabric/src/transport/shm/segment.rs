@@ -1,6 +1,6 @@
 //! The layout of the one block of memory that a node's ranks share.
 //!
-//! Each rank has a part: a page of flags, a few lines for each peer, a ring from each peer, and its pool.
+//! Each rank has a part: a page of flags, a few lines for each peer, a ring from each peer, its pool and its board.
 //! Beyond all the parts, the same sparse file holds each rank's shared buffers.
 
 use std::ops::Deref;
@@ -8,6 +8,7 @@ use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU8;
 
+use super::board::board_bytes;
 use super::pool::POOL_BYTES;
 use super::records::SMALL_BYTES;
 use super::ring::{LINE_BYTES, largest_record};
@@ -35,7 +36,7 @@ unsafe impl<A: Sync> Send for Word<A> {}
 
 impl<A> Word<A> {
     #[inline(always)]
-    fn at(span: Span, offset: usize) -> Self {
+    pub(super) fn at(span: Span, offset: usize) -> Self {
         let start = span.part(offset, 8).contiguous().and_then(NonNull::new);
         Self(start.expect("the segment is mapped").cast())
     }
@@ -86,6 +87,8 @@ pub(super) struct Channel {
     lines: usize,
     /// How far the receiver has read.
     pub read: Word<AtomicU64>,
+    /// The same for the sender's board.
+    pub board_read: Word<AtomicU64>,
     /// Raised while the sender writes straight into a shared buffer of the receiver.
     pub writing: Word<AtomicU32>,
     /// For each class of message, the way that the receiver asks for.
@@ -139,8 +142,12 @@ impl Geometry {
         self.channel_offset(self.ranks).next_multiple_of(ALIGNMENT)
     }
 
-    fn part_bytes(&self) -> usize {
+    fn board_offset(&self) -> usize {
         self.pool_offset() + POOL_BYTES.next_multiple_of(ALIGNMENT)
+    }
+
+    fn part_bytes(&self) -> usize {
+        self.board_offset() + board_bytes().next_multiple_of(ALIGNMENT)
     }
 
     pub(super) fn total_bytes(&self) -> usize {
@@ -178,11 +185,16 @@ impl Segment {
         }
     }
 
+    pub(super) fn board(&self, rank: usize) -> Span {
+        self.part(rank).part(self.geometry.board_offset(), board_bytes())
+    }
+
     pub(super) fn channel(&self, sender: usize, receiver: usize) -> Channel {
         let (part, offset) = (self.part(receiver), self.geometry.channel_offset(sender));
         let offset = offset + (5 * sender + receiver) * APART % MOST_SKEW_BYTES;
         Channel {
             read: Word::at(part, offset),
+            board_read: Word::at(part, offset + 8),
             writing: Word::at(part, offset + APART),
             ways: part.part(offset + 2 * APART, APART),
             start: Word::at(part, offset + 3 * APART),

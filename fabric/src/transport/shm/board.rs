@@ -1,0 +1,205 @@
+//! Boards: on a wide node, each rank has one ring that only it writes and that all the others read.
+//!
+//! A *posting* stands for an eager message to each of them, all with one envelope. Its writer copies once and raises
+//! one flag, and each reader takes its own part. Every reader passes every posting, in order, so a board has room
+//! when its slowest reader has. A writer never waits for that: it sends ordinary messages instead.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::ShmTransport;
+use super::records::FLAG_BYTES;
+use super::ring::{LINE_BYTES, Reader, Writer, largest_record};
+use super::segment::{Segment, Word};
+use crate::Span;
+use crate::sync::{AtomicU64, Ordering};
+
+/// A node with fewer ranks has no boards: it gains little, and a reader fetches two lines where a message takes one.
+pub const BOARD_RANKS: usize = 16;
+/// The most that one posting holds, with its table if it has one.
+pub const POSTING_BYTES: usize = 16 << 10;
+const CAPACITY: usize = 4 * POSTING_BYTES;
+const PAYLOAD_OFFSET: usize = FLAG_BYTES + size_of::<Heading>();
+
+/// In place of a stride: the payload starts with an [`Entry`] for each rank of the node.
+const TABLE: u32 = u32::MAX;
+/// The offset and the length of a part.
+type Entry = [u16; 2];
+/// That of a rank for which a posting has no message.
+const ABSENT: Entry = [0, u16::MAX];
+
+pub(super) fn board_bytes() -> usize {
+    CAPACITY + largest_record(CAPACITY)
+}
+
+/// What all the messages of a posting have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Subject {
+    /// Their context.
+    pub context: u64,
+    /// Their tag.
+    pub tag: u64,
+    /// Their signature.
+    pub signature: u64,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Heading {
+    subject: Subject,
+    /// From the part of one rank of the node to the next's, or [`TABLE`].
+    stride: u32,
+    part_bytes: u32,
+    /// The whole posting, in whole lines.
+    record_bytes: u32,
+    unused: u32,
+}
+
+/// One rank's board, as this rank reads it.
+struct Source {
+    board: Span,
+    reader: Reader,
+    read: Word<AtomicU64>,
+}
+
+/// The next posting on a board.
+pub(crate) struct Posting {
+    pub subject: Subject,
+    /// This rank's message, if it has one.
+    pub part: Option<Span>,
+    record_bytes: usize,
+}
+
+/// Ranks are known here by their *seats*: their positions among all the node's ranks.
+pub(crate) struct Boards {
+    pub seat: usize,
+    /// By seat. This rank's own is only written.
+    sources: Box<[Source]>,
+    writer: Writer,
+    /// How far each of the others has read this rank's.
+    readers: Box<[Word<AtomicU64>]>,
+    /// A rank has finished, and a message to it needs a closer look.
+    pub closed: bool,
+}
+
+impl Boards {
+    pub(super) fn new(segment: &Segment, [seat, seats]: [usize; 2], key: u64) -> Option<Self> {
+        let source = |other| Source {
+            board: segment.board(other),
+            reader: Reader::new(CAPACITY, key),
+            read: segment.channel(other, seat).board_read,
+        };
+        (seats >= BOARD_RANKS).then(|| Self {
+            seat,
+            sources: (0..seats).map(source).collect(),
+            writer: Writer::new(CAPACITY, key),
+            readers: (0..seats)
+                .filter(|&other| other != seat)
+                .map(|other| segment.channel(seat, other).board_read)
+                .collect(),
+            closed: false,
+        })
+    }
+
+    pub(crate) fn seats(&self) -> usize {
+        self.sources.len()
+    }
+
+    /// Has `fill` write a payload of `len` bytes, and publishes it. False if there is no room.
+    #[inline]
+    fn post(&mut self, subject: Subject, [stride, part_bytes]: [u32; 2], len: usize, fill: impl FnOnce(Span)) -> bool {
+        if len > POSTING_BYTES || self.closed {
+            return false;
+        }
+        let record_bytes = (PAYLOAD_OFFSET + len).next_multiple_of(LINE_BYTES);
+        let slowest = || self.readers.iter().map(|read| read.load(Ordering::Acquire)).min().unwrap_or(0);
+        let Some(offset) = self.writer.reserve_behind(record_bytes, slowest) else { return false };
+        let board = self.sources[self.seat].board;
+        fill(board.part(offset + PAYLOAD_OFFSET, len));
+        board.set(
+            offset + FLAG_BYTES,
+            Heading { subject, stride, part_bytes, record_bytes: record_bytes as u32, unused: 0 },
+        );
+        self.writer.publish(record_bytes, &Word::at(board, offset));
+        true
+    }
+
+    /// Posts the parts of `all`, which start with that of `first_seat` and are `stride` apart.
+    #[inline]
+    pub(crate) fn post_evenly(
+        &mut self,
+        subject: Subject,
+        all: Span,
+        [first_seat, stride, part_bytes]: [usize; 3],
+    ) -> bool {
+        let (skipped, layout) = (first_seat * stride, [stride as u32, part_bytes as u32]);
+        self.post(subject, layout, skipped + all.len(), |payload| all.copy_to(0, payload, skipped, all.len()))
+    }
+
+    /// Posts any `parts`, which have `total_bytes`, each for its seat.
+    #[inline]
+    pub(crate) fn post_parts(
+        &mut self,
+        subject: Subject,
+        total_bytes: usize,
+        parts: impl Iterator<Item = (usize, Span)>,
+    ) -> bool {
+        let seats = self.seats();
+        let mut end = seats * size_of::<Entry>();
+        self.post(subject, [TABLE, 0], end + total_bytes, |payload| {
+            (0..seats).for_each(|seat| payload.set(seat * size_of::<Entry>(), ABSENT));
+            for (seat, part) in parts {
+                payload.set::<Entry>(seat * size_of::<Entry>(), [end as u16, part.len() as u16]);
+                part.copy_to(0, payload, end, part.len());
+                end += part.len();
+            }
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_posting(&self, seat: usize) -> bool {
+        let Source { board, reader, .. } = &self.sources[seat];
+        reader.is_ready(&Word::at(*board, reader.offset()))
+    }
+
+    /// The posting that [`has_posting`](Self::has_posting) saw, until it is consumed. `None` if it is malformed.
+    #[inline(always)]
+    pub(crate) fn posting(&self, seat: usize) -> Option<Posting> {
+        let Source { board, reader, .. } = &self.sources[seat];
+        let record = board.part(reader.offset(), largest_record(CAPACITY));
+        let Heading { subject, stride, part_bytes, record_bytes, .. } = record.get(FLAG_BYTES);
+        let record_bytes = record_bytes as usize;
+        if !(LINE_BYTES..=record.len()).contains(&record_bytes) || !record_bytes.is_multiple_of(LINE_BYTES) {
+            return None;
+        }
+        let (offset, len) = match stride {
+            TABLE => match record
+                .get(PAYLOAD_OFFSET + self.seat % (POSTING_BYTES / size_of::<Entry>()) * size_of::<Entry>())
+            {
+                ABSENT => return Some(Posting { subject, part: None, record_bytes }),
+                [offset, len] => (offset.into(), len.into()),
+            },
+            _ => (self.seat * stride as usize, part_bytes as usize),
+        };
+        let fits = PAYLOAD_OFFSET + offset + len <= record_bytes;
+        fits.then(|| Posting { subject, part: Some(record.part(PAYLOAD_OFFSET + offset, len)), record_bytes })
+    }
+
+    #[inline(always)]
+    pub(crate) fn consume(&mut self, seat: usize, posting: &Posting) {
+        let Source { reader, read, .. } = &mut self.sources[seat];
+        reader.consume(posting.record_bytes, read);
+    }
+}
+
+impl ShmTransport {
+    /// The seat of `peer`, if the node has boards.
+    #[inline(always)]
+    pub(crate) fn seat_of(&self, peer: usize) -> Option<usize> {
+        self.boards.as_ref().map(|boards| peer + usize::from(peer >= boards.seat))
+    }
+
+    pub(super) fn has_posting(&self, peer: usize) -> bool {
+        self.boards.as_ref().zip(self.seat_of(peer)).is_some_and(|(boards, seat)| boards.has_posting(seat))
+    }
+}
