@@ -55,7 +55,15 @@ pub trait Pending: Tracked {
     #[doc(alias("timeout", "deadline"))]
     fn wait_for(&self, limit: Duration) -> bool {
         let Some((worker, Some(id))) = self.operation(Token) else { return true };
-        worker.lock().wait_within(id, limit)
+        worker.lock().wait_within(id, limit, false)
+    }
+
+    /// One slice of a blocking wait, for a caller that only looks for an interruption before it waits again.
+    ///
+    /// Unlike [`wait_for`](Self::wait_for), it lets a receive fail once no rank is left that could send to it.
+    fn block_for(&self, slice: Duration) -> bool {
+        let Some((worker, Some(id))) = self.operation(Token) else { return true };
+        worker.lock().wait_within(id, slice, true)
     }
 }
 

@@ -42,16 +42,22 @@ pub type Outcome = PyResult<Py<PyAny>>;
 
 /// Any of the library's requests.
 pub trait InFlight: Send + Sync {
-    fn wait_for(&self, limit: Duration) -> bool;
+    fn wait_for(&self, limit: Duration, blocks: bool) -> bool;
+    /// Gives it up. A receive has let go of its array when this returns.
+    fn discard(self: Box<Self>);
     /// Unless it is done, the progress thread drives it from then on.
     fn poll(&mut self, py: Python<'_>) -> Poll<Outcome>;
 }
 
 macro_rules! in_flight {
-    ($($request:ty: |$output:pat_param| $value:expr;)*) => {$(
+    ($($request:ty: |$output:pat_param| $value:expr, $discard:expr;)*) => {$(
         impl InFlight for $request {
-            fn wait_for(&self, limit: Duration) -> bool {
-                Pending::wait_for(self, limit)
+            fn wait_for(&self, limit: Duration, blocks: bool) -> bool {
+                if blocks { self.block_for(limit) } else { Pending::wait_for(self, limit) }
+            }
+
+            fn discard(self: Box<Self>) {
+                let _ = $discard(*self);
             }
 
             fn poll(&mut self, py: Python<'_>) -> Poll<Outcome> {
@@ -63,12 +69,12 @@ macro_rules! in_flight {
 }
 
 in_flight! {
-    selvedge::Request<()>: |_| None::<bool>;
-    selvedge::Request<Memory>: |_| None::<bool>;
-    selvedge::Request<(Memory, Memory)>: |_| None::<bool>;
-    Receive<Memory>: |(_, status)| Status::from(status);
-    Shuffling<Memory>: |(_, routes)| routes.received_counts();
-    Shuffling<(Memory, Memory)>: |(_, routes)| routes.received_counts();
+    selvedge::Request<()>: |_| None::<bool>, drop;
+    selvedge::Request<Memory>: |_| None::<bool>, drop;
+    selvedge::Request<(Memory, Memory)>: |_| None::<bool>, drop;
+    Receive<Memory>: |(_, status)| Status::from(status), Receive::cancel;
+    Shuffling<Memory>: |(_, routes)| routes.received_counts(), drop;
+    Shuffling<(Memory, Memory)>: |(_, routes)| routes.received_counts(), drop;
 }
 
 enum State {
@@ -78,7 +84,8 @@ enum State {
 
 /// A call in flight. Leave its arrays alone until it is done.
 ///
-/// If it is dropped, a receive is cancelled, and any other call runs on and keeps its arrays alive.
+/// If it is dropped, a receive is cancelled, or completed if a message has matched it. Any other call runs on, and
+/// keeps its arrays alive.
 #[pyclass(frozen, generic, module = "selvedge")]
 pub struct Request {
     /// Those who wait share it, and need no GIL while they do.
@@ -92,9 +99,9 @@ impl Request {
         Ok(Self { state, process: Process::this() })
     }
 
-    fn wait_for(&self, limit: Duration) -> bool {
+    fn wait_for(&self, limit: Duration, blocks: bool) -> bool {
         match &*self.state.read_recursive() {
-            State::Running(request) => request.wait_for(limit),
+            State::Running(request) => request.wait_for(limit, blocks),
             State::Done(_) => true,
         }
     }
@@ -121,6 +128,19 @@ impl Request {
     }
 }
 
+/// The library would keep a dropped receive's message in its memory, which here is still the program's array.
+impl Drop for Request {
+    fn drop(&mut self) {
+        if matches!(self.state.get_mut(), State::Running(_)) && self.process.check().is_ok() {
+            Python::attach(|py| {
+                if let State::Running(request) = std::mem::replace(self.state.get_mut(), State::Done(Ok(py.None()))) {
+                    py.detach(|| request.discard());
+                }
+            });
+        }
+    }
+}
+
 pub fn seconds(seconds: f64) -> PyResult<Duration> {
     Duration::try_from_secs_f64(seconds).map_err(|_| PyValueError::new_err(format!("{seconds} is not a timeout")))
 }
@@ -136,7 +156,7 @@ impl Request {
         let deadline = timeout.map(seconds).transpose()?.and_then(|timeout| Instant::now().checked_add(timeout));
         loop {
             let left = deadline.map_or(SLICE, |deadline| deadline.saturating_duration_since(Instant::now()));
-            if py.detach(|| self.wait_for(left.min(SLICE)))
+            if py.detach(|| self.wait_for(left.min(SLICE), timeout.is_none()))
                 && let Some(outcome) = self.poll(py)
             {
                 return outcome;
@@ -151,7 +171,7 @@ impl Request {
     /// Whether `wait` would return at once. If not, it first moves everything in flight on a little.
     fn test(&self, py: Python<'_>) -> PyResult<bool> {
         self.process.check()?;
-        Ok(py.detach(|| self.wait_for(Duration::ZERO)))
+        Ok(py.detach(|| self.wait_for(Duration::ZERO, false)) && self.poll(py).is_some())
     }
 
     /// Has the progress thread drive the call while the program computes, and returns the request.

@@ -31,6 +31,8 @@ def run(tmp_path: Path) -> Run:
         launcher: Sequence[str], file: str, *arguments: str, check: bool = True
     ) -> subprocess.CompletedProcess[str]:
         command = ["timeout", "--kill-after=10", "280", *launcher, str(Path(__file__).parent / file), *arguments]
+        # BLAS's threads would count as threads that may yet send.
+        command[:0] = ["env", "OPENBLAS_NUM_THREADS=1"]
         ended = subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         print(ended.stdout, ended.stderr)
         assert ended.returncode == 0 or not check

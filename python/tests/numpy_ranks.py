@@ -304,6 +304,24 @@ def dropped() -> None:
         wait_until(lambda: world.try_probe(tag=1) or alive() is None)
 
 
+def delivered_once() -> None:
+    for tested in (True, False):
+        request = world.irecv(first := bytearray(1), 1 - rank)
+        world.send(b"a", 1 - rank)
+        world.send(b"b", 1 - rank)
+        wait_until(request.test if tested else world.try_probe)
+        del request
+        world.recv(second := bytearray(1), 1 - rank)
+        assert bytes(first + second) == b"ab"
+
+
+def deserted() -> None:
+    if rank == 0:
+        with pytest.raises(selvedge.Error) as raised:
+            world.recv(bytearray(1))
+        assert raised.value.kind == "PeerFinished"
+
+
 def fails(call: Callable[[], object], kind: str, culprits: set[int]) -> None:
     with pytest.raises(selvedge.Error) as raised:
         call()

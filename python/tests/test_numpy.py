@@ -15,7 +15,9 @@ def test_every_call_gives_its_definition(run: Run, size: int, options: list[str]
     assert ended.stdout.count("passed") == size
 
 
-@pytest.mark.parametrize("program", ["odd_arrays", "interrupts", "threads", "overlap", "fork", "dropped"])
+@pytest.mark.parametrize(
+    "program", ["odd_arrays", "interrupts", "threads", "overlap", "fork", "dropped", "delivered_once", "deserted"]
+)
 def test_on_two_ranks(run: Run, program: str) -> None:
     assert run(selvedge_run(2), "numpy_ranks.py", program).stdout.count("passed") == 2
 

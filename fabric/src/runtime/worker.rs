@@ -267,8 +267,8 @@ impl Locked<'_> {
 
     /// Waits until a request is done, but no longer than `limit`, and says whether it is.
     ///
-    /// The caller has something else to do then, so this is never taken for a wait that cannot end.
-    pub fn wait_within(&mut self, id: RequestId, limit: Duration) -> bool {
+    /// Unless it `blocks`, the caller has something else to do then, so this is never taken for a wait that cannot end.
+    pub fn wait_within(&mut self, id: RequestId, limit: Duration, blocks: bool) -> bool {
         if limit.is_zero() {
             return self.test(id);
         }
@@ -286,6 +286,9 @@ impl Locked<'_> {
             self.notify();
             if left.is_zero() {
                 break;
+            } else if idle > spins + TIMED_YIELDS && blocks {
+                self.note_blocked(id);
+                self.sleep(left);
             } else if idle > spins + TIMED_YIELDS {
                 self.sleep_for(left);
             } else if idle > spins {
@@ -328,7 +331,7 @@ impl Locked<'_> {
                 }
             }
             if sleepy {
-                self.sleep();
+                self.sleep(Duration::MAX);
             } else if idle > spins {
                 self.notify();
                 MutexGuard::unlocked(&mut self.guard, os::yield_now);
@@ -346,13 +349,13 @@ impl Locked<'_> {
 
     /// Sleeps until something may have happened. The caller has just found nothing to do.
     #[cold]
-    fn sleep(&mut self) {
+    fn sleep(&mut self, limit: Duration) {
         let Guarded { engine, serial_caller, own_threads, .. } = &mut *self.guard;
         let is_alone = || *serial_caller || own_threads.are_the_only_others_that_call();
         if !progress_thread::is_this_thread() && engine.end_unmatchable_waits(is_alone) {
             return;
         }
-        self.sleep_for(Duration::MAX);
+        self.sleep_for(limit);
     }
 
     #[cold]
