@@ -194,6 +194,15 @@ fn a_job_that_is_stuck_in_joining_says_who_is_missing() {
 }
 
 #[test]
+fn a_rank_that_ends_without_joining_is_blamed() {
+    let ended = finish(&mut run("-n 2", &format!("((PMI_RANK == 1)) || exec '{SELVEDGE}' bench barrier")));
+    assert_eq!(
+        (ended.code, ended.stderr.lines().last()),
+        (Some(1), Some("selvedge: the job failed because of rank 1"))
+    );
+}
+
+#[test]
 fn survivors_can_be_left_running() {
     let ended = finish(&mut run("-n 2 --keep-going --grace 0", "((PMI_RANK)) || exit 3; sleep 0.5; echo survived"));
     assert_eq!((ended.code, ended.stdout.as_str()), (Some(3), "survived\n"));

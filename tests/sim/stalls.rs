@@ -282,3 +282,26 @@ fn a_deadline_ends_one_wait_and_leaves_its_request_and_the_job() {
         outcome.assert_all_succeeded();
     }
 }
+
+#[test]
+fn a_rank_that_was_blocked_a_moment_ago_is_not_taken_for_stuck() {
+    for (seed, nodes, tenths) in on_both_transports(&[1, 4, 7]) {
+        let outcome = Job::new(seed, 4, nodes).run(move |world| {
+            selvedge::raw::core(world).set_serial_caller();
+            match world.rank() {
+                0 => world.recv(&mut [0u8], Source::Any, 0).map(drop),
+                1 => world.send(&[0u8], 99, 0),
+                2 => {
+                    compute(STUCK + Duration::from_millis(100 * tenths));
+                    world.send(&[0u8], 3, 0)
+                }
+                _ => {
+                    world.recv(&mut [0u8], 2, 0)?;
+                    compute(STUCK);
+                    world.send(&[0u8], 0, 0)
+                }
+            }
+        });
+        assert!([0, 2, 3].iter().all(|&rank| outcome.results[rank].is_ok()), "{:?}", outcome.results);
+    }
+}

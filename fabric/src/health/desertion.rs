@@ -1,7 +1,7 @@
 //! Finds that a job has come to a standstill because a rank left it early, though no rank waits for that one by name.
 //!
 //! A wait for any rank cannot be blamed on a leaver while another rank might yet send. So the waiter asks all that
-//! are still running, once a round. If each has been blocked for longer than its answer took, none ever will.
+//! are still running, once a round. If for some rounds each is blocked and none departs, none ever will.
 
 use bytemuck::Zeroable;
 
@@ -10,6 +10,9 @@ use crate::transport::{Peers, Presence};
 use crate::wire::{Answer, Record, Wait};
 use crate::{Failure, FailureKind, MatchKey, Rank, RequestId};
 
+/// An answer may be a round old, and miss what a rank sent just before it began to finish.
+const AGREEING_ROUNDS: u32 = 3;
+
 #[derive(Default)]
 pub(crate) struct Desertion {
     /// The ranks that were seen to be gone, in that order. The later ones may only have followed the first.
@@ -17,6 +20,9 @@ pub(crate) struct Desertion {
     /// For each rank: whether its answer is due, and whether it has said in this round that it is blocked.
     answers: Vec<(bool, bool)>,
     is_asking: bool,
+    /// Rounds in a row in which all were blocked, and [`Peers::departures`] as of the last.
+    agreeing_rounds: u32,
+    departures: u64,
 }
 
 impl Desertion {
@@ -39,7 +45,10 @@ impl Desertion {
             return Ok(());
         }
         self.answers.resize(peers.len(), (false, false));
-        if was_asking && running.iter().all(|&rank| self.answers[rank as usize].1) {
+        let is_settled = std::mem::replace(&mut self.departures, peers.departures()) == peers.departures();
+        let agree = was_asking && is_settled && running.iter().all(|&rank| self.answers[rank as usize].1);
+        self.agreeing_rounds = if agree { self.agreeing_rounds + 1 } else { 0 };
+        if self.agreeing_rounds >= AGREEING_ROUNDS {
             let (leaver, more) = (self.leavers[0], self.leavers.len() - 1);
             let others = if more > 0 { format!(" (as have {more} more)") } else { String::new() };
             let message = format!(

@@ -24,6 +24,8 @@ pub(super) enum Effect {
 #[derive(Clone, Default)]
 struct ClientState {
     app_number: usize,
+    /// A rank that ended without ever joining, and so failed a fence of this one.
+    stood_up_by: Option<usize>,
     /// Its latest program has said that it goes without finishing.
     left_early: bool,
     /// How many programs have joined as this rank. A script may run several in turn, and each is a job of its own.
@@ -128,6 +130,10 @@ impl Server {
         self.members.iter().any(|member| member.round > 0)
     }
 
+    pub fn stood_up_by(&self, rank: usize) -> Option<usize> {
+        self.members[rank].stood_up_by
+    }
+
     pub fn has_left_early(&self, rank: usize) -> bool {
         self.members[rank].left_early
     }
@@ -172,7 +178,9 @@ impl Server {
         let waits = |member: &ClientState| member.in_fence && member.round == round;
         let members = self.members.iter().enumerate();
         let absent = members.filter_map(|(rank, member)| Some((member.departure, rank, member.absence(round)?)));
-        let answer = if let Some((_, rank, how)) = absent.min() {
+        let absent = absent.min();
+        let never_joined = absent.map(|(_, rank, _)| rank).filter(|&rank| self.members[rank].round < round);
+        let answer = if let Some((_, rank, how)) = absent {
             refusal("barrier_out", &format!("rank {rank} {how}, and will never reach this fence"))
         } else if self.members.iter().all(waits) {
             "cmd=barrier_out rc=0".into()
@@ -181,7 +189,7 @@ impl Server {
         };
         self.reported = false;
         for (rank, member) in self.members.iter_mut().enumerate().filter(|(_, member)| waits(member)) {
-            member.in_fence = false;
+            (member.in_fence, member.stood_up_by) = (false, never_joined);
             self.answers.push((rank, answer.clone()));
         }
     }

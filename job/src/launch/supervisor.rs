@@ -107,6 +107,9 @@ impl<'a> Supervisor<'a> {
             if self.output_done { self.collector.join() } else { Collected::default() };
         captured.resize_with(self.ranks.len(), Default::default);
 
+        for (rank, state) in self.states.iter_mut().enumerate().filter(|(_, state)| state.blame.is_none()) {
+            state.blame = self.server.stood_up_by(rank).map(|culprit| Blame { culprit, error: String::new() });
+        }
         self.failures.sort_by_key(|(when, failure)| (failure.may_be_a_reaction(), *when));
         let mut failures = without_followers(self.failures.into_iter().map(|(_, failure)| failure), &self.states);
         failures.splice(..0, lost.map(|error| JobFailure::OutputLost(error.to_string())));
