@@ -136,7 +136,9 @@ impl<T: Pod + Send + Sync, const N: usize> Held for [T; N] {
 
 impl<T: Pod + Send + Sync, const N: usize> Elements<T> for [T; N] {
     fn elements(&mut self, _: Token) -> *mut [T] {
-        const { panic!("an array moves with its request, so a collective needs `Vec::from(array)`") }
+        // It depends on `N`, so that only a program that comes here fails to compile.
+        const { assert!(N == 0, "an array moves with its request, so a collective needs `Vec::from(array)`") };
+        std::ptr::slice_from_raw_parts_mut(std::ptr::dangling_mut(), 0)
     }
 
     fn elements_of_message(&mut self, _: Token) -> (*mut [T], Option<Box<dyn Send + Sync>>) {
