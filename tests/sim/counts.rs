@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use selvedge_fabric::endpoint::Limits;
 use selvedge_fabric::sim::{FaultModel, Network, Nic, VERBS};
-use selvedge_fabric::{Config, Engine, MatchKey, Rank, RequestId, Task};
+use selvedge_fabric::{CallId, Config, Engine, MatchKey, Rank, RequestId, Task};
 
 use crate::span;
 use crate::steps::{AllAtOnce, Step};
@@ -230,6 +230,49 @@ fn a_call_registers_each_buffer_once_and_slices_that_are_used_in_turn_are_not_re
         cluster.flights(1, send.as_slice());
     }
     assert!([0, 1].iter().all(|&rank| cluster.network.counts(rank).registrations < 10));
+}
+
+#[test]
+fn a_receive_within_the_extent_of_the_send_buffer_is_registered_for_writing() {
+    const BLOCK: usize = 100_000;
+    let mut buffers = [pattern(0, 3 * BLOCK), pattern(1, 3 * BLOCK)];
+    let mut tasks = [0, 1].map(|rank| {
+        let (bytes, mut task) = (&mut buffers[rank], AllAtOnce::default());
+        (task.signature, task.buffers) = (1, [Some(span(bytes)), Some(span(&mut bytes[BLOCK..2 * BLOCK]))]);
+        let key = MatchKey { context: 1, ..key(1 - rank) };
+        task.steps = vec![
+            (Step::Send, key, span(&mut bytes[..BLOCK])),
+            (Step::Recv(None), key, span(&mut bytes[BLOCK..2 * BLOCK])),
+        ];
+        task
+    });
+    let mut cluster = Cluster::new(2, 2);
+    let requests = [0, 1].map(|rank| cluster.start(rank, &mut tasks[rank]));
+    (0..2).for_each(|rank| _ = cluster.flights(rank, &[requests[rank]]));
+    assert!((0..2).all(|rank| buffers[rank][BLOCK..2 * BLOCK] == buffers[1 - rank][..BLOCK]));
+}
+
+#[test]
+fn a_call_that_is_asked_about_while_it_runs_inline_is_not_taken_for_over() {
+    let (mut data, mut room) = ([7; 8], [0; 8]);
+    let mut tasks = [blocks(Step::Recv(None), &mut room, 8), blocks(Step::Send, &mut data, 8)];
+    let mut cluster = Cluster::new(2, 2);
+    let call = CallId { context: 1, number: 0, signature: 1, ..CallId::default() };
+    cluster.engines.iter_mut().for_each(|engine| engine.note_call(call));
+    let receive = cluster.start(0, &mut tasks[0]);
+    for second in 1..10 {
+        assert!(!cluster.engines[0].is_done(receive));
+        cluster.engines[0].handle_timeout(Duration::from_secs(second));
+        for _ in 0..3 {
+            while cluster.engines[0].progress() {}
+            cluster.network.fly();
+            let other = MatchKey { context: 1, tag: 5, peer: 0 };
+            assert!(cluster.engines[1].try_recv(other, Some(1), (span(&mut [0; 8]), None), true).is_err());
+        }
+    }
+    cluster.start(1, &mut tasks[1]);
+    cluster.flights(0, &[receive]);
+    assert_eq!(room, data);
 }
 
 #[test]

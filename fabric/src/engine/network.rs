@@ -2,8 +2,8 @@
 
 use super::matching::{Arrival, Body};
 use super::{Engine, Miss};
-use crate::transport::Fault;
 use crate::transport::net::{Assembly, Destination, Event, Packet};
+use crate::transport::{Fault, Outgoing, Route};
 use crate::wire::{Envelope, Record, split_record};
 use crate::{Fold, MatchKey, Rank, Span};
 
@@ -154,6 +154,9 @@ impl Engine {
             while let Some((record, payload, rest)) = split_record(records) {
                 if self.is_running() && inline.as_mut().is_some_and(|receive| receive.takes(source, record, payload)) {
                     self.network().return_credits(source, payload.len());
+                } else if let (Record::Question { about, context, tag, following }, Some(_)) = (record, &inline) {
+                    // A call that runs inline has no task yet, and would pass for one that is over.
+                    self.peers.queue(source, Outgoing::Answer { about, context, tag, following });
                 } else if self.is_running() || record == Record::Failure {
                     let outcome = self.on_network_record(source, record, payload);
                     self.or_fail(outcome);
@@ -168,7 +171,7 @@ impl Engine {
     #[inline(always)]
     fn on_network_record(&mut self, source: Rank, record: Record, payload: Span) -> Result<(), Fault> {
         let Self { network: Some(network), requests, peers, .. } = self else { return Ok(()) };
-        if peers[source].route != crate::transport::Route::Network {
+        if peers[source].route != Route::Network {
             return Err(Fault::Garbled(source));
         }
         match record {

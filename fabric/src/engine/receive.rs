@@ -267,7 +267,7 @@ impl Engine {
         requests[index].rts = rts;
         let outcome = match (peers[source].route, &mut self.shm, &mut self.network) {
             (Route::Shm(position), Some(shm), _) => shm.start_receiving(requests, peers, position as usize, index),
-            (Route::Network, _, Some(network)) => network.start_receiving(requests, index),
+            (Route::Network, _, Some(network)) => network.start_receiving(requests, peers, index),
             // A send to this rank itself is withdrawn only when the rank has stopped receiving.
             _ => requests.live(rts.sender).map(|send| send.span).map_or(Ok(()), |span| {
                 requests.deliver_whole(index, span)?;

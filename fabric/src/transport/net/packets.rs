@@ -225,7 +225,8 @@ impl NetTransport {
         }
         let link = &self.links[peer];
         // They must not wait behind packets that themselves wait for the peer's credits.
-        if link.credits.is_pressing && !link.abandoned && (link.unsent() == 0 || link.credits.held.packets == 0) {
+        let goes_alone = link.unsent() == 0 || link.credits.held.packets == 0;
+        if link.credits.is_pressing && !link.abandoned && goes_alone && self.packets_in_flight <= MOST_PACKETS {
             sent |= self.try_send_urgent(peer, None)?;
         }
         Ok(sent)
@@ -387,8 +388,7 @@ impl NetTransport {
         let (borrowers, is_short) = self.lender.start_round();
         for position in (0..borrowers).rev() {
             let peer = self.lender.borrower(position);
-            let link = &mut self.links[peer];
-            if self.lender.review(position, &mut link.credits) && is_short && link.unsent() == 0 {
+            if self.lender.review(position, &mut self.links[peer].credits) && is_short && self.has_credit(peer, 1) {
                 self.tell(peer, Record::Recall, Span::EMPTY)?;
             }
         }

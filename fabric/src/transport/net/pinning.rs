@@ -10,7 +10,7 @@ use hashbrown::HashMap;
 use super::NetTransport;
 use crate::Span;
 use crate::endpoint::{Access, Registered, Registration};
-use crate::engine::{Owner, Requests};
+use crate::engine::{Owner, Receiving, Request, Requests};
 
 /// Where registering pins, no more requests than this have a registration of their own. A provider's cache holds 1,024.
 const MOST_REGISTERED: usize = 512;
@@ -55,6 +55,11 @@ impl Pinning {
     }
 }
 
+/// The buffers of its call that a step may use. Their extents can overlap, and the first is registered for reading only.
+fn sides(step: &Request) -> std::ops::Range<usize> {
+    usize::from(step.receiving != Receiving::No && !step.swap)..2
+}
+
 impl NetTransport {
     /// Whether registering is dear.
     #[inline]
@@ -95,7 +100,8 @@ impl NetTransport {
     fn pin_call(&mut self, requests: &Requests, index: u32, span: Span) -> bool {
         let Owner::Step { task, .. } = requests[index].owner else { return false };
         let Some(buffers) = self.pinning.calls.get_mut(task as usize) else { return false };
-        let Some(side) = buffers.iter().position(|buffer| buffer.untried.is_some_and(|lent| lent.0.contains(span)))
+        let Some(side) =
+            sides(&requests[index]).find(|&side| buffers[side].untried.is_some_and(|lent| lent.0.contains(span)))
         else {
             return false;
         };
@@ -111,7 +117,8 @@ impl NetTransport {
         let slice = |registration: &Registration| registration.slice(part.contiguous()?, part.len());
         let of_call = || {
             let Owner::Step { task, .. } = requests[index].owner else { return None };
-            self.pinning.calls.get(task as usize)?.iter().find_map(|buffer| slice(buffer.registration.as_ref()?))
+            let buffers = self.pinning.calls.get(task as usize)?;
+            sides(&requests[index]).find_map(|side| slice(buffers[side].registration.as_ref()?))
         };
         self.pinning.own.get(&index).and_then(slice).or_else(of_call).or_else(|| requests.regions.registered(part))
     }

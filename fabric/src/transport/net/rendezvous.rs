@@ -139,7 +139,12 @@ impl NetTransport {
     }
 
     /// Starts to move the message whose RTS a receive has matched.
-    pub(crate) fn start_receiving(&mut self, requests: &mut Requests, index: u32) -> Result<(), Fault> {
+    pub(crate) fn start_receiving(
+        &mut self,
+        requests: &mut Requests,
+        peers: &mut Peers,
+        index: u32,
+    ) -> Result<(), Fault> {
         let (receiver, receive) = (requests.id_of(index), &requests[index]);
         let (peer, sender, len) = (receive.key.peer, receive.rts.sender, receive.wanted());
         let expected = self.take_expected(requests, index);
@@ -147,7 +152,12 @@ impl NetTransport {
             Some(Some(id)) => self.transfers[id as usize].staging.is_some(),
             Some(None) => receive.must_stage() || self.pinned(requests, index, receive.span).is_none(),
             None if len <= self.fetched_bytes() => {
-                return self.tell(peer, Record::Fetch { sender, receiver, len }, Span::EMPTY);
+                // No window bounds these, so they wait for room as messages do.
+                let fetch = Record::Fetch { sender, receiver, len };
+                if !(peers[peer].is_open() && self.emit(peer, fetch, Span::EMPTY)?) {
+                    peers.queue_record(peer, fetch);
+                }
+                return Ok(());
             }
             None => !self.pin_receive(requests, index, len),
         };
