@@ -84,11 +84,11 @@ struct Opened {
 
 impl Opened {
     fn new(choice: &Choice, limits: Limits, ports: &[RdmaPort]) -> Self {
-        let Limits { message_bytes, packet_bytes, tag_bits, remote_access, .. } = limits;
+        let Limits { message_bytes, packet_bytes, tag_bits, remote_access, writes, .. } = limits;
         let is_in_use = |port: &&RdmaPort| port.is_usable() && device_of(choice) == Some(&port.device);
         let link = ports.iter().find(is_in_use).and_then(|port| port.link_layer.as_ref());
         let rail = link.map(|link| format!(" on {link}")).unwrap_or_default();
-        let remote = if remote_access { ", remote access" } else { "" };
+        let remote = ["", ", reads", ", reads and writes"][usize::from(remote_access) + usize::from(writes)];
         let kind = format!(
             "{}{rail} (packets of {packet_bytes} bytes, messages of {message_bytes}, {tag_bits}-bit tags{remote})",
             choice.provider

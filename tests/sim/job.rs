@@ -132,6 +132,7 @@ impl Job {
             packet_window: [4, 32][random.usize(..2)],
             tag_bits: 16,
             remote_access: random.bool(),
+            writes: !self.seed.is_multiple_of(3),
             pins: random.bool(),
         };
         let weather = FaultModel { most_delay: random.u64(..10), refusal_percent: random.u8(..30), limits };

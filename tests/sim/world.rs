@@ -34,6 +34,7 @@ impl World {
             packet_window: [4, 32][random.usize(..2)],
             tag_bits: 16,
             remote_access: random.bool(),
+            writes: !seed.is_multiple_of(3),
             pins: random.bool(),
         };
         let weather = FaultModel { most_delay: random.u64(..30), refusal_percent: random.u8(..40), limits };
@@ -52,6 +53,7 @@ impl World {
             packet_window: 32,
             tag_bits: 16,
             remote_access: random.bool(),
+            writes: !seed.is_multiple_of(3),
             pins: random.bool(),
         };
         let weather = FaultModel { most_delay: random.u64(..20), refusal_percent: random.u8(..40), limits };

@@ -17,7 +17,7 @@ use wires::{Message, Payload, State};
 use crate::endpoint::{Endpoint, Limits};
 use crate::{Engine, Rank};
 
-/// What `verbs;ofi_rxm` carries.
+/// What `verbs;ofi_rxm` carries where it writes.
 pub const VERBS: Limits = Limits {
     inject_bytes: 192,
     message_bytes: 1 << 30,
@@ -25,6 +25,7 @@ pub const VERBS: Limits = Limits {
     packet_window: 64,
     tag_bits: 64,
     remote_access: true,
+    writes: true,
     pins: true,
 };
 

@@ -75,7 +75,7 @@ pub fn every_size_arrives_whole(process: &mut Process) {
 
 /// Each rank reads the middle of its successor's region, and then writes there.
 pub fn remote_access_reaches_just_the_bytes_named(process: &mut Process) {
-    let Limits { remote_access, message_bytes, .. } = process.endpoint.limits();
+    let Limits { remote_access, writes, message_bytes, .. } = process.endpoint.limits();
     let (next, previous) = (process.next(), process.previous());
     for len in [1, 4096, message_bytes.min(1 << 20)].into_iter().filter(|_| remote_access) {
         let open = process.buffer([vec![UNTOUCHED; 3], pattern(process.rank, 0, len), vec![UNTOUCHED]].concat());
@@ -88,6 +88,9 @@ pub fn remote_access_reaches_just_the_bytes_named(process: &mut Process) {
         assert!(into.read(0, len) == pattern(next, 0, len), "wrong data in a read of {len} bytes");
         process.barrier();
 
+        if !writes {
+            continue;
+        }
         let note = |writer: Rank| 0xfedc_0000 | writer;
         let own = note(process.rank);
         // SAFETY: as above.

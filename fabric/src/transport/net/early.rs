@@ -71,9 +71,9 @@ impl NetTransport {
             return Ok(());
         }
         let is_staged = !self.pin_receive(requests, index, len);
+        let most = if self.writes() { MOST_OPEN } else { MOST_POSTED };
         let ahead = &self.links.make(peer, &self.lender).segments.ahead;
         let (transfers, staged) = self.rendezvous.incoming();
-        let most = if self.limits.remote_access { MOST_OPEN } else { MOST_POSTED };
         // After a receive that has sent none, the sender could not tell which message of the same tag a CTS is for.
         let has_room = ahead.passed_over == 0
             && ahead.cleared < MOST_FOR_A_PEER

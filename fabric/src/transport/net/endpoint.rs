@@ -22,8 +22,10 @@ pub struct Limits {
     pub packet_window: u32,
     /// How many low bits of a tag are carried; at least 16.
     pub tag_bits: u32,
-    /// Whether long messages go by [`Endpoint::read`] and [`Endpoint::write`], and not under tags.
+    /// Whether a long message whose RTS has a key goes by [`Endpoint::read`].
     pub remote_access: bool,
+    /// Whether, with that, the segments that a CTS asks for go by [`Endpoint::write`], and not under tags.
+    pub writes: bool,
     /// Whether registering pins pages, which costs more than to copy them once.
     pub pins: bool,
 }
@@ -227,8 +229,7 @@ pub trait Endpoint: Send {
     /// As for [`recv`](Self::recv).
     unsafe fn read(&mut self, peer: Rank, from: Remote, into: Registered, token: u64) -> Result<Post, EndpointError>;
 
-    /// Copies `data` to `peer`'s memory, and then gives it a completion with `note`. Only with
-    /// [`Limits::remote_access`].
+    /// Copies `data` to `peer`'s memory, and then gives it a completion with `note`. Only with [`Limits::writes`].
     ///
     /// # Safety
     /// As for [`send`](Self::send).

@@ -46,6 +46,10 @@ pub(super) struct Segment {
 }
 
 impl NetTransport {
+    pub(super) fn writes(&self) -> bool {
+        self.limits.remote_access && self.limits.writes
+    }
+
     /// The longest segment.
     pub(super) fn segment_bytes(&self, staged: bool) -> usize {
         if staged { self.staging.block_bytes() } else { self.limits.message_bytes.min(1 << 30) }
@@ -83,7 +87,7 @@ impl NetTransport {
         requests: &Requests,
         segment: Segment,
     ) -> Result<Option<(u32, Target)>, Fault> {
-        let is_written = self.limits.remote_access;
+        let is_written = self.writes();
         let (id, memory) = self.new_transfer(requests, segment, if is_written { Stage::Open } else { Stage::In })?;
         // No two transfers have one id, tag 0 is the packets', and another job cannot guess the rest.
         let bits = if is_written { u32::BITS } else { self.limits.tag_bits.min(48) };
@@ -116,7 +120,7 @@ impl NetTransport {
         }
         // SAFETY: as in `expect_segment`.
         let posted = unsafe {
-            match self.limits.remote_access {
+            match self.writes() {
                 true => self.endpoint.write(send.key.peer, memory, to.remote, to.tag as u32, token),
                 false => self.endpoint.send(send.key.peer, to.tag, memory, token),
             }

@@ -47,6 +47,7 @@ pub(super) fn limits_of(offer: &Info) -> Limits {
         packet_window: offer.provider().packet_window(),
         tag_bits: u64::BITS - offer.endpoint().mem_tag_format.leading_zeros(),
         remote_access: offer.remote_access,
+        writes: offer.remote_access,
         pins: offer.provider().is_rdma(true) && offer.domain().mr_mode & (FI_MR_LOCAL | FI_MR_ALLOCATED) != 0,
     }
 }
@@ -63,6 +64,11 @@ impl FabricEndpoint {
         let mut most_sends = usize::MAX;
         if faults.provider.core() == "verbs" && request.size > universe {
             (limits.inject_bytes, most_sends) = (0, RXM_SENDS * universe as usize);
+        }
+        // With a shared receive queue, verbs (1.17 to 2.6) reports a peer's write as a message, and its note is lost.
+        // Without one it has not been tried, so it writes only if asked to.
+        if faults.provider.core() == "verbs" {
+            limits.writes &= request.remote_access == Some(true) && environment::has_unshared_receives();
         }
         let regions = Regions::new(offer.domain(), limits.remote_access, request);
         let objects = Objects::open(offer, request.size as usize, &faults)?;

@@ -41,6 +41,10 @@ pub(super) fn universe() -> u32 {
     set.unwrap_or(LARGEST_UNIVERSE).clamp(1, LARGEST_UNIVERSE)
 }
 
+pub(super) fn has_unshared_receives() -> bool {
+    env::var_os(USE_SRX).is_some_and(|value| value == "0")
+}
+
 fn unset(mut settings: Settings) -> Settings {
     settings.retain(|(name, _)| env::var_os(name).is_none());
     settings

@@ -92,7 +92,7 @@ fn device_limits(node: &Node) -> String {
 
 fn choice(choice: &Choice) -> String {
     let device = if choice.rdma { format!(" on {}", choice.domain) } else { String::new() };
-    let remote = if choice.remote_access { ", with remote reads and writes" } else { "" };
+    let remote = if choice.remote_access { ", with remote access" } else { "" };
     bullets(&format!("Between nodes, a job would use {}{device}{remote}:", choice.provider), &choice.reasons)
 }
 
