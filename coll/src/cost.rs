@@ -47,6 +47,8 @@ const MESSAGE_BYTES: f64 = 128.0;
 const PER_TURN: f64 = 0.7;
 /// The scratch that an exchange should stay under on every rank.
 const SCRATCH_BUDGET_BYTES: f64 = (48 << 20) as f64;
+/// An exchange among more ranks has too many steps for the inline run, which is what posts.
+const INLINE_RANKS: f64 = 256.0;
 /// What a rank takes to post for one reader, and to read one posting.
 const PER_PART: f64 = 0.01;
 const PER_STEP: f64 = 0.02;
@@ -113,7 +115,10 @@ impl Model {
 
     /// The same for ranks that are a `whole_node`, if they are on one.
     pub fn with_boards(self, whole_node: bool) -> Self {
-        Self { has_boards: whole_node && self.nodes == 1.0 && self.ranks >= BOARD_RANKS as f64, ..self }
+        Self {
+            has_boards: whole_node && self.nodes == 1.0 && (BOARD_RANKS as f64..=INLINE_RANKS).contains(&self.ranks),
+            ..self
+        }
     }
 
     /// A round in which ranks post `written` bytes on their boards, and each reads `read` bytes, if they can.

@@ -70,5 +70,6 @@ fn an_allreduce_is_cut_up_once_its_vector_would_be_announced() {
         })
     };
     assert_eq!(chosen(2, 1), ["doubling", "pairwise", "doubling", "pairwise", "pairwise"]);
-    assert_eq!([chosen(4, 2), chosen(8, 4)], [["doubling", "halving", "halving", "halving", "halving"]; 2]);
+    assert_eq!(chosen(4, 2), ["doubling", "halving", "halving", "halving", "halving"]);
+    assert_eq!(chosen(8, 4), ["doubling", "pairwise", "pairwise", "pairwise", "halving"]);
 }

@@ -12,6 +12,8 @@ const EAGER_BYTES: f64 = 16384.0;
 const LONG_BYTES: f64 = 8192.0;
 /// The part of its time that is left of a trade between ranks on one CPU, whose cache the data never leaves.
 const SAME_CPU_PART: f64 = 0.8;
+/// With more than two ranks to a CPU each round costs turns on it, which outweigh that up to this length.
+const TURNS_BYTES: f64 = 524288.0;
 /// The part of a reduction's time that still shows when it takes the place of the receiver's copy.
 const FUSED_PART: f64 = 0.125;
 
@@ -82,7 +84,8 @@ impl CostInput {
     /// The part of its time that counts for an algorithm whose longest messages go between neighbouring ranks.
     pub fn neighbourly_share(&self) -> f64 {
         let share_cpus = self.model.crowding > 1.0 && self.ranks.is_power_of_two();
-        if share_cpus && self.vector > LONG_BYTES { SAME_CPU_PART } else { 1.0 }
+        let from_bytes = if self.model.crowding > 2.0 { TURNS_BYTES } else { LONG_BYTES };
+        if share_cpus && self.vector > from_bytes { SAME_CPU_PART } else { 1.0 }
     }
 
     /// A round in which at most one rank of a node sends.
