@@ -1,5 +1,6 @@
 //! The kinds of memory that a nonblocking call can hold while it is in flight.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -10,7 +11,7 @@ use crate::Buf;
 /// Out of users' reach, since soundness rests on each implementation: the elements stay where they are, and out of
 /// everyone else's hands, when the value is moved or forgotten.
 pub(crate) mod sealed {
-    use super::{RequestId, Worker};
+    use super::{Any, RequestId, Worker};
 
     /// A generic bound lets users call a sealed trait's methods, so each takes this, which they cannot name or make.
     pub struct Token;
@@ -27,6 +28,10 @@ pub(crate) mod sealed {
         #[inline]
         fn begin(&mut self, _: Token, _: &Worker, _: RequestId) {}
 
+        /// Takes back what `elements_of_message` set aside.
+        #[doc(hidden)]
+        fn restore(&mut self, _: Token, _: Box<dyn Any + Send + Sync>) {}
+
         /// What keeps the memory alive after its request has been dropped.
         #[doc(hidden)]
         fn keep(self, _: Token) -> Box<dyn Send>;
@@ -35,9 +40,9 @@ pub(crate) mod sealed {
     pub trait Elements<T>: Held {
         fn elements(&mut self, _: Token) -> *mut [T];
 
-        /// The same for one message. Elements that move with their value are copied, and the copy must be kept too.
+        /// The same for one message. Elements that may not be in flight while their value moves are set aside, to be kept.
         #[inline(always)]
-        fn elements_of_message(&mut self, _: Token) -> (*mut [T], Option<Box<dyn Send + Sync>>) {
+        fn elements_of_message(&mut self, _: Token) -> (*mut [T], Option<Box<dyn Any + Send + Sync>>) {
             (self.elements(Token), None)
         }
     }
@@ -45,8 +50,8 @@ pub(crate) mod sealed {
 
 use sealed::{Elements, Held, Token, Writable};
 
-/// Memory that a nonblocking call can send: a [`Buf`], a `Vec`, a `Box<[T]>`, an `Arc<[T]>`, or a slice lent by a
-/// [`Scope`](crate::Scope). A message may also be an array, which is copied at each start.
+/// Memory that a nonblocking call can send: a [`Buf`], a `Vec`, an `Arc<[T]>`, or a slice lent by a
+/// [`Scope`](crate::Scope). A message may also be a `Box<[T]>`, or an array, which is copied at each start.
 ///
 /// Only the library can reach the elements while they may be in flight:
 ///
@@ -57,7 +62,7 @@ use sealed::{Elements, Held, Token, Writable};
 /// ```
 pub trait Memory<T: Pod>: Elements<T> {}
 
-/// Memory that a nonblocking call can also receive into: a [`Buf`], a `Vec`, a `Box<[T]>`, or a slice lent by
+/// Memory that a nonblocking call can also receive into: a [`Buf`], a `Vec`, for a message a `Box<[T]>`, or a slice lent by
 /// [`Scope::lend_mut`](crate::Scope::lend_mut).
 ///
 /// A struct of your own can be an element, by [`Pod`](macro@crate::Pod) and [`Zeroable`](macro@crate::Zeroable):
@@ -116,7 +121,6 @@ macro_rules! owned_memory {
 owned_memory! {
     Buf<T>: |buf| &raw mut **buf;
     Vec<T>: |vec| std::ptr::slice_from_raw_parts_mut(vec.as_mut_ptr(), vec.len());
-    Box<[T]>: |boxed| &raw mut **boxed;
     Arc<[T]>: |arc| Arc::as_ptr(arc).cast_mut();
 }
 
@@ -125,6 +129,30 @@ impl<T> Writable for Vec<T> {}
 impl<T: Pod + Send + Sync> MemoryMut<T> for Buf<T> {}
 impl<T: Pod + Send + Sync> MemoryMut<T> for Vec<T> {}
 
+/// Moving a box asserts that nothing else points into it, so its elements are a `Vec` while they are in flight.
+impl<T: Pod + Send + Sync> Held for Box<[T]> {
+    fn restore(&mut self, _: Token, aside: Box<dyn Any + Send + Sync>) {
+        *self = aside.downcast::<Vec<T>>().map_or_else(|_| Self::default(), |vec| vec.into_boxed_slice());
+    }
+
+    fn keep(self, _: Token) -> Box<dyn Send> {
+        Box::new(())
+    }
+}
+
+impl<T: Pod + Send + Sync> Elements<T> for Box<[T]> {
+    fn elements(&mut self, _: Token) -> *mut [T] {
+        const { assert!(size_of::<T>() == 0, "a collective needs `Vec::from(boxed)`, which copies nothing") };
+        std::ptr::slice_from_raw_parts_mut(std::ptr::dangling_mut(), 0)
+    }
+
+    fn elements_of_message(&mut self, _: Token) -> (*mut [T], Option<Box<dyn Any + Send + Sync>>) {
+        let mut vec = std::mem::take(self).into_vec();
+        (vec.elements(Token), Some(Box::new(vec)))
+    }
+}
+
+impl<T: Pod + Send + Sync> Memory<T> for Box<[T]> {}
 impl<T> Writable for Box<[T]> {}
 impl<T: Pod + Send + Sync> MemoryMut<T> for Box<[T]> {}
 
@@ -141,7 +169,7 @@ impl<T: Pod + Send + Sync, const N: usize> Elements<T> for [T; N] {
         std::ptr::slice_from_raw_parts_mut(std::ptr::dangling_mut(), 0)
     }
 
-    fn elements_of_message(&mut self, _: Token) -> (*mut [T], Option<Box<dyn Send + Sync>>) {
+    fn elements_of_message(&mut self, _: Token) -> (*mut [T], Option<Box<dyn Any + Send + Sync>>) {
         let mut copy = self.to_vec();
         (copy.elements(Token), Some(Box::new(copy)))
     }

@@ -19,8 +19,8 @@ pub(crate) type Outcome = Result<Option<selvedge_fabric::Status>, selvedge_fabri
 pub(crate) enum Schedule {
     /// The request is a single message.
     None,
-    /// Likewise, and it sends this copy of an array.
-    Copied(#[expect(dead_code, reason = "it is only held")] Box<dyn Send + Sync>),
+    /// Likewise, and its elements have been set aside here.
+    Aside(Box<dyn std::any::Any + Send + Sync>),
     /// It goes back to its communicator's cache.
     Once(Prepared),
     /// A multi-phase collective, which has a result of its own.
@@ -115,9 +115,11 @@ impl<B: Held> Request<B> {
     #[inline(always)]
     pub(crate) fn give_back<R>(&mut self, result: Result<R>) -> Result<(B, R), Failed<B>> {
         debug_assert!(self.id.is_none());
-        let buffers = self.held.take().expect("a request is not polled again once it is ready");
-        if let Schedule::Once(prepared) = self.take_schedule() {
-            self.comm.core().recycle(prepared);
+        let mut buffers = self.held.take().expect("a request is not polled again once it is ready");
+        match self.take_schedule() {
+            Schedule::Once(prepared) => self.comm.core().recycle(prepared),
+            Schedule::Aside(elements) => buffers.restore(Token, elements),
+            _ => {}
         }
         match result {
             Ok(value) => Ok((buffers, value)),

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use crate::error::Cause;
 use crate::{Comm, ErrorKind, Result, Source, Status, Tag};
 
-/// These need the feature `serde`.
+/// These need the feature `serde`. Values travel as CBOR, in which, as in JSON, `Some(None)` and `Some(())` arrive as `None`.
 ///
 /// A value that does not serialise is an [`InvalidArgument`](ErrorKind::InvalidArgument), and one that does not
 /// deserialise is [`Truncated`](ErrorKind::Truncated), with its sender as the culprit. The job goes on: in a collective,
@@ -73,7 +73,7 @@ impl Comm {
     }
 
     fn decode<V: DeserializeOwned>(&self, call: &'static str, bytes: &[u8], source: usize) -> Result<V> {
-        ciborium::from_reader(bytes).map_err(|error| {
+        ciborium::de::from_reader_with_buffer(bytes, &mut vec![0; bytes.len()]).map_err(|error| {
             let (source, wanted) = (self.core().members()[source], std::any::type_name::<V>());
             let why = format_args!("what rank {source} sent is no {wanted} ({error}); send and receive the same type");
             self.error(call, Cause::new(ErrorKind::Truncated, why).blaming(source))

@@ -58,6 +58,7 @@ impl Comm {
         &self,
         messages: impl IntoIterator<Item = (usize, D)>,
     ) -> Result<Vec<(usize, Vec<T>)>> {
+        const { assert!(size_of::<T>() > 0, "elements must have a size") };
         let messages: SmallVec<[_; 8]> = messages.into_iter().collect();
         let exchange = Exchange { comm: self, context: self.core().context_for_own_messages() };
         exchange.run(messages.iter().map(|(to, data)| (*to, cast_slice(data.as_ref()))))

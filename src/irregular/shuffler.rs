@@ -73,6 +73,7 @@ impl Comm {
     /// # Errors
     /// On all ranks, unless all give the same budget and `T`, and the budget holds 8 elements.
     pub fn shuffler<T: Pod + Send + Sync>(&self, budget_bytes: usize) -> Result<Shuffler<T>> {
+        const { assert!(size_of::<T>() > 0, "elements must have a size") };
         let (comm, mut terms) = (self.duplicate(), [budget_bytes, !budget_bytes, size_of::<T>(), !size_of::<T>()]);
         self.allreduce_in_place(&mut terms, Max)?;
         if terms[0] != !terms[1] || terms[2] != !terms[3] {

@@ -76,6 +76,9 @@ impl Comm {
     /// Receives a message of any length into a new vector. One that memory cannot hold is an error, and is lost.
     pub fn recv_vec<T: Pod>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<(Vec<T>, Status)> {
         self.named("recv_vec", || {
+            if size_of::<T>() == 0 {
+                return Err(Cause::invalid("the elements have no size; receive a type that has one"));
+            }
             let claimed = self.raw().claim(self.key(from, tag)?, true)?.ok_or(Closed)?;
             let len_bytes = claimed.status().len;
             let allocated = bytemuck::allocation::try_zeroed_vec::<T>(len_bytes.div_ceil(size_of::<T>()));

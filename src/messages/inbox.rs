@@ -50,6 +50,7 @@ impl Comm {
     /// An inbox for the messages that a receive with `from` and `tag` would match. An error if either is out of range.
     #[doc(alias("MPI_Improbe", "MPI_Imrecv"))]
     pub fn inbox<T: Pod + Send + Sync>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Inbox<T>> {
+        const { assert!(size_of::<T>() > 0, "elements must have a size") };
         let key = self.key(from, tag).map_err(|cause| self.error(CALL, cause))?;
         Ok(Inbox { key, request: self.watch(key), claimed: None })
     }

@@ -46,10 +46,10 @@ impl Comm {
     ) -> Result<Request<B>, Failed<B>> {
         match key {
             Ok(key) => {
-                let (elements, copy) = memory.elements_of_message(Token);
-                // SAFETY: the request holds the memory, and any copy, until the operation is done.
+                let (elements, aside) = memory.elements_of_message(Token);
+                // SAFETY: the request holds the memory, and what was set aside, until the operation is done.
                 let id = action.start(&mut self.worker().lock(), key, unsafe { span(elements) });
-                Ok(Request::new(self, call, id, copy.map_or(Schedule::None, Schedule::Copied), memory))
+                Ok(Request::new(self, call, id, aside.map_or(Schedule::None, Schedule::Aside), memory))
             }
             Err(cause) => Err(Failed { error: self.error(call, cause), buffers: memory }),
         }
