@@ -1,5 +1,7 @@
 //! One intercepted call: what its words mean, and running it on either library.
 
+use std::cell::Cell;
+
 use selvedge::raw::{self, ElementType, Reduction, Shares};
 
 use crate::communicator::Core;
@@ -153,10 +155,23 @@ impl Call {
 
     /// Runs it on selvedge.
     #[inline(always)]
-    pub fn run(&self, host: &Host, Core { comm, lists: (sent, received), shares }: &mut Core) -> Result {
+    pub fn run(&self, host: &Host, core: &mut Core) -> Result {
+        let numbered = Cell::new(false);
+        let outcome = self.decode_and_run(host, core, &numbered);
+        if !numbered.get() {
+            // Otherwise this rank's next call would meet the others' present one.
+            core.comm.skip();
+        }
+        outcome
+    }
+
+    #[inline(always)]
+    fn decode_and_run(&self, host: &Host, core: &mut Core, numbered: &Cell<bool>) -> Result {
+        let Core { comm, lists: (sent, received), shares } = core;
         let (ranks, in_place) = (comm.members().len(), self.is_in_place(host));
         let run = |call: &raw::Call, reduction: Option<&Reduction>, mut transfer: Transfer| {
             transfer.separate()?;
+            numbered.set(true);
             // SAFETY: `transfer` outlives the call, and the program vouched for the rest.
             unsafe { comm.run(call, reduction, transfer.load()) }?;
             transfer.deliver();

@@ -84,7 +84,9 @@ fn settings() -> Result<(Mode, Options), String> {
             "buffers may be in a GPU's memory ({sign} is there); set SELVEDGE_ACCELERATE_MEMORY=host if none is"
         ));
     }
-    Ok((mode, Options::from_env().map_err(|error| error.to_string())?))
+    let options = Options::from_env().map_err(|error| error.to_string())?;
+    // `FI_PROVIDER` is there for the host, and is no wish to do without shared memory. libfabric still applies it.
+    Ok((mode, if std::env::var_os("SELVEDGE_PROVIDER").is_some() { options } else { options.provider("") }))
 }
 
 /// The value, if every rank has one. Otherwise the lowest rank that has none says why.

@@ -2,6 +2,8 @@
  *
  *   exchanges [CASE]      # on 2 to 8 ranks of any MPI; a failed check aborts with 99
  */
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -146,18 +148,16 @@ static void threads(void) {
     for (int i = 0; i < 2; i++) pthread_join(both[i], NULL);
 }
 
-/* Rank 0 alone uses the form with large counts. */
+/* Rank 0 alone uses the form with large counts, which it looks for as mpi4py does. Some hosts have none. */
 static void large_counts(void) {
+    int (*large)(void *, MPI_Count *, MPI_Aint *, MPI_Datatype, void *, MPI_Count *, MPI_Aint *, MPI_Datatype, MPI_Comm);
     int sent[MOST], came[MOST], ones[MOST], starts[MOST];
-    for (int i = 0; i < ranks; i++) sent[i] = item(me, i, 0), ones[i] = 1, starts[i] = i;
-#if MPI_VERSION >= 4
     MPI_Count wide_ones[MOST];
     MPI_Aint wide_starts[MOST];
-    for (int i = 0; i < ranks; i++) wide_ones[i] = 1, wide_starts[i] = i;
-    if (me == 0) MPI_Alltoallv_c(sent, wide_ones, wide_starts, MPI_INT, came, wide_ones, wide_starts, MPI_INT, WORLD);
-    else
-#endif
-        MPI_Alltoallv(sent, ones, starts, MPI_INT, came, ones, starts, MPI_INT, WORLD);
+    large = dlsym(RTLD_DEFAULT, "MPI_Alltoallv_c");
+    for (int i = 0; i < ranks; i++) sent[i] = item(me, i, 0), wide_ones[i] = ones[i] = 1, wide_starts[i] = starts[i] = i;
+    if (me == 0 && large) large(sent, wide_ones, wide_starts, MPI_INT, came, wide_ones, wide_starts, MPI_INT, WORLD);
+    else MPI_Alltoallv(sent, ones, starts, MPI_INT, came, ones, starts, MPI_INT, WORLD);
     for (int i = 0; i < ranks; i++) CHECK(came[i] == item(i, me, 0));
 }
 
@@ -167,6 +167,7 @@ int main(int argc, char **argv) {
     MPI_Init_thread(&argc, &argv, strcmp(name, "threads") ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE, &level);
     MPI_Comm_rank(WORLD, &me), MPI_Comm_size(WORLD, &ranks), MPI_Op_create(add, 1, &own_sum);
     if (!strcmp(name, "threads")) threads();
+    else if (!strcmp(name, "large-counts")) large_counts();
     else if (!strcmp(name, "mismatch")) me ? exchange(WORLD, 0, 2, 0, 0) : largest_longs(WORLD, 0, 2, 0);
     else if (!strcmp(name, "trials"))
         for (int i = 0; i < 20; i++) exchange(WORLD, 0, 2, 0, 0), exchange(WORLD, 1, i % 2 ? 2 : 2000, 0, 1), sum_doubles(WORLD, 0, 9, 0);
