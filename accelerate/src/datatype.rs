@@ -1,6 +1,5 @@
 //! The host's datatypes: which are plain bytes, what number each is, and packing the others through the host.
 
-use std::ffi::CStr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use selvedge::raw::ElementType::{self, *};
@@ -19,15 +18,32 @@ pub const FIRST_PAGE: usize = 4096;
 /// A buffer, its count and its datatype.
 pub type Buffer = (Address, i64, Handle);
 
-/// The numbers that selvedge reduces, and the names of the types that are each if they have its size.
-const NUMBERS: [(&[ElementType], &str); 4] = [
-    (&[I8, I16, I32, I64], "SIGNED_CHAR SHORT INT LONG LONG_LONG LONG_LONG_INT AINT COUNT OFFSET INT_T INTEGER"),
-    (&[U8, U16, U32, U64], "UNSIGNED_CHAR UNSIGNED_SHORT UNSIGNED UNSIGNED_LONG UNSIGNED_LONG_LONG UINT_T BYTE C_BOOL"),
-    (&[F32, F64], "FLOAT DOUBLE REAL DOUBLE_PRECISION"),
-    (
-        &[ComplexF32, ComplexF64],
-        "COMPLEX DOUBLE_COMPLEX C_COMPLEX C_FLOAT_COMPLEX C_DOUBLE_COMPLEX CXX_FLOAT_COMPLEX CXX_DOUBLE_COMPLEX",
-    ),
+/// The low half of a predefined type's handle in MPICH, and its name in Open MPI.
+type Constant = (usize, &'static str);
+
+/// The numbers that selvedge reduces, and the types that are each if they have its size.
+#[rustfmt::skip]
+const NUMBERS: [(&[ElementType], &[Constant]); 4] = [
+    (&[I8, I16, I32, I64], &[
+        (0x0118, "signed_char"), (0x0203, "short"), (0x0405, "int"), (0x0807, "long"),
+        (0x0809, "long_long_int"), (0x0137, "int8_t"), (0x0238, "int16_t"), (0x0439, "int32_t"),
+        (0x083a, "int64_t"), (0x0843, "aint"), (0x0844, "offset"), (0x0845, "count"),
+        (0x041b, "integer"), (0x012d, "integer1"), (0x022f, "integer2"), (0x0430, "integer4"),
+        (0x0831, "integer8"),
+    ]),
+    (&[U8, U16, U32, U64], &[
+        (0x0102, "unsigned_char"), (0x0204, "unsigned_short"), (0x0406, "unsigned"), (0x0808, "unsigned_long"),
+        (0x0819, "unsigned_long_long"), (0x013b, "uint8_t"), (0x023c, "uint16_t"), (0x043d, "uint32_t"),
+        (0x083e, "uint64_t"), (0x010d, "byte"), (0x013f, "c_bool"),
+    ]),
+    (&[F32, F64], &[
+        (0x040a, "float"), (0x080b, "double"), (0x041c, "real"), (0x0427, "real4"),
+        (0x0829, "real8"), (0x081f, "dblprec"),
+    ]),
+    (&[ComplexF32, ComplexF64], &[
+        (0x0840, "c_float_complex"), (0x1041, "c_double_complex"), (0x0834, "cxx_cplex"), (0x1035, "cxx_dblcplex"),
+        (0x081e, "cplex"), (0x1022, "dblcplex"), (0x0828, "complex8"), (0x102a, "complex16"),
+    ]),
 ];
 const ELEMENTS: [ElementType; 12] = [I8, I16, I32, I64, U8, U16, U32, U64, F32, F64, ComplexF32, ComplexF64];
 
@@ -62,11 +78,11 @@ pub fn element(handle: Handle) -> Option<ElementType> {
     ELEMENTS.get(remembered(handle).or_else(|| Description::of(handle).entry)? >> 8 & 0xff).copied()
 }
 
-fn element_named(name: &str, size: usize) -> Option<ElementType> {
-    let stem = name.strip_prefix("MPI_")?.replace(|c: char| c.is_ascii_digit(), "");
-    // `MPI_2INT` is a pair.
-    let (elements, _) = NUMBERS.iter().find(|(_, names)| names.split(' ').any(|known| known == stem))?;
-    elements.iter().copied().find(|element| element.bytes() == size && !name.starts_with("MPI_2"))
+/// It goes by the handle, since one rank may give a predefined type another name.
+fn element_of(handle: Handle, size: usize) -> Option<ElementType> {
+    let is_it = |&(low, name): &Constant| host().family.constant(0x4c00_0000 | low, name) == Some(handle);
+    let (elements, _) = NUMBERS.iter().find(|(_, constants)| constants.iter().any(is_it))?;
+    elements.iter().copied().find(|element| element.bytes() == size)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,10 +126,7 @@ impl Description {
         host.mpi.Type_get_extent.call([handle.0, out(&mut lower), out(&mut extent)]);
         let is_plain = combiner == Combiner::Named && extent == size as i64 && (1..256).contains(&size);
         let entry = is_plain.then(|| {
-            let (mut name, mut len) = ([0u8; 256], 0);
-            host.mpi.Type_get_name.call([handle.0, out(&mut name), out(&mut len)]);
-            let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
-            let place = ELEMENTS.iter().position(|&element| Some(element) == element_named(&name, size));
+            let place = element_of(handle, size).and_then(|own| ELEMENTS.iter().position(|&element| element == own));
             let entry = handle.0 << 16 | place.unwrap_or(0xff) << 8 | size;
             slot(handle).store(if entry >> 16 == handle.0 { entry } else { 0 }, Ordering::Relaxed);
             entry
@@ -198,41 +211,36 @@ impl Data {
         None
     }
 
-    /// Calls `copy([start, count], [packed, len])` for runs of items whose lengths fit an `int`.
-    fn for_runs(&self, packed: Address, copy: impl Fn([usize; 2], [usize; 2])) {
-        let most = i32::MAX as usize / self.size.max(1);
+    /// Calls `copy([start, count, datatype], [packed, len])` for runs of items whose lengths fit an `int`.
+    fn for_runs(&self, packed: Address, copy: impl Fn([usize; 3], [usize; 2])) {
+        let (mpi, most) = (&host().mpi, i32::MAX as usize / self.size.max(1));
         for first in (0..if self.len == 0 { 0 } else { self.count }).step_by(most.max(1)) {
             let (start, count) = (self.start.plus(first as i64 * self.extent), most.clamp(1, self.count - first));
-            copy([start.0, count], [packed.0 + first * self.size, count * self.size]);
+            let packed = [packed.0 + first * self.size, count * self.size];
+            if start.0 != 0 {
+                copy([start.0, count, self.datatype.0], packed);
+                continue;
+            }
+            // MPICH packs nothing from `MPI_BOTTOM`, so the same items are described from another address.
+            let (mut len, mut back, mut moved) = (count as i32, -(FIRST_PAGE as i64), Handle(0));
+            mpi.Type_create_hindexed.call([1, out(&mut len), out(&mut back), self.datatype.0, out(&mut moved)]);
+            mpi.Type_commit.call([out(&mut moved)]);
+            copy([FIRST_PAGE, 1, moved.0], packed);
+            mpi.Type_free.call([out(&mut moved)]);
         }
     }
 
     /// Copies all the data to `packed`, which has room for it. Both families pack to the bare bytes.
     pub fn pack(&self, packed: Address) {
-        self.for_runs(packed, |[start, count], [packed, len]| {
-            host().mpi.Pack.call([start, count, self.datatype.0, packed, len, out(&mut 0), private_comm().0]);
+        self.for_runs(packed, |[start, count, datatype], [packed, len]| {
+            host().mpi.Pack.call([start, count, datatype, packed, len, out(&mut 0), private_comm().0]);
         });
     }
 
     /// Fills in all the data from `packed`.
     pub fn unpack(&self, packed: Address, _len: usize) {
-        self.for_runs(packed, |[start, count], [packed, len]| {
-            host().mpi.Unpack.call([packed, len, out(&mut 0), start, count, self.datatype.0, private_comm().0]);
+        self.for_runs(packed, |[start, count, datatype], [packed, len]| {
+            host().mpi.Unpack.call([packed, len, out(&mut 0), start, count, datatype, private_comm().0]);
         });
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_number_is_known_by_its_name_and_its_size() {
-        assert_eq!(element_named("MPI_UINT16_T", 2), Some(U16));
-        assert_eq!(element_named("MPI_INTEGER", 8), Some(I64));
-        assert_eq!(element_named("MPI_COMPLEX16", 16), Some(ComplexF64));
-        for (name, size) in [("MPI_2INT", 8), ("MPI_2REAL", 8), ("MPI_REAL16", 16), ("MPI_LOGICAL", 4), ("INT", 4)] {
-            assert_eq!(element_named(name, size), None, "{name}");
-        }
     }
 }

@@ -90,6 +90,18 @@ pub enum Family {
     OpenMpi,
 }
 
+impl Family {
+    /// A predefined handle, given its value in MPICH and its name in Open MPI.
+    pub fn constant(self, mpich: usize, open_mpi: &str) -> Option<Handle> {
+        if self == Self::Mpich {
+            return Some(Handle(mpich));
+        }
+        // A program has its own copy of each such object that it names, and the host then uses that.
+        let name = format!("ompi_mpi_{open_mpi}");
+        look_up(libc::RTLD_DEFAULT, &name).or_else(|| symbol(&name)).map(Handle)
+    }
+}
+
 /// In the order of MPICH's handles, with Open MPI's names.
 const OPERATIONS: [(Operation, &str); 10] = [
     (Operation::Max, "max"),
@@ -121,8 +133,8 @@ macro_rules! functions {
 functions! {
     Allgather, Allreduce, Barrier, Bcast, Comm_call_errhandler, Comm_create_keyval, Comm_dup, Comm_free, Comm_get_attr,
     Comm_group, Comm_rank, Comm_remote_size, Comm_set_attr, Comm_size, Comm_test_inter, Group_free,
-    Group_translate_ranks, Iprobe, Pack, Type_free, Type_get_contents, Type_get_envelope, Type_get_extent,
-    Type_get_name, Type_size_x, Unpack
+    Group_translate_ranks, Iprobe, Pack, Type_commit, Type_create_hindexed, Type_free, Type_get_contents,
+    Type_get_envelope, Type_get_extent, Type_size_x, Unpack
 }
 
 /// An MPI whose ABI is known.
@@ -164,12 +176,7 @@ impl Host {
     }
 
     fn of_family(family: Family) -> Option<Self> {
-        let constant = |mpich, open_mpi: &str| {
-            let name = format!("ompi_mpi_{open_mpi}");
-            // A program has its own copy of each such object that it names, and the host then uses that.
-            let object = || look_up(libc::RTLD_DEFAULT, &name).or_else(|| symbol(&name));
-            if family == Family::Mpich { Some(mpich) } else { object() }.map(Handle)
-        };
+        let constant = |mpich, open_mpi: &str| family.constant(mpich, open_mpi);
         let mut operations = [Handle(0); OPERATIONS.len()];
         for (at, (_, name)) in OPERATIONS.iter().enumerate() {
             operations[at] = constant(0x5800_0001 + at, &format!("op_{name}"))?;

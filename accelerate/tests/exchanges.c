@@ -161,6 +161,21 @@ static void large_counts(void) {
     for (int i = 0; i < ranks; i++) CHECK(came[i] == item(i, me, 0));
 }
 
+/* Absolute addresses, and a predefined type that one rank has renamed. */
+static void oddities(void) {
+    int data[2][MOST], ones[MOST], zeros[MOST] = {0}, sum;
+    MPI_Datatype types[2][MOST];
+    for (int i = 0; i < ranks; i++) {
+        data[0][i] = item(me, i, 0), ones[i] = 1;
+        for (int side = 0; side < 2; side++)
+            MPI_Type_create_hindexed(1, ones, (MPI_Aint[]){(MPI_Aint)&data[side][i]}, MPI_INT, &types[side][i]), MPI_Type_commit(&types[side][i]);
+    }
+    MPI_Alltoallw(MPI_BOTTOM, ones, zeros, types[0], MPI_BOTTOM, ones, zeros, types[1], WORLD);
+    for (int i = 0; i < ranks; i++) CHECK(((volatile int *)data[1])[i] == item(i, me, 0));
+    if (me == 1) MPI_Type_set_name(MPI_INT32_T, "teapot");
+    MPI_Allreduce(ones, &sum, 1, MPI_INT32_T, MPI_SUM, WORLD), CHECK(sum == ranks);
+}
+
 int main(int argc, char **argv) {
     const char *name = argc > 1 ? argv[1] : "";
     int level;
@@ -171,6 +186,6 @@ int main(int argc, char **argv) {
     else if (!strcmp(name, "mismatch")) me ? exchange(WORLD, 0, 2, 0, 0) : largest_longs(WORLD, 0, 2, 0);
     else if (!strcmp(name, "trials"))
         for (int i = 0; i < 20; i++) exchange(WORLD, 0, 2, 0, 0), exchange(WORLD, 1, i % 2 ? 2 : 2000, 0, 1), sum_doubles(WORLD, 0, 9, 0);
-    else every_call(WORLD), communicators(), pending_message(0), pending_message(1), large_counts();
+    else every_call(WORLD), communicators(), pending_message(0), pending_message(1), large_counts(), oddities();
     return MPI_Finalize();
 }
