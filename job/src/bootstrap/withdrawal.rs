@@ -32,7 +32,10 @@ impl Bootstrap<'_> {
         let notice = postcard::to_stdvec(&(self.rank, &cause[..end])).unwrap_or_default();
         self.set_limits(None, Some(self.limits.timeout.map_or(WITHDRAWING, |timeout| timeout.min(WITHDRAWING))));
         // This rank has its own error to give.
-        let _ = self.pass_notice(fences, &notice);
+        if self.pass_notice(fences, &notice).is_ok() && self.has_launcher() {
+            // MPICH's launcher kills every rank as soon as one closes its socket, before they have read the notice.
+            std::mem::forget(self);
+        }
     }
 
     /// Makes the fence with this number, and gives some rank's notice. Each is empty if there is none.
