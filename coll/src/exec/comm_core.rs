@@ -170,8 +170,8 @@ impl CommCore {
     pub fn note_refusal(&self) {
         let number = self.calls.lock().count;
         let mut engine = self.worker.lock();
-        engine.note_call(CallId::refused(self.context | 1, number));
-        engine.note_call(CallId::refused(self.context_of_call(number) | 1, u64::MAX));
+        engine.note_refusal(self.context | 1, number);
+        engine.note_refusal(self.context_of_call(number) | 1, u64::MAX);
     }
 
     /// A [new context](Self::new_context) for a call that sends its own messages under it. A peer that makes any other

@@ -77,8 +77,7 @@ impl MultiphaseCounter {
         make: impl FnOnce(Participant, &mut Builder) -> Result<S, ExecError>,
     ) -> Result<PreparedMultiphase, ExecError> {
         self.number += 1;
-        self.prepare_numbered(core, make)
-            .inspect_err(|_| core.worker().lock().note_call(CallId::refused(self.context, self.number)))
+        self.prepare_numbered(core, make).inspect_err(|_| core.worker().lock().note_refusal(self.context, self.number))
     }
 
     fn prepare_numbered<S: Multiphase + 'static>(

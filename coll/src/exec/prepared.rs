@@ -108,7 +108,7 @@ impl Prepared {
         let Parts { run, scratch, needed, context, number, .. } = parts;
         *number += 1;
         if send.len() < needed.0 || recv.len() < needed.1 {
-            engine.note_call(CallId::refused(*context, *number));
+            engine.note_refusal(*context, *number);
             return Err(too_short((send.len(), recv.len()), *needed));
         }
         let scratch = scratch.as_ref().map_or(std::ptr::null_mut(), Region::start);

@@ -141,6 +141,11 @@ impl Engine {
         self.calls.note(call);
     }
 
+    /// Notes a call that was [refused](CallId::refused).
+    pub fn note_refusal(&mut self, context: u64, number: u64) {
+        self.calls.note_refusal(context, number);
+    }
+
     /// Says that only `members` send under `context`, for as long as they are kept.
     pub fn note_members(&mut self, context: u64, members: &Arc<[Rank]>) {
         if members.len() < self.peers.len() {

@@ -104,12 +104,14 @@ pub(crate) struct CallLog {
     rank: Rank,
     describe: fn(u64) -> String,
     count: u64,
+    /// How many of them were refused.
+    refusals: u64,
     calls: Box<[CallId; REMEMBERED]>,
 }
 
 impl CallLog {
     pub(crate) fn new(rank: Rank, describe: fn(u64) -> String) -> Self {
-        Self { rank, describe, count: 0, calls: Box::new([CallId::default(); _]) }
+        Self { rank, describe, count: 0, refusals: 0, calls: Box::new([CallId::default(); _]) }
     }
 
     #[inline(always)]
@@ -118,8 +120,14 @@ impl CallLog {
         self.calls[self.count as usize % REMEMBERED] = call;
     }
 
+    pub(crate) fn note_refusal(&mut self, context: u64, number: u64) {
+        self.refusals += 1;
+        self.note(CallId::refused(context, number));
+    }
+
+    /// Of the calls that were made.
     pub(crate) fn count(&self) -> u64 {
-        self.count
+        self.count - self.refusals
     }
 
     #[inline]

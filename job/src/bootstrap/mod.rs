@@ -126,6 +126,8 @@ pub struct Bootstrap<'a> {
     limits: Limits,
     /// How many fences it has passed. `None` once one has failed, since the others then come to no more.
     fences: Option<usize>,
+    /// A fence has carried the notice that a rank gives up.
+    all_have_heard: bool,
     store: Store<'a>,
 }
 
@@ -149,7 +151,14 @@ impl<'a> Bootstrap<'a> {
             }
         };
         check_rank(rank, size)?;
-        Ok(Self { rank, size, limits: Limits::default(), fences: Some(0), store: Store::Launcher(client) })
+        Ok(Self {
+            rank,
+            size,
+            limits: Limits::default(),
+            fences: Some(0),
+            all_have_heard: false,
+            store: Store::Launcher(client),
+        })
     }
 
     /// Joins through the caller's own collective. `allgather(mine, all)` gets a block of the same length on every
@@ -169,6 +178,7 @@ impl<'a> Bootstrap<'a> {
             size,
             limits: Limits::default(),
             fences: Some(0),
+            all_have_heard: false,
             store: Store::Gathered(Gathered::new(rank, size, allgather)),
         }
     }

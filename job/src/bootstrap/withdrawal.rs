@@ -18,6 +18,7 @@ impl Bootstrap<'_> {
     pub fn fence(&mut self) -> Result<(), Error> {
         let Some(fences) = self.fences.take() else { return self.store.fence(self.rank, self.limits) };
         if let Ok((rank, cause)) = postcard::from_bytes(&self.pass_notice(fences, &[])?) {
+            self.all_have_heard = true;
             return Err(Error::Withdrawn { rank, cause });
         }
         self.fences = Some(fences + 1);
@@ -26,14 +27,16 @@ impl Bootstrap<'_> {
 
     /// Gives up joining, in place of the next fence, where the others learn the `cause`.
     pub fn withdraw(mut self, cause: &str) {
-        let Some(fences) = self.fences else { return };
-        // Ranks may overwrite each other's notices, which must therefore each be one fragment.
-        let end = (0..=pmi1::FRAGMENT_BYTES - 16).rfind(|&end| cause.is_char_boundary(end)).unwrap_or(0);
-        let notice = postcard::to_stdvec(&(self.rank, &cause[..end])).unwrap_or_default();
-        self.set_limits(None, Some(self.limits.timeout.map_or(WITHDRAWING, |timeout| timeout.min(WITHDRAWING))));
-        // This rank has its own error to give.
-        if self.pass_notice(fences, &notice).is_ok() && self.has_launcher() {
-            // MPICH's launcher kills every rank as soon as one closes its socket, before they have read the notice.
+        if let Some(fences) = self.fences {
+            // Ranks may overwrite each other's notices, which must therefore each be one fragment.
+            let end = (0..=pmi1::FRAGMENT_BYTES - 16).rfind(|&end| cause.is_char_boundary(end)).unwrap_or(0);
+            let notice = postcard::to_stdvec(&(self.rank, &cause[..end])).unwrap_or_default();
+            self.set_limits(None, Some(self.limits.timeout.map_or(WITHDRAWING, |timeout| timeout.min(WITHDRAWING))));
+            // This rank has its own error to give.
+            self.all_have_heard = self.pass_notice(fences, &notice).is_ok();
+        }
+        if self.all_have_heard && self.has_launcher() {
+            // MPICH's launcher kills every rank as soon as one closes its socket, before they have said why.
             std::mem::forget(self);
         }
     }
