@@ -134,6 +134,7 @@ impl Job {
             remote_access: random.bool(),
             writes: !self.seed.is_multiple_of(3),
             pins: random.bool(),
+            needs_greeting: false,
         };
         let weather = FaultModel { most_delay: random.u64(..10), refusal_percent: random.u8(..30), limits };
         let network = Network::new(self.size, self.seed, weather).with_nic(self.nic);

@@ -36,6 +36,7 @@ impl World {
             remote_access: random.bool(),
             writes: !seed.is_multiple_of(3),
             pins: random.bool(),
+            needs_greeting: false,
         };
         let weather = FaultModel { most_delay: random.u64(..30), refusal_percent: random.u8(..40), limits };
         let node_eager_bytes = random.bool().then_some(8192);
@@ -55,6 +56,7 @@ impl World {
             remote_access: random.bool(),
             writes: !seed.is_multiple_of(3),
             pins: random.bool(),
+            needs_greeting: false,
         };
         let weather = FaultModel { most_delay: random.u64(..20), refusal_percent: random.u8(..40), limits };
         let mut world = Self::with(seed, random, [size, per_node], weather, checks, Some(200));

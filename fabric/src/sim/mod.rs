@@ -27,6 +27,7 @@ pub const VERBS: Limits = Limits {
     remote_access: true,
     writes: true,
     pins: true,
+    needs_greeting: false,
 };
 
 /// How badly a [`Network`] behaves.

@@ -28,6 +28,8 @@ pub struct Limits {
     pub writes: bool,
     /// Whether registering pins pages, which costs more than to copy them once.
     pub pins: bool,
+    /// Whether what is sent to a peer before anything has come from it may be lost.
+    pub needs_greeting: bool,
 }
 
 /// The ordinary outcomes of posting an operation.

@@ -13,6 +13,9 @@ use crate::queue::Queue;
 pub(super) struct Link {
     /// Something has gone to it or come from it.
     pub contacted: bool,
+    /// A ping has gone to it ahead of the first packet, and something has come from it.
+    pub greeted: bool,
+    pub answered: bool,
     /// Nothing more is sent to it.
     pub abandoned: bool,
     /// The endpoint has refused a packet, and taken or brought none since.

@@ -163,6 +163,15 @@ impl NetTransport {
         sent
     }
 
+    /// If this ping or its answer is lost, the next round's takes its place.
+    #[cold]
+    fn greet(&mut self, peer: Rank) -> Result<(), Fault> {
+        if !self.links[peer].greeted {
+            self.links[peer].greeted = self.try_send_urgent(peer, Some((Record::Ping, Span::EMPTY)))?;
+        }
+        Ok(())
+    }
+
     #[inline]
     fn post_packet(
         &mut self,
@@ -173,6 +182,9 @@ impl NetTransport {
     ) -> Result<bool, Fault> {
         if !self.links.is_known(peer) || (ordered && self.links[peer].credits.held.packets == 0) {
             return Ok(false);
+        }
+        if ordered && self.limits.needs_greeting && !self.links[peer].answered {
+            return self.greet(peer).map(|()| false);
         }
         let link = &mut self.links[peer];
         let header = PacketHeader {
@@ -345,7 +357,7 @@ impl NetTransport {
         };
         let source = header.source;
         let link = &mut self.links[source];
-        (link.contacted, link.refused) = (true, false);
+        (link.contacted, link.answered, link.refused) = (true, true, false);
         if header.ordered != 0 {
             if header.sequence != link.next_in {
                 self.early.insert((source, header.sequence), self.early_bytes.put(records)?);

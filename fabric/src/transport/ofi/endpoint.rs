@@ -48,6 +48,7 @@ pub(super) fn limits_of(offer: &Info) -> Limits {
         tag_bits: u64::BITS - offer.endpoint().mem_tag_format.leading_zeros(),
         remote_access: offer.remote_access,
         writes: offer.remote_access,
+        needs_greeting: offer.provider().loses_first_packets(),
         pins: offer.provider().is_rdma(true) && offer.domain().mr_mode & (FI_MR_LOCAL | FI_MR_ALLOCATED) != 0,
     }
 }

@@ -123,6 +123,12 @@ impl Provider {
         if self.core() == "sockets" { 4 } else { 64 }
     }
 
+    /// If two ranks connect to each other at once, net (1.17.0) may take the request that lost for a new one, and close
+    /// the connection that won, with whatever has been sent on it.
+    pub fn loses_first_packets(&self) -> bool {
+        self.core() == "net"
+    }
+
     /// ucx (2.6) crashes in an injection to a peer that has died.
     pub fn injects(&self) -> bool {
         self.core() != "ucx"
