@@ -11,8 +11,7 @@ use crate::support::Transport;
 #[test]
 fn a_deadlock_is_reported_and_ended_by_the_timeout() {
     side_by_side(TRANSPORTS, |&transport, slot| {
-        let job = slot.ranks(transport, 2).env("SELVEDGE_STALL_REPORT", "1s").env("SELVEDGE_TIMEOUT", "8");
-        // The first report may come while a rank is still on its way.
+        let job = slot.ranks(transport, 2).env("SELVEDGE_STALL_REPORT", "4s").env("SELVEDGE_TIMEOUT", "8");
         let job =
             job.inspect(|exits| assert_says(&reports(exits).concat(), &["deadlock: 2 rank", "tag 3 from rank 0"]));
         job.launch(|| {

@@ -164,6 +164,7 @@ fn a_fence_times_out_when_asked_to_and_an_abort_ends_the_job() {
             if bootstrap.rank() == 0 {
                 bootstrap.set_limits(None, Some(Duration::from_millis(50)));
                 let error = bootstrap.fence().unwrap_err();
+                eprintln!("{error}");
                 // This code would read as success if only its low byte were kept.
                 bootstrap.joined().abort(256, &error.to_string());
             }

@@ -91,9 +91,11 @@ fn a_communicator_can_abort_the_whole_job() {
     ranks(2).path(Path::NodeLane).inspect(codes).launch(|| {
         let job = selvedge::init().unwrap();
         if let Some(alone) = job.world().subset(&[1]).unwrap() {
+            // Otherwise the abort could end rank 0's joining.
+            job.world().recv(&mut [0u8], 0, 0).unwrap();
             alone.abort(42);
         }
-        let error = job.world().recv(&mut [0u8], 1, 0).unwrap_err();
+        let error = job.world().sendrecv((&[0u8], 1, 0), (&mut [0u8], 1, 0)).unwrap_err();
         assert_eq!((error.culprit(), error.abort_code()), (Some(1), Some(42)));
     });
 }

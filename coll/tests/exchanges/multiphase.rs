@@ -46,7 +46,9 @@ impl<S: Multiphase> Job<S> {
             let ranks = self.collectives.iter_mut().zip(&mut self.memories).zip(&mut schedules);
             let answers: Vec<_> = ranks
                 .map(|((collective, memory), into)| {
-                    collective.next(&mut memory.scratch[..collective.control_bytes()], &mut builder, into)
+                    let next = collective.next(&mut memory.scratch[..collective.control_bytes()], &mut builder, into);
+                    memory.scratch.resize(into.scratch_bytes().max(memory.scratch.len()), GUARD);
+                    next
                 })
                 .collect();
             if !answers.contains(&Ok(Next::Run)) {
