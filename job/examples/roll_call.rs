@@ -58,7 +58,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         assert!(String::from_utf8(child.stderr)?.contains("If a rank started this program"), "a child joined the job");
     }
     match (ending.as_str(), rank + 1 == size) {
-        ("abort", true) => link.abort(7, "the last rank aborts"),
+        ("abort", true) => {
+            eprintln!("the last rank aborts");
+            link.abort(7, "see the last rank's output")
+        }
         ("leave", true) => {}
         ("leave", false) => {
             link.start_fence()?;

@@ -169,7 +169,7 @@ static void test_for_ever(int peer_computes) {
     if (me != 0) return;
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
     MPI_Irecv(&value, 1, MPI_INT, 1, 5, WORLD, &request);
-    for (double end = MPI_Wtime() + 9; MPI_Wtime() < end; usleep(100)) CHECK(!MPI_Test(&request, &flag, MPI_STATUS_IGNORE) && !flag);
+    for (double end = MPI_Wtime() + (peer_computes ? 9 : 13); MPI_Wtime() < end; usleep(100)) CHECK(!MPI_Test(&request, &flag, MPI_STATUS_IGNORE) && !flag);
     MPI_Abort(WORLD, 43);
 }
 

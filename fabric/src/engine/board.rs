@@ -29,7 +29,7 @@ pub struct Part {
 impl Engine {
     /// How many ranks share this node's boards, or 0 if it has none.
     pub fn board_seats(&self) -> usize {
-        self.shm.as_ref().and_then(|shm| shm.boards.as_ref()).map_or(0, Boards::seats)
+        self.shm.as_ref().map_or(0, |shm| shm.board_seats())
     }
 
     /// The position of another rank among them.

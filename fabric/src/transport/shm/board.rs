@@ -193,6 +193,12 @@ impl Boards {
 }
 
 impl ShmTransport {
+    /// Inlined, its test may come before the caller's test for a transport, which valgrind takes for a fault.
+    #[inline(never)]
+    pub(crate) fn board_seats(&self) -> usize {
+        self.boards.as_ref().map_or(0, Boards::seats)
+    }
+
     /// The seat of `peer`, if the node has boards.
     #[inline(always)]
     pub(crate) fn seat_of(&self, peer: usize) -> Option<usize> {
