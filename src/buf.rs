@@ -34,6 +34,7 @@ unsafe impl<T: Sync> Sync for Buf<T> {}
 
 impl<T: Pod> Buf<T> {
     /// `len` zeros: page-aligned, on this rank's NUMA node, and on huge pages where the system offers them.
+    #[doc(alias = "MPI_Alloc_mem")]
     pub fn new(comm: &Comm, len: usize) -> Result<Self> {
         Self::zeroed(comm, len, false).map_err(|cause| comm.error("Buf::new", cause))
     }
@@ -51,6 +52,7 @@ impl<T: Pod> Buf<T> {
     /// assert_eq!(data[0], 1.0);
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    #[doc(alias = "MPI_Alloc_mem")]
     pub fn shared(comm: &Comm, len: usize) -> Result<Self> {
         Self::zeroed(comm, len, true).map_err(|cause| comm.error("Buf::shared", cause))
     }

@@ -32,6 +32,7 @@ struct Shared {
 /// assert_eq!((data[0], status.source), (previous, previous));
 /// # Ok::<(), selvedge::Error>(())
 /// ```
+#[doc(alias = "MPI_Comm")]
 #[derive(Clone)]
 pub struct Comm(Arc<Shared>);
 
@@ -43,12 +44,14 @@ impl Comm {
     }
 
     /// This process's number here, from 0.
+    #[doc(alias = "MPI_Comm_rank")]
     #[inline]
     pub fn rank(&self) -> usize {
         self.core().rank()
     }
 
     /// How many ranks there are.
+    #[doc(alias = "MPI_Comm_size")]
     #[inline]
     pub fn size(&self) -> usize {
         self.core().members().len()

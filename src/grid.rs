@@ -91,6 +91,7 @@ fn factors(product: usize, count: usize, largest: usize, divisors: &[usize]) -> 
 
 impl Grid {
     /// The cells along each axis.
+    #[doc(alias("MPI_Cart_get", "MPI_Cartdim_get"))]
     pub fn dimensions(&self) -> &[usize] {
         &self.dimensions
     }

@@ -108,6 +108,7 @@ impl Job {
     }
 
     /// The communicator of all ranks.
+    #[doc(alias = "MPI_COMM_WORLD")]
     #[inline]
     pub fn world(&self) -> &Comm {
         &self.launcher.world
@@ -171,6 +172,7 @@ impl Job {
     /// Waits for this rank's sends and collectives, dropped ones included, and then for the other ranks to finish.
     ///
     /// Receives that no message has matched are withdrawn. An error if the job has failed.
+    #[doc(alias = "MPI_Finalize")]
     pub fn finish(self) -> Result<()> {
         let (rank, size) = (self.world().rank(), self.world().size());
         let summary = self.joined.map(|joined| (self.counters(), joined));
@@ -191,6 +193,7 @@ impl Job {
     }
 
     /// Fails the job on every rank, and exits with `code`, as the launcher then does.
+    #[doc(alias = "MPI_Abort")]
     pub fn abort(&self, code: i32) -> ! {
         self.world().abort(code)
     }

@@ -32,6 +32,7 @@ pub(crate) enum Schedule {
 /// A nonblocking call that holds the memory `B`. Waiting for it, or awaiting it on any executor, gives that back.
 ///
 /// If it is dropped the call runs on, and the memory is freed once it is done.
+#[doc(alias = "MPI_Request")]
 #[must_use = "only waiting gives the memory back and tells of an error"]
 pub struct Request<B> {
     comm: Comm,
@@ -56,12 +57,14 @@ impl<B: Held> Request<B> {
     }
 
     /// Whether [`wait`](Self::wait) would return at once. If not, it first moves everything in flight on a little.
+    #[doc(alias("MPI_Test", "MPI_Request_get_status"))]
     #[inline(always)]
     pub fn test(&self) -> bool {
         self.id.is_none_or(|id| self.comm.worker().lock().test(id))
     }
 
     /// Waits until the call is done, and gives the memory back, with the error if there was one.
+    #[doc(alias = "MPI_Wait")]
     #[inline(always)]
     pub fn wait(mut self) -> Result<B, Failed<B>> {
         let outcome = self.block();

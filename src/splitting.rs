@@ -9,6 +9,7 @@ impl Comm {
     /// The same ranks, with tags and an order of collective calls of their own, as a library or a thread needs.
     ///
     /// It counts as a collective call, but sends nothing.
+    #[doc(alias = "MPI_Comm_dup")]
     #[must_use]
     pub fn duplicate(&self) -> Self {
         Self::new(self.core().duplicate(self.core().new_context(), self.core().settings().clone()))
@@ -23,6 +24,7 @@ impl Comm {
     /// let tuned = job.world().with_algorithms("alltoall=bruck:4, reduce_scatter=ring")?;
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    #[doc(alias = "MPI_Comm_dup_with_info")]
     pub fn with_algorithms(&self, choices: &str) -> Result<Self> {
         let (context, mut settings) = (self.core().new_context(), self.core().settings().clone());
         settings.apply(choices, None).map_err(|error| self.error("with_algorithms", Cause::invalid(error)))?;
@@ -40,6 +42,7 @@ impl Comm {
     /// assert_eq!(row.rank(), world.rank() % 4);
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    #[doc(alias = "MPI_Comm_split")]
     pub fn split(&self, color: Option<usize>, key: usize) -> Result<Option<Self>> {
         let context = self.core().new_context();
         let own = [usize::from(color.is_some()), color.unwrap_or(0), key];
@@ -52,6 +55,7 @@ impl Comm {
     }
 
     /// The ranks on this rank's node, in their order here. It counts as a collective call, but sends nothing.
+    #[doc(alias("MPI_Comm_split_type", "MPI_COMM_TYPE_SHARED"))]
     #[must_use]
     pub fn split_by_node(&self) -> Self {
         self.split_by(Domain::Node)
@@ -92,6 +96,7 @@ impl Comm {
     /// The communicator whose rank `i` is `ranks[i]` here, or `None` on a rank that is not listed.
     ///
     /// It sends nothing, and only the listed ranks need call it, each with the same list.
+    #[doc(alias = "MPI_Comm_create_group")]
     pub fn subset(&self, ranks: &[usize]) -> Result<Option<Self>> {
         self.listed(ranks).map_err(|cause| self.error("subset", cause))
     }
@@ -108,6 +113,7 @@ impl Comm {
     }
 
     /// The rank in the whole job of `rank` here, which is how errors name it. `None` if there is no such rank.
+    #[doc(alias = "MPI_Group_translate_ranks")]
     pub fn job_rank(&self, rank: usize) -> Option<usize> {
         self.core().members().get(rank).map(|&member| member as usize)
     }

@@ -109,6 +109,7 @@ fn workers<P: Pending>(requests: &[P]) -> impl Iterator<Item = &Worker> {
 }
 
 /// The position of the first request that is done, after moving everything on a little if none was.
+#[doc(alias = "MPI_Testany")]
 pub fn test_any<P: Pending>(requests: &[P]) -> Option<usize> {
     workers(requests).find_map(|worker| {
         let mut engine = worker.lock();
@@ -118,6 +119,7 @@ pub fn test_any<P: Pending>(requests: &[P]) -> Option<usize> {
 }
 
 /// The positions of all the requests that are done, ascending, after moving everything on a little.
+#[doc(alias = "MPI_Testsome")]
 pub fn test_some<P: Pending>(requests: &[P]) -> Vec<usize> {
     let mut positions = Vec::new();
     for worker in workers(requests) {
@@ -131,6 +133,7 @@ pub fn test_some<P: Pending>(requests: &[P]) -> Vec<usize> {
 }
 
 /// Whether all the requests are done, after moving everything on a little if they were not.
+#[doc(alias = "MPI_Testall")]
 pub fn test_all<P: Pending>(requests: &[P]) -> bool {
     requests
         .iter()
@@ -186,11 +189,13 @@ fn wait_for_first<P: Pending>(requests: &[P]) -> Option<usize> {
 }
 
 /// Waits until a request is done, and gives the positions of all that are. Empty if none is started.
+#[doc(alias = "MPI_Waitsome")]
 pub fn wait_some<P: Pending>(requests: &[P]) -> Vec<usize> {
     wait_any(requests).map_or_else(Vec::new, |_| test_some(requests))
 }
 
 /// Waits until all the requests are done.
+#[doc(alias = "MPI_Waitall")]
 pub fn wait_all<P: Pending>(requests: &[P]) {
     for (worker, id) in requests.iter().filter_map(|request| request.operation(Token)) {
         if let Some(id) = id {

@@ -26,6 +26,7 @@ impl Comm {
     /// assert!(ranks.into_iter().eq(0..world.size()));
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    #[doc(alias = "MPI_Allgather")]
     pub fn allgather<T: Pod>(&self, send: &[T], recv: &mut [T]) -> Result<()> {
         self.allgather_as("allgather", send, recv)
     }
@@ -35,6 +36,7 @@ impl Comm {
     }
 
     /// Starts an [`allgather`](Self::allgather).
+    #[doc(alias = "MPI_Iallgather")]
     pub fn iallgather<T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -45,33 +47,39 @@ impl Comm {
     }
 
     /// Plans an [`allgather`](Self::allgather) of `block` elements from each rank.
+    #[doc(alias = "MPI_Allgather_init")]
     pub fn allgather_plan<T: Pod>(&self, block: usize) -> Result<Plan<T>> {
         self.planned("allgather_plan", (equal::<T>(Ok(block), false), None))
     }
 
     /// An [`allgather`](Self::allgather) whose `data` has this rank's block in place already.
+    #[doc(alias("MPI_Allgather", "MPI_IN_PLACE"))]
     pub fn allgather_in_place<T: Pod>(&self, data: &mut [T]) -> Result<()> {
         self.blocking("allgather_in_place", (equal::<T>(self.block_of(data.len()), true), None), &[], data)
     }
 
     /// Starts an [`allgather_in_place`](Self::allgather_in_place).
+    #[doc(alias = "MPI_Iallgather")]
     pub fn iallgather_in_place<T: Pod, B: MemoryMut<T>>(&self, data: B) -> Result<Request<B>, Failed<B>> {
         let holding = Holding::in_place(data);
         self.nonblocking("iallgather_in_place", (equal::<T>(self.block_of(holding.lens::<T>().1), true), None), holding)
     }
 
     /// Plans an [`allgather_in_place`](Self::allgather_in_place) of `block` elements from each rank.
+    #[doc(alias = "MPI_Allgather_init")]
     pub fn allgather_in_place_plan<T: Pod>(&self, block: usize) -> Result<InPlacePlan<T>> {
         self.planned("allgather_in_place_plan", (equal::<T>(Ok(block), true), None))
     }
 
     /// An [`allgather`](Self::allgather) whose blocks each have their own length and place. All ranks give the same
     /// counts.
+    #[doc(alias = "MPI_Allgatherv")]
     pub fn allgatherv<'a, T: Pod>(&self, send: &[T], recv: &mut [T], blocks: impl Into<Blocks<'a>>) -> Result<()> {
         self.blocking("allgatherv", (varying::<T>(blocks, false), None), send, recv)
     }
 
     /// Starts an [`allgatherv`](Self::allgatherv).
+    #[doc(alias = "MPI_Iallgatherv")]
     pub fn iallgatherv<'a, T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -82,16 +90,19 @@ impl Comm {
     }
 
     /// Plans an [`allgatherv`](Self::allgatherv).
+    #[doc(alias = "MPI_Allgatherv_init")]
     pub fn allgatherv_plan<'a, T: Pod>(&self, blocks: impl Into<Blocks<'a>>) -> Result<Plan<T>> {
         self.planned("allgatherv_plan", (varying::<T>(blocks, false), None))
     }
 
     /// An [`allgatherv`](Self::allgatherv) whose `data` has this rank's block in place already.
+    #[doc(alias("MPI_Allgatherv", "MPI_IN_PLACE"))]
     pub fn allgatherv_in_place<'a, T: Pod>(&self, data: &mut [T], blocks: impl Into<Blocks<'a>>) -> Result<()> {
         self.blocking("allgatherv_in_place", (varying::<T>(blocks, true), None), &[], data)
     }
 
     /// Starts an [`allgatherv_in_place`](Self::allgatherv_in_place).
+    #[doc(alias = "MPI_Iallgatherv")]
     pub fn iallgatherv_in_place<'a, T: Pod, B: MemoryMut<T>>(
         &self,
         data: B,
@@ -101,6 +112,7 @@ impl Comm {
     }
 
     /// Plans an [`allgatherv_in_place`](Self::allgatherv_in_place).
+    #[doc(alias = "MPI_Allgatherv_init")]
     pub fn allgatherv_in_place_plan<'a, T: Pod>(&self, blocks: impl Into<Blocks<'a>>) -> Result<InPlacePlan<T>> {
         self.planned("allgatherv_in_place_plan", (varying::<T>(blocks, true), None))
     }

@@ -24,12 +24,14 @@ impl Comm {
     /// assert_eq!(highest, [world.size() - 1]);
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    #[doc(alias = "MPI_Allreduce")]
     #[inline]
     pub fn allreduce<T: Pod>(&self, send: &[T], recv: &mut [T], op: impl Op<T>) -> Result<()> {
         self.blocking("allreduce", all(same_len((send.len(), recv.len())), &op.reduction(), false), send, recv)
     }
 
     /// Starts an [`allreduce`](Self::allreduce).
+    #[doc(alias = "MPI_Iallreduce")]
     pub fn iallreduce<T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -41,16 +43,19 @@ impl Comm {
     }
 
     /// Plans an [`allreduce`](Self::allreduce) of `len` elements.
+    #[doc(alias = "MPI_Allreduce_init")]
     pub fn allreduce_plan<T: Pod>(&self, len: usize, op: impl Op<T>) -> Result<Plan<T>> {
         self.planned("allreduce_plan", all(Ok(len), &op.reduction(), false))
     }
 
     /// An [`allreduce`](Self::allreduce) whose result replaces `data`.
+    #[doc(alias("MPI_Allreduce", "MPI_IN_PLACE"))]
     pub fn allreduce_in_place<T: Pod>(&self, data: &mut [T], op: impl Op<T>) -> Result<()> {
         self.blocking("allreduce_in_place", all(Ok(data.len()), &op.reduction(), true), &[], data)
     }
 
     /// Starts an [`allreduce_in_place`](Self::allreduce_in_place).
+    #[doc(alias = "MPI_Iallreduce")]
     pub fn iallreduce_in_place<T: Pod, B: MemoryMut<T>>(
         &self,
         data: B,
@@ -61,6 +66,7 @@ impl Comm {
     }
 
     /// Plans an [`allreduce_in_place`](Self::allreduce_in_place) of `len` elements.
+    #[doc(alias = "MPI_Allreduce_init")]
     pub fn allreduce_in_place_plan<T: Pod>(&self, len: usize, op: impl Op<T>) -> Result<InPlacePlan<T>> {
         self.planned("allreduce_in_place_plan", all(Ok(len), &op.reduction(), true))
     }

@@ -36,6 +36,7 @@ impl Comm {
     /// assert!(recv.into_iter().eq(0..world.size()));
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    #[doc(alias = "MPI_Alltoall")]
     #[inline]
     pub fn alltoall<T: Pod>(&self, send: &[T], recv: &mut [T]) -> Result<()> {
         let block = same_len((send.len(), recv.len())).and_then(|len| self.block_of(len));
@@ -53,6 +54,7 @@ impl Comm {
     /// assert_eq!(recv, send);
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    #[doc(alias = "MPI_Ialltoall")]
     pub fn ialltoall<T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -77,16 +79,19 @@ impl Comm {
     /// }
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    #[doc(alias = "MPI_Alltoall_init")]
     pub fn alltoall_plan<T: Pod>(&self, block: usize) -> Result<Plan<T>> {
         self.planned("alltoall_plan", (equal::<T>(Ok(block), false), None))
     }
 
     /// An [`alltoall`](Self::alltoall) in which the received blocks replace the sent ones.
+    #[doc(alias("MPI_Alltoall", "MPI_IN_PLACE"))]
     pub fn alltoall_in_place<T: Pod>(&self, data: &mut [T]) -> Result<()> {
         self.blocking("alltoall_in_place", (equal::<T>(self.block_of(data.len()), true), None), &[], data)
     }
 
     /// Starts an [`alltoall_in_place`](Self::alltoall_in_place).
+    #[doc(alias = "MPI_Ialltoall")]
     pub fn ialltoall_in_place<T: Pod, B: MemoryMut<T>>(&self, data: B) -> Result<Request<B>, Failed<B>> {
         let holding = Holding::in_place(data);
         let call = equal::<T>(self.block_of(holding.lens::<T>().1), true);
@@ -94,6 +99,7 @@ impl Comm {
     }
 
     /// Plans an [`alltoall_in_place`](Self::alltoall_in_place) with `block` elements for each rank.
+    #[doc(alias = "MPI_Alltoall_init")]
     pub fn alltoall_in_place_plan<T: Pod>(&self, block: usize) -> Result<InPlacePlan<T>> {
         self.planned("alltoall_in_place_plan", (equal::<T>(Ok(block), true), None))
     }
@@ -113,6 +119,7 @@ impl Comm {
     /// assert!(recv.iter().all(|&x| x == 1.5));
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    #[doc(alias("MPI_Alltoallv", "MPI_Alltoallw"))]
     #[inline]
     pub fn alltoallv<'a, T: Pod>(
         &self,
@@ -125,6 +132,7 @@ impl Comm {
     }
 
     /// Starts an [`alltoallv`](Self::alltoallv).
+    #[doc(alias("MPI_Ialltoallv", "MPI_Ialltoallw"))]
     pub fn ialltoallv<'a, T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -136,6 +144,7 @@ impl Comm {
     }
 
     /// Plans an [`alltoallv`](Self::alltoallv). [`Plan::recount`] gives it other blocks.
+    #[doc(alias("MPI_Alltoallv_init", "MPI_Alltoallw_init"))]
     pub fn alltoallv_plan<'a, T: Pod>(
         &self,
         send_blocks: impl Into<Blocks<'a>>,
@@ -182,12 +191,14 @@ impl Comm {
     /// assert_eq!(data.last(), Some(&(world.size() - 1)));
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    #[doc(alias("MPI_Alltoallv", "MPI_Alltoallw", "MPI_IN_PLACE"))]
     #[inline]
     pub fn alltoallv_in_place<'a, T: Pod>(&self, data: &mut [T], blocks: impl Into<Blocks<'a>>) -> Result<()> {
         self.blocking("alltoallv_in_place", (symmetric::<T>(blocks), None), &[], data)
     }
 
     /// Starts an [`alltoallv_in_place`](Self::alltoallv_in_place).
+    #[doc(alias("MPI_Ialltoallv", "MPI_Ialltoallw"))]
     pub fn ialltoallv_in_place<'a, T: Pod, B: MemoryMut<T>>(
         &self,
         data: B,
@@ -197,6 +208,7 @@ impl Comm {
     }
 
     /// Plans an [`alltoallv_in_place`](Self::alltoallv_in_place).
+    #[doc(alias("MPI_Alltoallv_init", "MPI_Alltoallw_init"))]
     pub fn alltoallv_in_place_plan<'a, T: Pod>(&self, blocks: impl Into<Blocks<'a>>) -> Result<InPlacePlan<T>> {
         self.planned("alltoallv_in_place_plan", (symmetric::<T>(blocks), None))
     }

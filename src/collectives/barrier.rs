@@ -7,16 +7,19 @@ use crate::{BarrierPlan, Comm, Request, Result};
 
 impl Comm {
     /// Returns once every rank has called it.
+    #[doc(alias = "MPI_Barrier")]
     pub fn barrier(&self) -> Result<()> {
         self.blocking::<u8>("barrier", (Ok(Call::Barrier), None), &[], &mut [])
     }
 
     /// Starts a [`barrier`](Self::barrier).
+    #[doc(alias = "MPI_Ibarrier")]
     pub fn ibarrier(&self) -> Result<Request<()>> {
         Ok(self.nonblocking("ibarrier", (Ok(Call::Barrier), None), Holding::nothing())?)
     }
 
     /// Plans a [`barrier`](Self::barrier).
+    #[doc(alias = "MPI_Barrier_init")]
     pub fn barrier_plan(&self) -> Result<BarrierPlan> {
         self.planned("barrier_plan", (Ok(Call::Barrier), None))
     }

@@ -85,6 +85,7 @@ impl<'a, C: AsRef<[usize]> + ?Sized> From<&'a C> for Blocks<'a> {
 /// world.alltoallv(&by_rows, &outgoing, &mut by_columns, &incoming)?;
 /// # Ok::<(), selvedge::Error>(())
 /// ```
+#[doc(alias = "MPI_Type_create_subarray")]
 #[derive(Clone, Debug)]
 pub struct Subarrays {
     pub(super) counts: Vec<usize>,

@@ -22,17 +22,20 @@ impl Comm {
     /// assert_eq!(seed, [42]);
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    #[doc(alias = "MPI_Bcast")]
     pub fn broadcast<T: Pod>(&self, data: &mut [T], root: usize) -> Result<()> {
         self.blocking("broadcast", (broadcast::<T>(data.len(), root), None), &[], data)
     }
 
     /// Starts a [`broadcast`](Self::broadcast).
+    #[doc(alias = "MPI_Ibcast")]
     pub fn ibroadcast<T: Pod, B: MemoryMut<T>>(&self, data: B, root: usize) -> Result<Request<B>, Failed<B>> {
         let holding = Holding::in_place(data);
         self.nonblocking("ibroadcast", (broadcast::<T>(holding.lens::<T>().1, root), None), holding)
     }
 
     /// Plans a [`broadcast`](Self::broadcast) of `len` elements.
+    #[doc(alias = "MPI_Bcast_init")]
     pub fn broadcast_plan<T: Pod>(&self, len: usize, root: usize) -> Result<InPlacePlan<T>> {
         self.planned("broadcast_plan", (broadcast::<T>(len, root), None))
     }

@@ -18,12 +18,14 @@ fn varying<'a, T>(len: usize, blocks: impl Into<Blocks<'a>>, root: usize, in_pla
 impl Comm {
     /// Collects each rank's `send`, all equally long, one after another in the `recv` of `root`. Other ranks' `recv` is
     /// not used, and may be empty.
+    #[doc(alias = "MPI_Gather")]
     pub fn gather<T: Pod>(&self, send: &[T], recv: &mut [T], root: usize) -> Result<()> {
         let call = equal::<T>(self.block_at_root(send.len(), recv.len(), root), root, false);
         self.blocking("gather", (call, None), send, recv)
     }
 
     /// Starts a [`gather`](Self::gather).
+    #[doc(alias = "MPI_Igather")]
     pub fn igather<T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -37,12 +39,14 @@ impl Comm {
     }
 
     /// Plans a [`gather`](Self::gather) of `block` elements from each rank.
+    #[doc(alias = "MPI_Gather_init")]
     pub fn gather_plan<T: Pod>(&self, block: usize, root: usize) -> Result<Plan<T>> {
         self.planned("gather_plan", (equal::<T>(Ok(block), root, false), None))
     }
 
     /// A [`gather`](Self::gather) in which the root's `data` is the result, with its own block in place already.
     /// Another rank's `data` is its block.
+    #[doc(alias("MPI_Gather", "MPI_IN_PLACE"))]
     pub fn gather_in_place<T: Pod>(&self, data: &mut [T], root: usize) -> Result<()> {
         let call = equal::<T>(self.lone_block(data.len(), root), root, true);
         let (send, recv) = lone(data, self.rank() != root);
@@ -50,6 +54,7 @@ impl Comm {
     }
 
     /// Starts a [`gather_in_place`](Self::gather_in_place).
+    #[doc(alias = "MPI_Igather")]
     pub fn igather_in_place<T: Pod, B: MemoryMut<T>>(&self, data: B, root: usize) -> Result<Request<B>, Failed<B>> {
         let holding = Holding::in_place(data);
         let call = equal::<T>(self.lone_block(holding.lens::<T>().1, root), root, true);
@@ -57,12 +62,14 @@ impl Comm {
     }
 
     /// Plans a [`gather_in_place`](Self::gather_in_place) of `block` elements from each rank.
+    #[doc(alias = "MPI_Gather_init")]
     pub fn gather_in_place_plan<T: Pod>(&self, block: usize, root: usize) -> Result<InPlacePlan<T>> {
         self.planned::<InPlacePlan<T>>("gather_in_place_plan", (equal::<T>(Ok(block), root, true), None))
             .map(|plan| plan.read_if(self.rank() != root))
     }
 
     /// A [`gather`](Self::gather) whose blocks each have their own length and place. Only the root's `blocks` are used.
+    #[doc(alias = "MPI_Gatherv")]
     pub fn gatherv<'a, T: Pod>(
         &self,
         send: &[T],
@@ -74,6 +81,7 @@ impl Comm {
     }
 
     /// Starts a [`gatherv`](Self::gatherv).
+    #[doc(alias = "MPI_Igatherv")]
     pub fn igatherv<'a, T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -87,12 +95,14 @@ impl Comm {
     }
 
     /// Plans a [`gatherv`](Self::gatherv) to which this rank gives `len` elements.
+    #[doc(alias = "MPI_Gatherv_init")]
     pub fn gatherv_plan<'a, T: Pod>(&self, len: usize, blocks: impl Into<Blocks<'a>>, root: usize) -> Result<Plan<T>> {
         self.planned("gatherv_plan", (varying::<T>(len, blocks, root, false), None))
     }
 
     /// A [`gatherv`](Self::gatherv) in which the root's `data` is the result, with its own block in place already.
     /// Another rank's `data` is its block.
+    #[doc(alias("MPI_Gatherv", "MPI_IN_PLACE"))]
     pub fn gatherv_in_place<'a, T: Pod>(
         &self,
         data: &mut [T],
@@ -105,6 +115,7 @@ impl Comm {
     }
 
     /// Starts a [`gatherv_in_place`](Self::gatherv_in_place).
+    #[doc(alias = "MPI_Igatherv")]
     pub fn igatherv_in_place<'a, T: Pod, B: MemoryMut<T>>(
         &self,
         data: B,
@@ -117,6 +128,7 @@ impl Comm {
     }
 
     /// Plans a [`gatherv_in_place`](Self::gatherv_in_place) to which this rank gives `len` elements.
+    #[doc(alias = "MPI_Gatherv_init")]
     pub fn gatherv_in_place_plan<'a, T: Pod>(
         &self,
         len: usize,

@@ -26,6 +26,7 @@ impl Comm {
     /// Joins two disjoint lists of ranks, in which a rank's position is its rank in its group. `None` on other ranks.
     ///
     /// It sends nothing, and only the listed ranks need call it, each with the same two lists in either order.
+    #[doc(alias = "MPI_Intercomm_create")]
     pub fn between(&self, one: &[usize], other: &[usize]) -> Result<Option<InterComm>> {
         let join = || {
             if one.is_empty() || other.is_empty() {
@@ -70,6 +71,7 @@ impl InterComm {
     }
 
     /// How many ranks the other group has.
+    #[doc(alias = "MPI_Comm_remote_size")]
     pub fn remote_size(&self) -> usize {
         self.remote.len()
     }
@@ -113,12 +115,14 @@ impl InterComm {
 
     /// Sends the `i`th of `send`'s equal blocks to the other group's rank `i`, and receives that rank's as the `i`th of
     /// `recv`. The blocks that travel one way may be longer than those that travel the other.
+    #[doc(alias = "MPI_Alltoall")]
     pub fn alltoall<T: Pod>(&self, send: &[T], recv: &mut [T]) -> Result<()> {
         let sides = self.divided((send.len(), recv.len()));
         self.both.blocking("InterComm::alltoall", (exchange::<T>(&sides), None), send, recv)
     }
 
     /// Starts an [`alltoall`](Self::alltoall).
+    #[doc(alias = "MPI_Ialltoall")]
     pub fn ialltoall<T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -130,11 +134,13 @@ impl InterComm {
     }
 
     /// Plans an [`alltoall`](Self::alltoall) with `send_block` elements for each remote rank and `recv_block` from each.
+    #[doc(alias = "MPI_Alltoall_init")]
     pub fn alltoall_plan<T: Pod>(&self, send_block: usize, recv_block: usize) -> Result<Plan<T>> {
         self.both.planned("InterComm::alltoall_plan", (exchange::<T>(&self.equal(send_block, recv_block)), None))
     }
 
     /// An [`alltoall`](Self::alltoall) whose blocks each have their own length and place.
+    #[doc(alias = "MPI_Alltoallv")]
     pub fn alltoallv<'a, T: Pod>(
         &self,
         send: &[T],
@@ -147,6 +153,7 @@ impl InterComm {
     }
 
     /// Starts an [`alltoallv`](Self::alltoallv).
+    #[doc(alias = "MPI_Ialltoallv")]
     pub fn ialltoallv<'a, T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -159,6 +166,7 @@ impl InterComm {
     }
 
     /// Plans an [`alltoallv`](Self::alltoallv).
+    #[doc(alias = "MPI_Alltoallv_init")]
     pub fn alltoallv_plan<'a, T: Pod>(
         &self,
         send_blocks: impl Into<Blocks<'a>>,

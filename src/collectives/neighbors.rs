@@ -59,11 +59,13 @@ impl Neighborhood {
     }
 
     /// The source of each receive block. Beyond the edge of a grid there is none, and the block is left alone.
+    #[doc(alias = "MPI_Dist_graph_neighbors")]
     pub fn sources(&self) -> impl ExactSizeIterator<Item = Option<usize>> {
         self.sources.iter().map(|&rank| (rank != Neighbors::NONE).then_some(rank))
     }
 
     /// The destination of each send block.
+    #[doc(alias = "MPI_Dist_graph_neighbors")]
     pub fn destinations(&self) -> impl ExactSizeIterator<Item = Option<usize>> {
         self.destinations.iter().map(|&rank| (rank != Neighbors::NONE).then_some(rank))
     }
@@ -102,6 +104,7 @@ impl Neighborhood {
     }
 
     /// Starts an [`alltoall`](Self::alltoall).
+    #[doc(alias = "MPI_Ineighbor_alltoall")]
     pub fn ialltoall<T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -112,6 +115,7 @@ impl Neighborhood {
     }
 
     /// Plans an [`alltoall`](Self::alltoall) with `block` elements for each neighbour.
+    #[doc(alias = "MPI_Neighbor_alltoall_init")]
     pub fn alltoall_plan<T: Pod>(&self, block: usize) -> Result<Plan<T>> {
         let call = self.call::<T>(self.rows(&self.destinations, block), self.rows(&self.sources, block), false);
         self.comm.planned("Neighborhood::alltoall_plan", (call, None))
@@ -131,6 +135,7 @@ impl Neighborhood {
     }
 
     /// Starts an [`alltoallv`](Self::alltoallv).
+    #[doc(alias("MPI_Ineighbor_alltoallv", "MPI_Ineighbor_alltoallw"))]
     pub fn ialltoallv<'a, T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &'a self,
         send: S,
@@ -143,6 +148,7 @@ impl Neighborhood {
     }
 
     /// Plans an [`alltoallv`](Self::alltoallv).
+    #[doc(alias("MPI_Neighbor_alltoallv_init", "MPI_Neighbor_alltoallw_init"))]
     pub fn alltoallv_plan<'a, T: Pod>(
         &'a self,
         send_blocks: impl Into<Blocks<'a>>,
@@ -196,6 +202,7 @@ impl Neighborhood {
     }
 
     /// Starts an [`allgather`](Self::allgather).
+    #[doc(alias = "MPI_Ineighbor_allgather")]
     pub fn iallgather<T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -207,6 +214,7 @@ impl Neighborhood {
     }
 
     /// Plans an [`allgather`](Self::allgather) of `block` elements from each rank.
+    #[doc(alias = "MPI_Neighbor_allgather_init")]
     pub fn allgather_plan<T: Pod>(&self, block: usize) -> Result<Plan<T>> {
         let call = self.repeated::<T>(block, Ok(self.rows(&self.sources, block)));
         self.comm.planned("Neighborhood::allgather_plan", (call, None))
@@ -224,6 +232,7 @@ impl Neighborhood {
     }
 
     /// Starts an [`allgatherv`](Self::allgatherv).
+    #[doc(alias = "MPI_Ineighbor_allgatherv")]
     pub fn iallgatherv<'a, T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &'a self,
         send: S,
@@ -236,6 +245,7 @@ impl Neighborhood {
     }
 
     /// Plans an [`allgatherv`](Self::allgatherv) to which this rank gives `len` elements.
+    #[doc(alias = "MPI_Neighbor_allgatherv_init")]
     pub fn allgatherv_plan<'a, T: Pod>(&'a self, len: usize, blocks: impl Into<Blocks<'a>>) -> Result<Plan<T>> {
         self.comm.planned("Neighborhood::allgatherv_plan", (self.repeated::<T>(len, Ok(blocks.into())), None))
     }

@@ -107,6 +107,7 @@ impl fmt::Debug for Planned {
 ///
 /// While the request of one start is held, another start is refused, and does not count. If that request was dropped,
 /// the next start first waits for its call to end.
+#[doc(alias = "MPI_Request")]
 #[derive(Debug)]
 pub struct Plan<T>(Planned, PhantomData<fn(T) -> T>);
 
@@ -116,6 +117,7 @@ impl<T: Pod> Plan<T> {
     }
 
     /// Starts it. An error if the last start has not been waited for, or a buffer is too short.
+    #[doc(alias = "MPI_Start")]
     #[inline(always)]
     pub fn start<S: Memory<T>, R: MemoryMut<T>>(
         &mut self,
@@ -167,6 +169,7 @@ impl<T: Pod> InPlacePlan<T> {
     }
 
     /// Starts it. An error if the last start has not been waited for, or the buffer is too short.
+    #[doc(alias = "MPI_Start")]
     #[inline(always)]
     pub fn start<B: MemoryMut<T>>(&mut self, data: B) -> Result<Request<B>, Failed<B>> {
         self.planned.start(Holding::in_place(data).read_if(self.read))
@@ -186,6 +189,7 @@ pub struct BarrierPlan(Planned);
 
 impl BarrierPlan {
     /// Starts it. An error if the last start has not been waited for.
+    #[doc(alias = "MPI_Start")]
     pub fn start(&mut self) -> Result<Request<()>> {
         Ok(self.0.start(Holding::nothing())?)
     }

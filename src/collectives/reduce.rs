@@ -24,6 +24,7 @@ impl Comm {
 
     /// Reduces all ranks' `send` element by element into the `recv` of `root`. Other ranks' `recv` is not used, and may
     /// be empty.
+    #[doc(alias = "MPI_Reduce")]
     pub fn reduce<T: Pod>(&self, send: &[T], recv: &mut [T], op: impl Op<T>, root: usize) -> Result<()> {
         self.blocking(
             "reduce",
@@ -34,6 +35,7 @@ impl Comm {
     }
 
     /// Starts a [`reduce`](Self::reduce).
+    #[doc(alias = "MPI_Ireduce")]
     pub fn ireduce<T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -50,17 +52,20 @@ impl Comm {
     }
 
     /// Plans a [`reduce`](Self::reduce) of `len` elements.
+    #[doc(alias = "MPI_Reduce_init")]
     pub fn reduce_plan<T: Pod>(&self, len: usize, op: impl Op<T>, root: usize) -> Result<Plan<T>> {
         self.planned("reduce_plan", onto(Ok(len), &op.reduction(), root, false))
     }
 
     /// A [`reduce`](Self::reduce) whose result replaces the root's `data`. Other ranks' is left as it is.
+    #[doc(alias("MPI_Reduce", "MPI_IN_PLACE"))]
     pub fn reduce_in_place<T: Pod>(&self, data: &mut [T], op: impl Op<T>, root: usize) -> Result<()> {
         let (len, (send, recv)) = (data.len(), lone(data, self.rank() != root));
         self.blocking("reduce_in_place", onto(Ok(len), &op.reduction(), root, true), send, recv)
     }
 
     /// Starts a [`reduce_in_place`](Self::reduce_in_place).
+    #[doc(alias = "MPI_Ireduce")]
     pub fn ireduce_in_place<T: Pod, B: MemoryMut<T>>(
         &self,
         data: B,
@@ -76,6 +81,7 @@ impl Comm {
     }
 
     /// Plans a [`reduce_in_place`](Self::reduce_in_place) of `len` elements.
+    #[doc(alias = "MPI_Reduce_init")]
     pub fn reduce_in_place_plan<T: Pod>(&self, len: usize, op: impl Op<T>, root: usize) -> Result<InPlacePlan<T>> {
         self.planned::<InPlacePlan<T>>("reduce_in_place_plan", onto(Ok(len), &op.reduction(), root, true))
             .map(|plan| plan.read_if(self.rank() != root))

@@ -33,12 +33,14 @@ impl Comm {
     /// assert_eq!(share, [0.5 * world.size() as f32; 2]);
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    #[doc(alias = "MPI_Reduce_scatter")]
     #[inline]
     pub fn reduce_scatter<T: Pod>(&self, send: &[T], recv: &mut [T], counts: &[usize], op: impl Op<T>) -> Result<()> {
         self.blocking("reduce_scatter", uneven(counts, &op.reduction(), false), send, recv)
     }
 
     /// Starts a [`reduce_scatter`](Self::reduce_scatter).
+    #[doc(alias = "MPI_Ireduce_scatter")]
     pub fn ireduce_scatter<T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -50,17 +52,20 @@ impl Comm {
     }
 
     /// Plans a [`reduce_scatter`](Self::reduce_scatter).
+    #[doc(alias = "MPI_Reduce_scatter_init")]
     pub fn reduce_scatter_plan<T: Pod>(&self, counts: &[usize], op: impl Op<T>) -> Result<Plan<T>> {
         self.planned("reduce_scatter_plan", uneven(counts, &op.reduction(), false))
     }
 
     /// A [`reduce_scatter`](Self::reduce_scatter) that leaves this rank's share at the front of `data`, and anything
     /// in the rest of the vector.
+    #[doc(alias("MPI_Reduce_scatter", "MPI_IN_PLACE"))]
     pub fn reduce_scatter_in_place<T: Pod>(&self, data: &mut [T], counts: &[usize], op: impl Op<T>) -> Result<()> {
         self.blocking("reduce_scatter_in_place", uneven(counts, &op.reduction(), true), &[], data)
     }
 
     /// Starts a [`reduce_scatter_in_place`](Self::reduce_scatter_in_place).
+    #[doc(alias = "MPI_Ireduce_scatter")]
     pub fn ireduce_scatter_in_place<T: Pod, B: MemoryMut<T>>(
         &self,
         data: B,
@@ -71,11 +76,13 @@ impl Comm {
     }
 
     /// Plans a [`reduce_scatter_in_place`](Self::reduce_scatter_in_place).
+    #[doc(alias = "MPI_Reduce_scatter_init")]
     pub fn reduce_scatter_in_place_plan<T: Pod>(&self, counts: &[usize], op: impl Op<T>) -> Result<InPlacePlan<T>> {
         self.planned("reduce_scatter_in_place_plan", uneven(counts, &op.reduction(), true))
     }
 
     /// A [`reduce_scatter`](Self::reduce_scatter) in which every rank's share is as long as `recv`.
+    #[doc(alias = "MPI_Reduce_scatter_block")]
     pub fn reduce_scatter_block<T: Pod>(&self, send: &[T], recv: &mut [T], op: impl Op<T>) -> Result<()> {
         self.blocking(
             "reduce_scatter_block",
@@ -86,6 +93,7 @@ impl Comm {
     }
 
     /// Starts a [`reduce_scatter_block`](Self::reduce_scatter_block).
+    #[doc(alias = "MPI_Ireduce_scatter_block")]
     pub fn ireduce_scatter_block<T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -101,12 +109,14 @@ impl Comm {
     }
 
     /// Plans a [`reduce_scatter_block`](Self::reduce_scatter_block) with shares of `block` elements.
+    #[doc(alias = "MPI_Reduce_scatter_block_init")]
     pub fn reduce_scatter_block_plan<T: Pod>(&self, block: usize, op: impl Op<T>) -> Result<Plan<T>> {
         self.planned("reduce_scatter_block_plan", equal(Ok(block), &op.reduction(), false))
     }
 
     /// A [`reduce_scatter_block`](Self::reduce_scatter_block) that leaves this rank's share at the front of `data`, and
     /// anything in the rest.
+    #[doc(alias("MPI_Reduce_scatter_block", "MPI_IN_PLACE"))]
     pub fn reduce_scatter_block_in_place<T: Pod>(&self, data: &mut [T], op: impl Op<T>) -> Result<()> {
         self.blocking(
             "reduce_scatter_block_in_place",
@@ -117,6 +127,7 @@ impl Comm {
     }
 
     /// Starts a [`reduce_scatter_block_in_place`](Self::reduce_scatter_block_in_place).
+    #[doc(alias = "MPI_Ireduce_scatter_block")]
     pub fn ireduce_scatter_block_in_place<T: Pod, B: MemoryMut<T>>(
         &self,
         data: B,
@@ -131,6 +142,7 @@ impl Comm {
     }
 
     /// Plans a [`reduce_scatter_block_in_place`](Self::reduce_scatter_block_in_place) with shares of `block` elements.
+    #[doc(alias = "MPI_Reduce_scatter_block_init")]
     pub fn reduce_scatter_block_in_place_plan<T: Pod>(&self, block: usize, op: impl Op<T>) -> Result<InPlacePlan<T>> {
         self.planned("reduce_scatter_block_in_place_plan", equal(Ok(block), &op.reduction(), true))
     }

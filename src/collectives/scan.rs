@@ -18,11 +18,13 @@ fn exclusive(count: Result<usize, Cause>, op: &Reduction, in_place: bool) -> (Ch
 
 impl Comm {
     /// Reduces the `send` of ranks 0 to this one, element by element, into `recv`.
+    #[doc(alias = "MPI_Scan")]
     pub fn scan<T: Pod>(&self, send: &[T], recv: &mut [T], op: impl Op<T>) -> Result<()> {
         self.blocking("scan", inclusive(same_len((send.len(), recv.len())), &op.reduction(), false), send, recv)
     }
 
     /// Starts a [`scan`](Self::scan).
+    #[doc(alias = "MPI_Iscan")]
     pub fn iscan<T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -34,22 +36,26 @@ impl Comm {
     }
 
     /// Plans a [`scan`](Self::scan) of `len` elements.
+    #[doc(alias = "MPI_Scan_init")]
     pub fn scan_plan<T: Pod>(&self, len: usize, op: impl Op<T>) -> Result<Plan<T>> {
         self.planned("scan_plan", inclusive(Ok(len), &op.reduction(), false))
     }
 
     /// A [`scan`](Self::scan) whose result replaces `data`.
+    #[doc(alias("MPI_Scan", "MPI_IN_PLACE"))]
     pub fn scan_in_place<T: Pod>(&self, data: &mut [T], op: impl Op<T>) -> Result<()> {
         self.blocking("scan_in_place", inclusive(Ok(data.len()), &op.reduction(), true), &[], data)
     }
 
     /// Starts a [`scan_in_place`](Self::scan_in_place).
+    #[doc(alias = "MPI_Iscan")]
     pub fn iscan_in_place<T: Pod, B: MemoryMut<T>>(&self, data: B, op: impl Op<T>) -> Result<Request<B>, Failed<B>> {
         let holding = Holding::in_place(data);
         self.nonblocking("iscan_in_place", inclusive(Ok(holding.lens::<T>().1), &op.reduction(), true), holding)
     }
 
     /// Plans a [`scan_in_place`](Self::scan_in_place) of `len` elements.
+    #[doc(alias = "MPI_Scan_init")]
     pub fn scan_in_place_plan<T: Pod>(&self, len: usize, op: impl Op<T>) -> Result<InPlacePlan<T>> {
         self.planned("scan_in_place_plan", inclusive(Ok(len), &op.reduction(), true))
     }
@@ -65,6 +71,7 @@ impl Comm {
     /// assert_eq!(offset, [10 * world.rank()]);
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    #[doc(alias = "MPI_Exscan")]
     pub fn exclusive_scan<T: Pod>(&self, send: &[T], recv: &mut [T], op: impl Op<T>) -> Result<()> {
         self.blocking(
             "exclusive_scan",
@@ -75,6 +82,7 @@ impl Comm {
     }
 
     /// Starts an [`exclusive_scan`](Self::exclusive_scan).
+    #[doc(alias = "MPI_Iexscan")]
     pub fn iexclusive_scan<T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -86,16 +94,19 @@ impl Comm {
     }
 
     /// Plans an [`exclusive_scan`](Self::exclusive_scan) of `len` elements.
+    #[doc(alias = "MPI_Exscan_init")]
     pub fn exclusive_scan_plan<T: Pod>(&self, len: usize, op: impl Op<T>) -> Result<Plan<T>> {
         self.planned("exclusive_scan_plan", exclusive(Ok(len), &op.reduction(), false))
     }
 
     /// An [`exclusive_scan`](Self::exclusive_scan) whose result replaces `data`, except on rank 0.
+    #[doc(alias("MPI_Exscan", "MPI_IN_PLACE"))]
     pub fn exclusive_scan_in_place<T: Pod>(&self, data: &mut [T], op: impl Op<T>) -> Result<()> {
         self.blocking("exclusive_scan_in_place", exclusive(Ok(data.len()), &op.reduction(), true), &[], data)
     }
 
     /// Starts an [`exclusive_scan_in_place`](Self::exclusive_scan_in_place).
+    #[doc(alias = "MPI_Iexscan")]
     pub fn iexclusive_scan_in_place<T: Pod, B: MemoryMut<T>>(
         &self,
         data: B,
@@ -110,6 +121,7 @@ impl Comm {
     }
 
     /// Plans an [`exclusive_scan_in_place`](Self::exclusive_scan_in_place) of `len` elements.
+    #[doc(alias = "MPI_Exscan_init")]
     pub fn exclusive_scan_in_place_plan<T: Pod>(&self, len: usize, op: impl Op<T>) -> Result<InPlacePlan<T>> {
         self.planned("exclusive_scan_in_place_plan", exclusive(Ok(len), &op.reduction(), true))
     }

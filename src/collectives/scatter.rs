@@ -18,12 +18,14 @@ fn varying<'a, T>(len: usize, blocks: impl Into<Blocks<'a>>, root: usize, in_pla
 impl Comm {
     /// Fills rank `i`'s `recv` with the `i`th equal block of the `send` of `root`. Other ranks' `send` is not used, and
     /// may be empty.
+    #[doc(alias = "MPI_Scatter")]
     pub fn scatter<T: Pod>(&self, send: &[T], recv: &mut [T], root: usize) -> Result<()> {
         let call = equal::<T>(self.block_at_root(recv.len(), send.len(), root), root, false);
         self.blocking("scatter", (call, None), send, recv)
     }
 
     /// Starts a [`scatter`](Self::scatter).
+    #[doc(alias = "MPI_Iscatter")]
     pub fn iscatter<T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -37,12 +39,14 @@ impl Comm {
     }
 
     /// Plans a [`scatter`](Self::scatter) of `block` elements to each rank.
+    #[doc(alias = "MPI_Scatter_init")]
     pub fn scatter_plan<T: Pod>(&self, block: usize, root: usize) -> Result<Plan<T>> {
         self.planned("scatter_plan", (equal::<T>(Ok(block), root, false), None))
     }
 
     /// A [`scatter`](Self::scatter) in which the root's `data` is all the blocks, and stays as it is. Another rank's
     /// `data` is filled with its block.
+    #[doc(alias("MPI_Scatter", "MPI_IN_PLACE"))]
     pub fn scatter_in_place<T: Pod>(&self, data: &mut [T], root: usize) -> Result<()> {
         let call = equal::<T>(self.lone_block(data.len(), root), root, true);
         let (send, recv) = lone(data, self.rank() == root);
@@ -50,6 +54,7 @@ impl Comm {
     }
 
     /// Starts a [`scatter_in_place`](Self::scatter_in_place).
+    #[doc(alias = "MPI_Iscatter")]
     pub fn iscatter_in_place<T: Pod, B: MemoryMut<T>>(&self, data: B, root: usize) -> Result<Request<B>, Failed<B>> {
         let holding = Holding::in_place(data);
         let call = equal::<T>(self.lone_block(holding.lens::<T>().1, root), root, true);
@@ -57,6 +62,7 @@ impl Comm {
     }
 
     /// Plans a [`scatter_in_place`](Self::scatter_in_place) of `block` elements to each rank.
+    #[doc(alias = "MPI_Scatter_init")]
     pub fn scatter_in_place_plan<T: Pod>(&self, block: usize, root: usize) -> Result<InPlacePlan<T>> {
         self.planned::<InPlacePlan<T>>("scatter_in_place_plan", (equal::<T>(Ok(block), root, true), None))
             .map(|plan| plan.read_if(self.rank() == root))
@@ -64,6 +70,7 @@ impl Comm {
 
     /// A [`scatter`](Self::scatter) whose blocks each have their own length and place. Only the root's `blocks` are
     /// used, and each rank's `recv` is exactly as long as its block.
+    #[doc(alias = "MPI_Scatterv")]
     pub fn scatterv<'a, T: Pod>(
         &self,
         send: &[T],
@@ -75,6 +82,7 @@ impl Comm {
     }
 
     /// Starts a [`scatterv`](Self::scatterv).
+    #[doc(alias = "MPI_Iscatterv")]
     pub fn iscatterv<'a, T: Pod, S: Memory<T>, R: MemoryMut<T>>(
         &self,
         send: S,
@@ -88,12 +96,14 @@ impl Comm {
     }
 
     /// Plans a [`scatterv`](Self::scatterv) from which this rank gets `len` elements.
+    #[doc(alias = "MPI_Scatterv_init")]
     pub fn scatterv_plan<'a, T: Pod>(&self, len: usize, blocks: impl Into<Blocks<'a>>, root: usize) -> Result<Plan<T>> {
         self.planned("scatterv_plan", (varying::<T>(len, blocks, root, false), None))
     }
 
     /// A [`scatterv`](Self::scatterv) in which the root's `data` is all the blocks, and stays as it is. Another rank's
     /// `data` is filled with its block.
+    #[doc(alias("MPI_Scatterv", "MPI_IN_PLACE"))]
     pub fn scatterv_in_place<'a, T: Pod>(
         &self,
         data: &mut [T],
@@ -106,6 +116,7 @@ impl Comm {
     }
 
     /// Starts a [`scatterv_in_place`](Self::scatterv_in_place).
+    #[doc(alias = "MPI_Iscatterv")]
     pub fn iscatterv_in_place<'a, T: Pod, B: MemoryMut<T>>(
         &self,
         data: B,
@@ -118,6 +129,7 @@ impl Comm {
     }
 
     /// Plans a [`scatterv_in_place`](Self::scatterv_in_place) from which this rank gets `len` elements.
+    #[doc(alias = "MPI_Scatterv_init")]
     pub fn scatterv_in_place_plan<'a, T: Pod>(
         &self,
         len: usize,

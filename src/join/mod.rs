@@ -26,11 +26,13 @@ use crate::{Comm, Job, OptionError, Options, Result, Shm};
 ///
 /// It works under `selvedge run`, `srun`, `mpirun` and `mpiexec`. A program started alone is a job of one rank.
 /// Call it once, before starting threads: some providers are set up through the environment.
+#[doc(alias("MPI_Init", "MPI_Init_thread"))]
 pub fn init() -> Result<Job> {
     join_through_launcher(Options::from_env())
 }
 
 /// Like [`init`], with these options.
+#[doc(alias("MPI_Init", "MPI_Init_thread"))]
 pub fn init_with(options: Options) -> Result<Job> {
     join_through_launcher(Ok(options))
 }

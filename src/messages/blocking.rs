@@ -25,17 +25,20 @@ impl Comm {
     ///
     /// A small message is usually on its way at once, but any send may have to wait for its receive. So two ranks
     /// that send to each other need [`sendrecv`](Self::sendrecv) or a nonblocking call.
+    #[doc(alias = "MPI_Send")]
     #[inline(always)]
     pub fn send<T: Pod>(&self, data: &[T], to: usize, tag: u32) -> Result<()> {
         self.named("send", || self.send_and_wait(data, self.key(to, tag)?, false))
     }
 
     /// Sends `data`, and returns only once a receive has matched it.
+    #[doc(alias = "MPI_Ssend")]
     pub fn send_synchronous<T: Pod>(&self, data: &[T], to: usize, tag: u32) -> Result<()> {
         self.named("send_synchronous", || self.send_and_wait(data, self.key(to, tag)?, true))
     }
 
     /// Receives a message into the front of `into`. A longer one is an error, and the next message is unharmed.
+    #[doc(alias = "MPI_Recv")]
     #[inline(always)]
     pub fn recv<T: Pod>(&self, into: &mut [T], from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Status> {
         self.named("recv", || {
@@ -46,6 +49,7 @@ impl Comm {
     }
 
     /// Sends and receives at once, so that neither waits for the other.
+    #[doc(alias = "MPI_Sendrecv")]
     pub fn sendrecv<S: Pod, R: Pod>(
         &self,
         (data, to, send_tag): (&[S], usize, u32),
@@ -62,11 +66,13 @@ impl Comm {
     /// Waits for a message, and tells of it without receiving it.
     ///
     /// Another thread may receive it first: [`recv_vec`](Self::recv_vec) leaves no such gap.
+    #[doc(alias = "MPI_Probe")]
     pub fn probe(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Status> {
         self.named("probe", || self.status(self.raw().probe(self.key(from, tag)?, true)?.ok_or(Closed)?, 1))
     }
 
     /// Tells of a message if one has come, without waiting or receiving it.
+    #[doc(alias = "MPI_Iprobe")]
     pub fn try_probe(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Option<Status>> {
         self.named("try_probe", || {
             self.raw().probe(self.key(from, tag)?, false)?.map(|found| self.status(found, 1)).transpose()
@@ -74,6 +80,7 @@ impl Comm {
     }
 
     /// Receives a message of any length into a new vector. One that memory cannot hold is an error, and is lost.
+    #[doc(alias("MPI_Mprobe", "MPI_Mrecv"))]
     pub fn recv_vec<T: Pod>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<(Vec<T>, Status)> {
         self.named("recv_vec", || {
             if size_of::<T>() == 0 {

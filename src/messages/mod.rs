@@ -18,6 +18,7 @@ use crate::error::Cause;
 use crate::{Comm, ErrorKind};
 
 /// The largest tag.
+#[doc(alias = "MPI_TAG_UB")]
 pub const MAX_TAG: u32 = i32::MAX as u32;
 
 /// Whom a receive accepts a message from. A plain rank converts to it.
@@ -27,6 +28,7 @@ pub enum Source {
     /// This rank only.
     Rank(usize),
     /// Any rank of the communicator.
+    #[doc(alias = "MPI_ANY_SOURCE")]
     Any,
 }
 
@@ -44,6 +46,7 @@ pub enum Tag {
     /// This tag only.
     Is(u32),
     /// Any tag.
+    #[doc(alias = "MPI_ANY_TAG")]
     Any,
 }
 
@@ -55,12 +58,15 @@ impl From<u32> for Tag {
 }
 
 /// A message that was received or probed.
+#[doc(alias = "MPI_Status")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {
     /// Its sender's rank in the communicator.
+    #[doc(alias = "MPI_SOURCE")]
     pub source: usize,
     /// Its tag.
+    #[doc(alias = "MPI_TAG")]
     pub tag: u32,
     /// Its length.
     pub len_bytes: usize,
@@ -68,6 +74,7 @@ pub struct Status {
 
 impl Status {
     /// Its length in elements of `T`. A received message is always a whole number of them.
+    #[doc(alias = "MPI_Get_count")]
     pub fn count<T>(&self) -> usize {
         self.len_bytes.checked_div(size_of::<T>()).unwrap_or(0)
     }

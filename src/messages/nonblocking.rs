@@ -59,12 +59,14 @@ impl Comm {
     ///
     /// Small messages started in a row share packets on a network. None waits for that longer than until the next
     /// wait that has to, or about a millisecond.
+    #[doc(alias = "MPI_Isend")]
     #[inline(always)]
     pub fn isend<T: Pod, B: Memory<T>>(&self, data: B, to: usize, tag: u32) -> Result<Request<B>, Failed<B>> {
         self.start_message("isend", Action::Send, self.key(to, tag), data)
     }
 
     /// Starts a send that is not done until a receive has matched it.
+    #[doc(alias = "MPI_Issend")]
     pub fn isend_synchronous<T: Pod, B: Memory<T>>(
         &self,
         data: B,
@@ -75,6 +77,7 @@ impl Comm {
     }
 
     /// Starts to receive a message into the front of `into`.
+    #[doc(alias = "MPI_Irecv")]
     #[inline(always)]
     pub fn irecv<T: Pod, B: MemoryMut<T>>(
         &self,
@@ -91,6 +94,7 @@ impl Comm {
 ///
 /// It is safe to drop at any time, as `select!` and `timeout` do. A message that it has matched then goes to the next
 /// receive, ahead of its sender's messages that no receive has matched yet.
+#[doc(alias = "MPI_Request")]
 #[must_use = "dropping a receive cancels it"]
 pub struct Receive<B> {
     request: Request<B>,
@@ -99,12 +103,14 @@ pub struct Receive<B> {
 
 impl<B: Held> Receive<B> {
     /// Whether [`wait`](Self::wait) would return at once. If not, it first moves everything in flight on a little.
+    #[doc(alias = "MPI_Test")]
     #[inline(always)]
     pub fn test(&self) -> bool {
         self.request.test()
     }
 
     /// Waits for the message, and gives the memory back, with the error if there was one.
+    #[doc(alias = "MPI_Wait")]
     #[inline(always)]
     pub fn wait(mut self) -> Result<(B, Status), Failed<B>> {
         let outcome = self.request.block();
@@ -113,6 +119,7 @@ impl<B: Held> Receive<B> {
 
     /// Gives the memory back: with no status if the receive was withdrawn, leaving any message for the next one, or
     /// with the message if one had matched it already.
+    #[doc(alias("MPI_Cancel", "MPI_Test_cancelled"))]
     pub fn cancel(mut self) -> Result<(B, Option<Status>), Failed<B>> {
         let cancelled = self.request.id().is_some_and(|id| self.request.comm().worker().lock().cancel(id));
         let outcome = self.request.block();

@@ -15,6 +15,7 @@ use crate::{Comm, Failed, Memory, MemoryMut, Request, Result};
 
 /// A send or receive of the elements `T` in the memory `B`, which it keeps. Nothing allocates from a start to the
 /// end of its wait, and it can be started again after an error that was not fatal.
+#[doc(alias = "MPI_Request")]
 pub struct Persistent<T: Pod, B: Memory<T>> {
     comm: Comm,
     action: Action,
@@ -51,6 +52,7 @@ impl Comm {
     }
 
     /// Sets up a send of `data` to rank `to`.
+    #[doc(alias = "MPI_Send_init")]
     pub fn persistent_send<T: Pod, B: Memory<T>>(
         &self,
         data: B,
@@ -61,6 +63,7 @@ impl Comm {
     }
 
     /// Sets up a receive into the front of `into`.
+    #[doc(alias = "MPI_Recv_init")]
     pub fn persistent_recv<T: Pod, B: MemoryMut<T>>(
         &self,
         into: B,
@@ -81,6 +84,7 @@ impl<T: Pod, B: Memory<T>> Persistent<T, B> {
     }
 
     /// Starts it. An error if it has not been waited for since its last start.
+    #[doc(alias = "MPI_Start")]
     #[inline]
     pub fn start(&mut self) -> Result<()> {
         let memory = self.idle.take().ok_or_else(|| self.refusal("it is started already; wait for it first"))?;
@@ -89,12 +93,14 @@ impl<T: Pod, B: Memory<T>> Persistent<T, B> {
     }
 
     /// Whether [`wait`](Self::wait) would return at once. If not, it first moves everything in flight on a little.
+    #[doc(alias = "MPI_Test")]
     #[inline]
     pub fn test(&self) -> bool {
         self.started.as_ref().is_none_or(Request::test)
     }
 
     /// Waits until it is done. A receive tells of its message, and a send gives `None`. An error if it is not started.
+    #[doc(alias = "MPI_Wait")]
     #[inline]
     pub fn wait(&mut self) -> Result<Option<Status>> {
         let mut request = self.started.take().ok_or_else(|| self.refusal("it is not started"))?;
@@ -113,6 +119,7 @@ impl<T: Pod, B: Memory<T>> Persistent<T, B> {
     }
 
     /// Withdraws a started receive that no message has matched, and gives `None`. Otherwise the same as `wait`.
+    #[doc(alias = "MPI_Cancel")]
     pub fn cancel(&mut self) -> Result<Option<Status>> {
         if let Some(id) = self.started.as_ref().and_then(Request::id) {
             self.comm.worker().lock().cancel(id);
@@ -139,6 +146,7 @@ impl<T: Pod, B: Memory<T>> Persistent<T, B> {
 }
 
 /// Starts each, in order, and stops at the first that is started already.
+#[doc(alias = "MPI_Startall")]
 pub fn start_all<'a, T: Pod, B: Memory<T> + 'a>(
     requests: impl IntoIterator<Item = &'a mut Persistent<T, B>>,
 ) -> Result<()> {
