@@ -34,6 +34,20 @@ unsafe impl<T: Sync> Sync for Buf<T> {}
 
 impl<T: Pod> Buf<T> {
     /// `len` zeros: page-aligned, on this rank's NUMA node, and on huge pages where the system offers them.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let mut data = selvedge::Buf::<f64>::new(world, 1024)?;
+    /// data.fill(1.0);
+    /// world.allreduce_in_place(&mut data, selvedge::Sum)?;
+    /// assert_eq!(data[0], world.size() as f64);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `Resource` if the memory cannot be allocated or registered, and `InvalidArgument` if it would be over
+    /// `isize::MAX` bytes. The job goes on.
     #[doc(alias = "MPI_Alloc_mem")]
     pub fn new(comm: &Comm, len: usize) -> Result<Self> {
         Self::zeroed(comm, len, false).map_err(|cause| comm.error("Buf::new", cause))
@@ -52,6 +66,9 @@ impl<T: Pod> Buf<T> {
     /// assert_eq!(data[0], 1.0);
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// As for [`new`](Self::new).
     #[doc(alias = "MPI_Alloc_mem")]
     pub fn shared(comm: &Comm, len: usize) -> Result<Self> {
         Self::zeroed(comm, len, true).map_err(|cause| comm.error("Buf::shared", cause))
@@ -72,6 +89,19 @@ impl<T: Pod> Buf<T> {
     /// Registers memory that the caller already has, such as a `Vec` or a mapping, without copying it.
     ///
     /// [`into_owner`](Self::into_owner) gives it back. So does failure, when the memory cannot be registered.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let data = selvedge::Buf::<usize>::wrap(world, vec![1; 1024])?;
+    /// let data = world.iallreduce_in_place(data, selvedge::Sum)?.wait()?;
+    /// let data: Vec<usize> = data.into_owner().expect("it is the only piece");
+    /// assert_eq!(data[0], world.size());
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `Resource` if the memory cannot be registered. The job goes on.
     pub fn wrap<O>(comm: &Comm, owner: O) -> Result<Self, crate::Failed<O>>
     where
         O: AsMut<[T]> + Send + Sync + 'static,

@@ -32,6 +32,47 @@ struct Shared {
 /// assert_eq!((data[0], status.source), (previous, previous));
 /// # Ok::<(), selvedge::Error>(())
 /// ```
+///
+/// # Errors
+/// Each call names the [`ErrorKind`]s that are its own, and links here for the rest.
+///
+/// Once the job has failed, every call that communicates returns the cause, for which [`Error::is_fatal`] is true:
+/// [`PeerDied`], [`Aborted`], [`TimedOut`], [`Disagreement`], [`PeerFinished`] or [`Resource`]. Once this rank's
+/// [`Job`](crate::Job) has been finished or dropped, such a call returns [`Closed`].
+///
+/// A nonblocking call returns a refusal at once, and any other error from its `wait`. Both give the memory back, in a
+/// [`Failed`](crate::Failed).
+///
+/// ## Errors of messages
+/// These leave the job running.
+///
+/// - [`InvalidArgument`] if the communicator has no such rank, or the tag is over [`MAX_TAG`](crate::MAX_TAG).
+/// - [`PeerFinished`] if the call waits for a rank that has finished or dropped its job. What that rank sent before
+///   still arrives. In a program with one thread, a blocking wait for any source gives it once all other ranks have.
+///
+/// ## Errors of collectives
+/// - [`InvalidArgument`] if this rank's arguments do not fit together, a size in bytes overflows, or an algorithm that
+///   was chosen by name cannot serve the call. [`Blocks`](crate::Blocks#errors) has the rules for lists of counts.
+/// - [`Resource`] if there is no memory for scratch.
+/// - [`Disagreement`] if ranks differ in the call, its lengths, its root or its operation. The job fails.
+/// - [`PeerFinished`] or [`Disagreement`] if a rank finishes without making the call. The job fails.
+///
+/// After either of the first two, this rank has sent nothing and has skipped the call. The job goes on if all ranks
+/// have, and fails if one waits for its part. A call that waits for nothing, as a broadcast's root does, may return
+/// before a disagreement is found; a later call or [`finish`](crate::Job::finish) then fails.
+///
+/// A nonblocking form refuses what its blocking form does. So does making a plan, except that the buffers are checked
+/// at each [start](crate::Plan::start).
+///
+/// [`ErrorKind`]: crate::ErrorKind
+/// [`Aborted`]: crate::ErrorKind::Aborted
+/// [`Closed`]: crate::ErrorKind::Closed
+/// [`Disagreement`]: crate::ErrorKind::Disagreement
+/// [`InvalidArgument`]: crate::ErrorKind::InvalidArgument
+/// [`PeerDied`]: crate::ErrorKind::PeerDied
+/// [`PeerFinished`]: crate::ErrorKind::PeerFinished
+/// [`Resource`]: crate::ErrorKind::Resource
+/// [`TimedOut`]: crate::ErrorKind::TimedOut
 #[doc(alias = "MPI_Comm")]
 #[derive(Clone)]
 pub struct Comm(Arc<Shared>);

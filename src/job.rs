@@ -171,7 +171,20 @@ impl Job {
 
     /// Waits for this rank's sends and collectives, dropped ones included, and then for the other ranks to finish.
     ///
-    /// Receives that no message has matched are withdrawn. An error if the job has failed.
+    /// Receives that no message has matched are withdrawn.
+    ///
+    /// ```
+    /// let job = selvedge::init()?;
+    /// let world = job.world().clone();
+    /// job.finish()?;
+    /// assert_eq!(world.send(&[1u8], 0, 0).unwrap_err().kind(), selvedge::ErrorKind::Closed);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [The cause](Comm#errors), if the job has failed or fails meanwhile. That is `Disagreement` if a collective's
+    /// message was never taken, and `TimedOut` if the other ranks take longer than the
+    /// [timeout](crate::Options::timeout).
     #[doc(alias = "MPI_Finalize")]
     pub fn finish(self) -> Result<()> {
         let (rank, size) = (self.world().rank(), self.world().size());
@@ -193,6 +206,19 @@ impl Job {
     }
 
     /// Fails the job on every rank, and exits with `code`, as the launcher then does.
+    ///
+    /// A call that fails on another rank because of it gives `Aborted`, with the [code](crate::Error::abort_code).
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let cells = 64 * world.size();
+    /// if cells % world.size() != 0 {
+    ///     eprintln!("{cells} cells do not divide among the ranks");
+    ///     job.abort(2);
+    /// }
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
     #[doc(alias = "MPI_Abort")]
     pub fn abort(&self, code: i32) -> ! {
         self.world().abort(code)

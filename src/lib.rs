@@ -26,6 +26,9 @@
 //!
 //! Messages and collectives are methods of [`Comm`]. [`Options`] configures a job, and [`testing`] runs a test on
 //! several ranks. The manual is in the package's `docs` folder.
+//!
+//! Search these pages for an MPI name, such as `MPI_Bcast`, to find its counterpart. The errors that all messages and
+//! all collectives share are [listed on `Comm`](Comm#errors).
 
 mod buf;
 mod collectives;

@@ -57,6 +57,19 @@ impl<B: Held> Request<B> {
     }
 
     /// Whether [`wait`](Self::wait) would return at once. If not, it first moves everything in flight on a little.
+    ///
+    /// Unlike `MPI_Test` it leaves the request as it is, and a call that has failed is done too.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let request = world.iallreduce_in_place(vec![1], selvedge::Sum)?;
+    /// while !request.test() {
+    ///     // Compute a little.
+    /// }
+    /// assert_eq!(request.wait()?, [world.size()]);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
     #[doc(alias("MPI_Test", "MPI_Request_get_status"))]
     #[inline(always)]
     pub fn test(&self) -> bool {
@@ -64,6 +77,19 @@ impl<B: Held> Request<B> {
     }
 
     /// Waits until the call is done, and gives the memory back, with the error if there was one.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let request = world.iallgather(vec![world.rank()], vec![0; world.size()])?;
+    /// let (_send, recv) = request.wait()?;
+    /// assert!(recv.into_iter().eq(0..world.size()));
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [The cause](Comm#errors) if the job has failed, and `Closed` if this rank's job ended first. A send gives
+    /// `PeerFinished` if its receiver has finished without taking it.
     #[doc(alias = "MPI_Wait")]
     #[inline(always)]
     pub fn wait(mut self) -> Result<B, Failed<B>> {

@@ -112,6 +112,13 @@ pub struct Exit {
 }
 
 /// A job of `size` ranks, to be run by the calling test.
+///
+/// ```no_run
+/// // In a #[test]:
+/// selvedge::testing::ranks(3).run(|job| {
+///     assert_eq!(job.world().allreduce_one(job.world().rank(), selvedge::Sum).unwrap(), 3);
+/// });
+/// ```
 pub fn ranks<'a>(size: usize) -> Ranks<'a> {
     Ranks { size, path: None, variables: Vec::new(), deadline: Duration::from_secs(120), inspector: None }
 }
@@ -148,6 +155,13 @@ impl<'a> Ranks<'a> {
     }
 
     /// Lets `inspector` judge the job from each rank's exit. Ranks may then fail, and the others are left running.
+    ///
+    /// ```no_run
+    /// // In a #[test]:
+    /// selvedge::testing::ranks(2)
+    ///     .inspect(|exits| assert_eq!(exits[1].stdout, "rank 1\n"))
+    ///     .run(|job| println!("rank {}", job.world().rank()));
+    /// ```
     pub fn inspect(self, inspector: impl FnOnce(&[Exit]) + 'a) -> Self {
         Self { inspector: Some(Box::new(inspector)), ..self }
     }

@@ -109,6 +109,8 @@ fn workers<P: Pending>(requests: &[P]) -> impl Iterator<Item = &Worker> {
 }
 
 /// The position of the first request that is done, after moving everything on a little if none was.
+///
+/// See the example of [`wait_any`].
 #[doc(alias = "MPI_Testany")]
 pub fn test_any<P: Pending>(requests: &[P]) -> Option<usize> {
     workers(requests).find_map(|worker| {
@@ -119,6 +121,8 @@ pub fn test_any<P: Pending>(requests: &[P]) -> Option<usize> {
 }
 
 /// The positions of all the requests that are done, ascending, after moving everything on a little.
+///
+/// See the example of [`wait_any`].
 #[doc(alias = "MPI_Testsome")]
 pub fn test_some<P: Pending>(requests: &[P]) -> Vec<usize> {
     let mut positions = Vec::new();
@@ -133,6 +137,8 @@ pub fn test_some<P: Pending>(requests: &[P]) -> Vec<usize> {
 }
 
 /// Whether all the requests are done, after moving everything on a little if they were not.
+///
+/// See the example of [`wait_all`].
 #[doc(alias = "MPI_Testall")]
 pub fn test_all<P: Pending>(requests: &[P]) -> bool {
     requests
@@ -144,6 +150,26 @@ pub fn test_all<P: Pending>(requests: &[P]) -> bool {
 /// Waits until a request is done, and gives its position. `None` if none is started.
 ///
 /// In a long list it looks on from where it last found one, so draining a pool does not take quadratic time.
+///
+/// A request that has failed is done too. Its own `wait` gives its memory and its error.
+///
+/// ```
+/// # let job = selvedge::init()?;
+/// # let world = job.world();
+/// let mut receives = Vec::new();
+/// for from in 0..world.size() {
+///     receives.push(Some(world.irecv(vec![0], from, 7)?));
+/// }
+/// for to in 0..world.size() {
+///     world.send(&[world.rank()], to, 7)?;
+/// }
+/// // A request stays done until it is taken out of the list.
+/// while let Some(from) = selvedge::wait_any(&receives) {
+///     let (data, _status) = receives[from].take().expect("it is started").wait()?;
+///     assert_eq!(data, [from]);
+/// }
+/// # Ok::<(), selvedge::Error>(())
+/// ```
 #[doc(alias = "MPI_Waitany")]
 pub fn wait_any<P: Pending>(requests: &[P]) -> Option<usize> {
     thread_local!(static LAST_FOUND: Cell<usize> = const { Cell::new(0) });
@@ -189,12 +215,30 @@ fn wait_for_first<P: Pending>(requests: &[P]) -> Option<usize> {
 }
 
 /// Waits until a request is done, and gives the positions of all that are. Empty if none is started.
+///
+/// See the example of [`wait_any`].
 #[doc(alias = "MPI_Waitsome")]
 pub fn wait_some<P: Pending>(requests: &[P]) -> Vec<usize> {
     wait_any(requests).map_or_else(Vec::new, |_| test_some(requests))
 }
 
 /// Waits until all the requests are done.
+///
+/// It returns no error. Each request's own `wait` then returns at once, with its memory and its result.
+///
+/// ```
+/// use selvedge::Pending;
+/// # let job = selvedge::init()?;
+/// # let world = job.world();
+/// let (next, previous) = ((world.rank() + 1) % world.size(), (world.rank() + world.size() - 1) % world.size());
+/// let receive = world.irecv(vec![0], previous, 7)?;
+/// let send = world.isend(vec![world.rank()], next, 7)?;
+/// selvedge::wait_all(&[&receive as &dyn Pending, &send]);
+/// assert!(receive.test() && send.test());
+/// assert_eq!(receive.wait()?.0, [previous]);
+/// send.wait()?;
+/// # Ok::<(), selvedge::Error>(())
+/// ```
 #[doc(alias = "MPI_Waitall")]
 pub fn wait_all<P: Pending>(requests: &[P]) {
     for (worker, id) in requests.iter().filter_map(|request| request.operation(Token)) {

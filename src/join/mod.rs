@@ -26,12 +26,36 @@ use crate::{Comm, Job, OptionError, Options, Result, Shm};
 ///
 /// It works under `selvedge run`, `srun`, `mpirun` and `mpiexec`. A program started alone is a job of one rank.
 /// Call it once, before starting threads: some providers are set up through the environment.
+///
+/// ```
+/// let job = selvedge::init()?;
+/// let world = job.world();
+/// assert!(world.rank() < world.size());
+/// job.finish()?;
+/// # Ok::<(), selvedge::Error>(())
+/// ```
+///
+/// # Errors
+/// `Setup` if a variable is wrong, the ranks' options differ, the launcher or the provider cannot be used, or another
+/// rank cannot join. `Resource` if memory or descriptors run out. Late in joining, it may also be
+/// [a failure of the job](Comm#errors).
 #[doc(alias("MPI_Init", "MPI_Init_thread"))]
 pub fn init() -> Result<Job> {
     join_through_launcher(Options::from_env())
 }
 
 /// Like [`init`], with these options.
+///
+/// ```
+/// let options = selvedge::Options::from_env()?.timeout(std::time::Duration::from_secs(600));
+/// let job = selvedge::init_with(options)?;
+/// assert_eq!(job.world().allreduce_one(1, selvedge::Sum)?, job.world().size());
+/// job.finish()?;
+/// # Ok::<(), selvedge::Error>(())
+/// ```
+///
+/// # Errors
+/// As for [`init`].
 #[doc(alias("MPI_Init", "MPI_Init_thread"))]
 pub fn init_with(options: Options) -> Result<Job> {
     join_through_launcher(Ok(options))
@@ -58,6 +82,9 @@ fn join_through_launcher(options: Result<Options, OptionError>) -> Result<Job> {
 ///
 /// `allgather(mine, all)` must fill `all` with every rank's `mine`, which are equally long, in rank order. All ranks
 /// call it the same few times, and only before this returns.
+///
+/// # Errors
+/// As for [`init`]. It is also `Setup` if `rank` is not below `size`, or `allgather` fails.
 pub fn init_with_allgather(
     rank: usize,
     size: usize,

@@ -59,6 +59,22 @@ impl Comm {
     ///
     /// Small messages started in a row share packets on a network. None waits for that longer than until the next
     /// wait that has to, or about a millisecond.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let (next, previous) = ((world.rank() + 1) % world.size(), (world.rank() + world.size() - 1) % world.size());
+    /// let sending = world.isend(vec![world.rank()], next, 7)?;
+    /// let mut got = [0];
+    /// world.recv(&mut got, previous, 7)?;
+    /// let sent = sending.wait()?;
+    /// assert_eq!((sent[0], got[0]), (world.rank(), previous));
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is no such rank, or the tag is over [`MAX_TAG`](crate::MAX_TAG). Any other error
+    /// comes from [`Request::wait`].
     #[doc(alias = "MPI_Isend")]
     #[inline(always)]
     pub fn isend<T: Pod, B: Memory<T>>(&self, data: B, to: usize, tag: u32) -> Result<Request<B>, Failed<B>> {
@@ -66,6 +82,8 @@ impl Comm {
     }
 
     /// Starts a send that is not done until a receive has matched it.
+    ///
+    /// It is used as [`isend`](Self::isend) is, and has the same errors.
     #[doc(alias = "MPI_Issend")]
     pub fn isend_synchronous<T: Pod, B: Memory<T>>(
         &self,
@@ -77,6 +95,21 @@ impl Comm {
     }
 
     /// Starts to receive a message into the front of `into`.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let (next, previous) = ((world.rank() + 1) % world.size(), (world.rank() + world.size() - 1) % world.size());
+    /// let receive = world.irecv(vec![0u32; 4], previous, 7)?;
+    /// world.send(&[1u32, 2], next, 7)?;
+    /// let (data, status) = receive.wait()?;
+    /// assert_eq!(data[..status.count::<u32>()], [1, 2]);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is no such rank, or the tag is over [`MAX_TAG`](crate::MAX_TAG). Any other error
+    /// comes from [`Receive::wait`].
     #[doc(alias = "MPI_Irecv")]
     #[inline(always)]
     pub fn irecv<T: Pod, B: MemoryMut<T>>(
@@ -103,6 +136,8 @@ pub struct Receive<B> {
 
 impl<B: Held> Receive<B> {
     /// Whether [`wait`](Self::wait) would return at once. If not, it first moves everything in flight on a little.
+    ///
+    /// See the example of [`Request::test`].
     #[doc(alias = "MPI_Test")]
     #[inline(always)]
     pub fn test(&self) -> bool {
@@ -110,6 +145,12 @@ impl<B: Held> Receive<B> {
     }
 
     /// Waits for the message, and gives the memory back, with the error if there was one.
+    ///
+    /// See the example of [`Comm::irecv`].
+    ///
+    /// # Errors
+    /// `Truncated` if the message is longer than the memory, or is not a whole number of elements. The memory then
+    /// holds what fits. Also [those of any message](Comm#errors-of-messages).
     #[doc(alias = "MPI_Wait")]
     #[inline(always)]
     pub fn wait(mut self) -> Result<(B, Status), Failed<B>> {
@@ -119,6 +160,18 @@ impl<B: Held> Receive<B> {
 
     /// Gives the memory back: with no status if the receive was withdrawn, leaving any message for the next one, or
     /// with the message if one had matched it already.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let receive = world.irecv(vec![0u8; 16], selvedge::Source::Any, 7)?;
+    /// let (memory, status) = receive.cancel()?;
+    /// assert_eq!((memory.len(), status), (16, None));
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// None if it was withdrawn, and otherwise as for [`wait`](Self::wait).
     #[doc(alias("MPI_Cancel", "MPI_Test_cancelled"))]
     pub fn cancel(mut self) -> Result<(B, Option<Status>), Failed<B>> {
         let cancelled = self.request.id().is_some_and(|id| self.request.comm().worker().lock().cancel(id));

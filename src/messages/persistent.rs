@@ -52,6 +52,25 @@ impl Comm {
     }
 
     /// Sets up a send of `data` to rank `to`.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let (next, previous) = ((world.rank() + 1) % world.size(), (world.rank() + world.size() - 1) % world.size());
+    /// let mut send = world.persistent_send(vec![0], next, 7)?;
+    /// let mut recv = world.persistent_recv(vec![0], previous, 7)?;
+    /// for step in 1..=3 {
+    ///     send.memory_mut().expect("it is not started")[0] = step;
+    ///     selvedge::start_all([&mut recv, &mut send])?;
+    ///     send.wait()?;
+    ///     recv.wait()?;
+    ///     assert_eq!(recv.memory(), Some(&vec![step]));
+    /// }
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is no such rank, or the tag is over [`MAX_TAG`](crate::MAX_TAG).
     #[doc(alias = "MPI_Send_init")]
     pub fn persistent_send<T: Pod, B: Memory<T>>(
         &self,
@@ -63,6 +82,11 @@ impl Comm {
     }
 
     /// Sets up a receive into the front of `into`.
+    ///
+    /// See the example of [`persistent_send`](Self::persistent_send).
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is no such rank, or the tag is over [`MAX_TAG`](crate::MAX_TAG).
     #[doc(alias = "MPI_Recv_init")]
     pub fn persistent_recv<T: Pod, B: MemoryMut<T>>(
         &self,
@@ -83,7 +107,13 @@ impl<T: Pod, B: Memory<T>> Persistent<T, B> {
         self.comm.error(name(self.action), Cause::invalid(why))
     }
 
-    /// Starts it. An error if it has not been waited for since its last start.
+    /// Starts it.
+    ///
+    /// See the example of [`Comm::persistent_send`].
+    ///
+    /// # Errors
+    /// `InvalidArgument` if it has not been waited for since its last start. Any other error comes from
+    /// [`wait`](Self::wait).
     #[doc(alias = "MPI_Start")]
     #[inline]
     pub fn start(&mut self) -> Result<()> {
@@ -99,7 +129,11 @@ impl<T: Pod, B: Memory<T>> Persistent<T, B> {
         self.started.as_ref().is_none_or(Request::test)
     }
 
-    /// Waits until it is done. A receive tells of its message, and a send gives `None`. An error if it is not started.
+    /// Waits until it is done. A receive tells of its message, and a send gives `None`.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if it is not started. `Truncated` if a received message is longer than the memory, or is not a
+    /// whole number of elements. Also [those of any message](Comm#errors-of-messages).
     #[doc(alias = "MPI_Wait")]
     #[inline]
     pub fn wait(&mut self) -> Result<Option<Status>> {
@@ -146,6 +180,11 @@ impl<T: Pod, B: Memory<T>> Persistent<T, B> {
 }
 
 /// Starts each, in order, and stops at the first that is started already.
+///
+/// See the example of [`Comm::persistent_send`].
+///
+/// # Errors
+/// `InvalidArgument` if one is started already. Those before it stay started.
 #[doc(alias = "MPI_Startall")]
 pub fn start_all<'a, T: Pod, B: Memory<T> + 'a>(
     requests: impl IntoIterator<Item = &'a mut Persistent<T, B>>,
