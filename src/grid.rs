@@ -36,7 +36,12 @@ impl Comm {
     /// Dimensions that are 0 are chosen, as nearly equal as can be.
     ///
     /// With `reorder`, ranks get new numbers, so that each node, and each domain within it, has a compact box.
-    /// It counts as a collective call, but sends nothing. An error unless the grid has one cell for each rank.
+    /// It counts as a collective call, but sends nothing.
+    ///
+    /// See the example of [`Grid`].
+    ///
+    /// # Errors
+    /// `InvalidArgument` unless the grid has one cell for each rank, and `periodic` a flag for each dimension.
     #[doc(alias("MPI_Cart_create", "MPI_Dims_create"))]
     pub fn grid(&self, dimensions: &[usize], periodic: &[bool], reorder: bool) -> Result<Grid> {
         let (context, size) = (self.core().new_context(), self.size());

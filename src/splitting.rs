@@ -9,6 +9,17 @@ impl Comm {
     /// The same ranks, with tags and an order of collective calls of their own, as a library or a thread needs.
     ///
     /// It counts as a collective call, but sends nothing.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let library = world.duplicate();
+    /// let sending = library.isend(vec![1u8], library.rank(), 7)?;
+    /// assert_eq!(world.try_probe(world.rank(), 7)?, None);
+    /// assert_eq!(library.recv_vec::<u8>(library.rank(), 7)?.0, [1]);
+    /// sending.wait()?;
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
     #[doc(alias = "MPI_Comm_dup")]
     #[must_use]
     pub fn duplicate(&self) -> Self {
@@ -24,6 +35,9 @@ impl Comm {
     /// let tuned = job.world().with_algorithms("alltoall=bruck:4, reduce_scatter=ring")?;
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if `choices` cannot be parsed, or names an unknown collective, algorithm or setting.
     #[doc(alias = "MPI_Comm_dup_with_info")]
     pub fn with_algorithms(&self, choices: &str) -> Result<Self> {
         let (context, mut settings) = (self.core().new_context(), self.core().settings().clone());
@@ -42,6 +56,9 @@ impl Comm {
     /// assert_eq!(row.rank(), world.rank() % 4);
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// Only [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Comm_split")]
     pub fn split(&self, color: Option<usize>, key: usize) -> Result<Option<Self>> {
         let context = self.core().new_context();
@@ -55,6 +72,14 @@ impl Comm {
     }
 
     /// The ranks on this rank's node, in their order here. It counts as a collective call, but sends nothing.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let node = world.split_by_node();
+    /// assert_eq!((node.rank(), node.size()), (job.local_rank(), job.local_size()));
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
     #[doc(alias("MPI_Comm_split_type", "MPI_COMM_TYPE_SHARED"))]
     #[must_use]
     pub fn split_by_node(&self) -> Self {
@@ -73,7 +98,11 @@ impl Comm {
     ///
     /// Each rank gives the `edges` of the vertex with its number here: the other end, and a weight such as the bytes
     /// that travel. Whichever rank has that number in the new communicator should play that vertex. It is a collective
-    /// call, which gathers the graph on every rank. If an edge leads to no rank, all get an error, and the job goes on.
+    /// call, which gathers the graph on every rank.
+    ///
+    /// # Errors
+    /// `InvalidArgument` on all ranks if an edge leads to no rank, and the job goes on. Also
+    /// [those of any collective](Comm#errors-of-collectives).
     pub fn reorder(&self, edges: &[(usize, u32)]) -> Result<Self> {
         let (context, mut counts) = (self.core().new_context(), vec![0; self.size()]);
         self.allgather_as("reorder", &[edges.len()], &mut counts)?;
@@ -96,6 +125,17 @@ impl Comm {
     /// The communicator whose rank `i` is `ranks[i]` here, or `None` on a rank that is not listed.
     ///
     /// It sends nothing, and only the listed ranks need call it, each with the same list.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let even = world.subset(&Vec::from_iter((0..world.size()).step_by(2)))?;
+    /// assert_eq!(even.map(|even| even.rank()), (world.rank() % 2 == 0).then_some(world.rank() / 2));
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if a rank is listed twice, or is not in the communicator.
     #[doc(alias = "MPI_Comm_create_group")]
     pub fn subset(&self, ranks: &[usize]) -> Result<Option<Self>> {
         self.listed(ranks).map_err(|cause| self.error("subset", cause))

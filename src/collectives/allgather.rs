@@ -26,6 +26,10 @@ impl Comm {
     /// assert!(ranks.into_iter().eq(0..world.size()));
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` unless `recv` is exactly as long as one `send` for each rank. Also
+    /// [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Allgather")]
     pub fn allgather<T: Pod>(&self, send: &[T], recv: &mut [T]) -> Result<()> {
         self.allgather_as("allgather", send, recv)
@@ -53,6 +57,10 @@ impl Comm {
     }
 
     /// An [`allgather`](Self::allgather) whose `data` has this rank's block in place already.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if `data` does not divide equally among the ranks. Also
+    /// [those of any collective](Comm#errors-of-collectives).
     #[doc(alias("MPI_Allgather", "MPI_IN_PLACE"))]
     pub fn allgather_in_place<T: Pod>(&self, data: &mut [T]) -> Result<()> {
         self.blocking("allgather_in_place", (equal::<T>(self.block_of(data.len()), true), None), &[], data)
@@ -73,6 +81,21 @@ impl Comm {
 
     /// An [`allgather`](Self::allgather) whose blocks each have their own length and place. All ranks give the same
     /// counts.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// // Rank i gives i + 1 elements.
+    /// let counts = Vec::from_iter(1..=world.size());
+    /// let mut all = vec![0; counts.iter().sum()];
+    /// world.allgatherv(&vec![world.rank(); world.rank() + 1], &mut all, &counts)?;
+    /// assert!(all.into_iter().eq((0..world.size()).flat_map(|rank| vec![rank; rank + 1])));
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if the blocks [do not fit](Blocks#errors), or `send` is shorter than this rank's block. Also
+    /// [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Allgatherv")]
     pub fn allgatherv<'a, T: Pod>(&self, send: &[T], recv: &mut [T], blocks: impl Into<Blocks<'a>>) -> Result<()> {
         self.blocking("allgatherv", (varying::<T>(blocks, false), None), send, recv)

@@ -24,6 +24,9 @@ impl Comm {
     /// assert_eq!(highest, [world.size() - 1]);
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if the buffers differ in length. Also [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Allreduce")]
     #[inline]
     pub fn allreduce<T: Pod>(&self, send: &[T], recv: &mut [T], op: impl Op<T>) -> Result<()> {
@@ -49,6 +52,18 @@ impl Comm {
     }
 
     /// An [`allreduce`](Self::allreduce) whose result replaces `data`.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let mut totals = [1, 10];
+    /// world.allreduce_in_place(&mut totals, selvedge::Sum)?;
+    /// assert_eq!(totals, [world.size(), 10 * world.size()]);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Only [those of any collective](Comm#errors-of-collectives).
     #[doc(alias("MPI_Allreduce", "MPI_IN_PLACE"))]
     pub fn allreduce_in_place<T: Pod>(&self, data: &mut [T], op: impl Op<T>) -> Result<()> {
         self.blocking("allreduce_in_place", all(Ok(data.len()), &op.reduction(), true), &[], data)

@@ -36,6 +36,10 @@ impl Comm {
     /// assert!(recv.into_iter().eq(0..world.size()));
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if the buffers differ in length, or do not divide equally among the ranks. Also
+    /// [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Alltoall")]
     #[inline]
     pub fn alltoall<T: Pod>(&self, send: &[T], recv: &mut [T]) -> Result<()> {
@@ -85,6 +89,19 @@ impl Comm {
     }
 
     /// An [`alltoall`](Self::alltoall) in which the received blocks replace the sent ones.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let mut data = vec![world.rank(); world.size()];
+    /// world.alltoall_in_place(&mut data)?;
+    /// assert!(data.into_iter().eq(0..world.size()));
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if `data` does not divide equally among the ranks. Also
+    /// [those of any collective](Comm#errors-of-collectives).
     #[doc(alias("MPI_Alltoall", "MPI_IN_PLACE"))]
     pub fn alltoall_in_place<T: Pod>(&self, data: &mut [T]) -> Result<()> {
         self.blocking("alltoall_in_place", (equal::<T>(self.block_of(data.len()), true), None), &[], data)
@@ -119,6 +136,10 @@ impl Comm {
     /// assert!(recv.iter().all(|&x| x == 1.5));
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if the blocks [do not fit](Blocks#errors), one is over their [bound](Blocks::at_most), or this
+    /// rank's two counts for itself differ. Also [those of any collective](Comm#errors-of-collectives).
     #[doc(alias("MPI_Alltoallv", "MPI_Alltoallw"))]
     #[inline]
     pub fn alltoallv<'a, T: Pod>(
@@ -158,6 +179,21 @@ impl Comm {
     /// `arrived` is called on this thread, once for each rank and in no set order, while other blocks are in flight. It
     /// must make no collective call on this communicator. If it panics, the exchange ends before unwinding goes on.
     /// The receive blocks must have no gaps. Under the algorithm `nodes`, blocks are handed over only at the end.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let counts = vec![2; world.size()];
+    /// let (send, mut recv) = (vec![world.rank(); 2 * world.size()], vec![0; 2 * world.size()]);
+    /// let mut sums = vec![0; world.size()];
+    /// world.alltoallv_each(&send, &counts, &mut recv, &counts, |source, block| sums[source] = block.iter().sum())?;
+    /// assert!(sums.into_iter().eq((0..world.size()).map(|source| 2 * source)));
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if the blocks [do not fit](Blocks#errors), a receive block has gaps, or this rank's two counts
+    /// for itself differ. Also [those of any collective](Comm#errors-of-collectives).
     pub fn alltoallv_each<'a, T: Pod>(
         &self,
         send: &[T],
@@ -191,6 +227,10 @@ impl Comm {
     /// assert_eq!(data.last(), Some(&(world.size() - 1)));
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if the blocks [do not fit](Blocks#errors). Also
+    /// [those of any collective](Comm#errors-of-collectives).
     #[doc(alias("MPI_Alltoallv", "MPI_Alltoallw", "MPI_IN_PLACE"))]
     #[inline]
     pub fn alltoallv_in_place<'a, T: Pod>(&self, data: &mut [T], blocks: impl Into<Blocks<'a>>) -> Result<()> {

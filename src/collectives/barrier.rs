@@ -7,6 +7,21 @@ use crate::{BarrierPlan, Comm, Request, Result};
 
 impl Comm {
     /// Returns once every rank has called it.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let (next, previous) = ((world.rank() + 1) % world.size(), (world.rank() + world.size() - 1) % world.size());
+    /// let receive = world.irecv(vec![0], previous, 7)?;
+    /// world.send_synchronous(&[world.rank()], next, 7)?;
+    /// world.barrier()?;
+    /// // Every rank's message has been matched, so it is too late to withdraw the receive.
+    /// assert!(receive.cancel()?.1.is_some());
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Only [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Barrier")]
     pub fn barrier(&self) -> Result<()> {
         self.blocking::<u8>("barrier", (Ok(Call::Barrier), None), &[], &mut [])

@@ -9,6 +9,11 @@ use crate::Result;
 use crate::error::Cause;
 
 /// One block of a buffer for each rank. A list of counts converts to it, and so do [`Subarrays`].
+///
+/// # Errors
+/// A call refuses them with `InvalidArgument` unless they have a count, and a displacement if any, for each rank or
+/// neighbour. It also does if a block ends beyond its buffer, or two that are written overlap. A buffer may be longer
+/// than its blocks need.
 #[derive(Clone, Copy, Debug)]
 pub struct Blocks<'a> {
     pub(super) counts: &'a [usize],

@@ -22,6 +22,9 @@ impl Comm {
     /// assert_eq!(seed, [42]);
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is no rank `root`. Also [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Bcast")]
     pub fn broadcast<T: Pod>(&self, data: &mut [T], root: usize) -> Result<()> {
         self.blocking("broadcast", (broadcast::<T>(data.len(), root), None), &[], data)

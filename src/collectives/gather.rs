@@ -18,6 +18,21 @@ fn varying<'a, T>(len: usize, blocks: impl Into<Blocks<'a>>, root: usize, in_pla
 impl Comm {
     /// Collects each rank's `send`, all equally long, one after another in the `recv` of `root`. Other ranks' `recv` is
     /// not used, and may be empty.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let mut ranks = vec![0; if world.rank() == 0 { world.size() } else { 0 }];
+    /// world.gather(&[world.rank()], &mut ranks, 0)?;
+    /// if world.rank() == 0 {
+    ///     assert!(ranks.into_iter().eq(0..world.size()));
+    /// }
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is no rank `root`, or the root's `recv` is not exactly as long as one `send` for each
+    /// rank. Also [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Gather")]
     pub fn gather<T: Pod>(&self, send: &[T], recv: &mut [T], root: usize) -> Result<()> {
         let call = equal::<T>(self.block_at_root(send.len(), recv.len(), root), root, false);
@@ -46,6 +61,10 @@ impl Comm {
 
     /// A [`gather`](Self::gather) in which the root's `data` is the result, with its own block in place already.
     /// Another rank's `data` is its block.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is no rank `root`, or the root's `data` does not divide equally among the ranks. Also
+    /// [those of any collective](Comm#errors-of-collectives).
     #[doc(alias("MPI_Gather", "MPI_IN_PLACE"))]
     pub fn gather_in_place<T: Pod>(&self, data: &mut [T], root: usize) -> Result<()> {
         let call = equal::<T>(self.lone_block(data.len(), root), root, true);
@@ -69,6 +88,24 @@ impl Comm {
     }
 
     /// A [`gather`](Self::gather) whose blocks each have their own length and place. Only the root's `blocks` are used.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// // Rank i gives i + 1 elements.
+    /// let counts = Vec::from_iter(1..=world.size());
+    /// let mut all = vec![0; if world.rank() == 0 { counts.iter().sum() } else { 0 }];
+    /// world.gatherv(&vec![world.rank(); world.rank() + 1], &mut all, &counts, 0)?;
+    /// if world.rank() == 0 {
+    ///     assert!(all.into_iter().eq((0..world.size()).flat_map(|rank| vec![rank; rank + 1])));
+    /// }
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is no rank `root`, and on the root if the blocks [do not fit](Blocks#errors) or its
+    /// own is not as long as `send`. Another rank's `send` of the wrong length is a `Disagreement`. Also
+    /// [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Gatherv")]
     pub fn gatherv<'a, T: Pod>(
         &self,

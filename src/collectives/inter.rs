@@ -26,6 +26,22 @@ impl Comm {
     /// Joins two disjoint lists of ranks, in which a rank's position is its rank in its group. `None` on other ranks.
     ///
     /// It sends nothing, and only the listed ranks need call it, each with the same two lists in either order.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// // Rank 0 hears from all the others.
+    /// if world.size() > 1 {
+    ///     let link = world.between(&[0], &Vec::from_iter(1..world.size()))?.expect("every rank is listed");
+    ///     let (send, mut recv) = (vec![world.rank(); link.remote_size()], vec![0; link.remote_size()]);
+    ///     link.alltoall(&send, &mut recv)?;
+    ///     assert_eq!(recv, if world.rank() == 0 { Vec::from_iter(1..world.size()) } else { vec![0] });
+    /// }
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if a list is empty, or a rank is listed twice or is not in the communicator.
     #[doc(alias = "MPI_Intercomm_create")]
     pub fn between(&self, one: &[usize], other: &[usize]) -> Result<Option<InterComm>> {
         let join = || {
@@ -115,6 +131,12 @@ impl InterComm {
 
     /// Sends the `i`th of `send`'s equal blocks to the other group's rank `i`, and receives that rank's as the `i`th of
     /// `recv`. The blocks that travel one way may be longer than those that travel the other.
+    ///
+    /// See the example of [`Comm::between`].
+    ///
+    /// # Errors
+    /// `InvalidArgument` if a buffer does not divide equally among the other group's ranks. Also
+    /// [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Alltoall")]
     pub fn alltoall<T: Pod>(&self, send: &[T], recv: &mut [T]) -> Result<()> {
         let sides = self.divided((send.len(), recv.len()));
@@ -140,6 +162,10 @@ impl InterComm {
     }
 
     /// An [`alltoall`](Self::alltoall) whose blocks each have their own length and place.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if the blocks [do not fit](Blocks#errors), or one is over their [bound](Blocks::at_most). Also
+    /// [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Alltoallv")]
     pub fn alltoallv<'a, T: Pod>(
         &self,

@@ -39,6 +39,11 @@ impl Comm {
     ///
     /// Each edge is listed at both of its ends. Several edges between two ranks match in the order listed, and a rank
     /// may list itself. To keep heavy edges within nodes, first [`reorder`](Self::reorder).
+    ///
+    /// See the example of [`Neighborhood`].
+    ///
+    /// # Errors
+    /// `InvalidArgument` if a listed rank is not in the communicator.
     #[doc(alias = "MPI_Dist_graph_create_adjacent")]
     pub fn neighborhood(&self, sources: &[usize], destinations: &[usize]) -> Result<Neighborhood> {
         let listed = sources.iter().chain(destinations).try_for_each(|&rank| self.member(rank).map(drop));
@@ -98,6 +103,12 @@ impl Neighborhood {
 
     /// Sends the `i`th of `send`'s equal blocks to the `i`th destination, and receives the `i`th of `recv` from the
     /// `i`th source.
+    ///
+    /// See the example of [`Neighborhood`].
+    ///
+    /// # Errors
+    /// `InvalidArgument` if a buffer does not divide equally among its neighbours, or an edge from this rank to itself
+    /// has two lengths or only one end. Also [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Neighbor_alltoall")]
     pub fn alltoall<T: Pod>(&self, send: &[T], recv: &mut [T]) -> Result<()> {
         self.comm.blocking("Neighborhood::alltoall", (self.equal::<T>((send.len(), recv.len())), None), send, recv)
@@ -122,6 +133,22 @@ impl Neighborhood {
     }
 
     /// An [`alltoall`](Self::alltoall) whose blocks each have their own length and place.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let (next, previous) = ((world.rank() + 1) % world.size(), (world.rank() + world.size() - 1) % world.size());
+    /// let ring = world.neighborhood(&[previous], &[next])?;
+    /// // Rank i sends i + 1 elements.
+    /// let (send, mut recv) = (vec![world.rank(); world.rank() + 1], vec![0; previous + 1]);
+    /// ring.alltoallv(&send, &[world.rank() + 1], &mut recv, &[previous + 1])?;
+    /// assert_eq!(recv, vec![previous; previous + 1]);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if the blocks [do not fit](Blocks#errors), or an edge from this rank to itself has two lengths
+    /// or only one end. Also [those of any collective](Comm#errors-of-collectives).
     #[doc(alias("MPI_Neighbor_alltoallv", "MPI_Neighbor_alltoallw"))]
     pub fn alltoallv<'a, T: Pod>(
         &'a self,
@@ -162,6 +189,22 @@ impl Neighborhood {
     /// [`Subarrays`](crate::Subarrays) it is a halo exchange that needs no packing.
     ///
     /// Send blocks may overlap each other. One that overlaps a receive block is refused.
+    ///
+    /// ```
+    /// use selvedge::Blocks;
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let (next, previous) = ((world.rank() + 1) % world.size(), (world.rank() + world.size() - 1) % world.size());
+    /// let ring = world.neighborhood(&[previous], &[next])?;
+    /// // A ghost cell, and then two of this rank's own, of which the last is sent.
+    /// let mut cells = [0, world.rank(), world.rank()];
+    /// ring.alltoallv_in_place(&mut cells, Blocks::new(&[1]).at(&[2]), Blocks::new(&[1]).at(&[0]))?;
+    /// assert_eq!(cells, [previous, world.rank(), world.rank()]);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`alltoallv`](Self::alltoallv), and `InvalidArgument` for such an overlap.
     #[doc(alias = "halo")]
     pub fn alltoallv_in_place<'a, T: Pod>(
         &'a self,
@@ -195,6 +238,12 @@ impl Neighborhood {
     }
 
     /// Sends all of `send` to each destination, and receives the `i`th of `recv`'s equal blocks from the `i`th source.
+    ///
+    /// See the example of [`Grid`](crate::Grid).
+    ///
+    /// # Errors
+    /// `InvalidArgument` if `recv` does not divide equally among the sources, or an edge from this rank to itself has
+    /// two lengths or only one end. Also [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Neighbor_allgather")]
     pub fn allgather<T: Pod>(&self, send: &[T], recv: &mut [T]) -> Result<()> {
         let call = self.repeated::<T>(send.len(), self.divided(&self.sources, recv.len()));
@@ -221,6 +270,9 @@ impl Neighborhood {
     }
 
     /// An [`allgather`](Self::allgather) whose receive blocks each have their own length and place.
+    ///
+    /// # Errors
+    /// As for [`alltoallv`](Self::alltoallv).
     #[doc(alias = "MPI_Neighbor_allgatherv")]
     pub fn allgatherv<'a, T: Pod>(&'a self, send: &[T], recv: &mut [T], blocks: impl Into<Blocks<'a>>) -> Result<()> {
         self.comm.blocking(

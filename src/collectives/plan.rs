@@ -116,7 +116,14 @@ impl<T: Pod> Plan<T> {
         Self(Planned { recountable: true, ..self.0 }, PhantomData)
     }
 
-    /// Starts it. An error if the last start has not been waited for, or a buffer is too short.
+    /// Starts it.
+    ///
+    /// See the example of [`Comm::alltoall_plan`].
+    ///
+    /// # Errors
+    /// `InvalidArgument` if the last start's request is still held. It is also that if a buffer is too short or the
+    /// last [`recount`](Self::recount) was refused, and this rank has then
+    /// [skipped the call](Comm#errors-of-collectives). Any other error comes from [`Request::wait`].
     #[doc(alias = "MPI_Start")]
     #[inline(always)]
     pub fn start<S: Memory<T>, R: MemoryMut<T>>(
@@ -128,6 +135,21 @@ impl<T: Pod> Plan<T> {
     }
 
     /// Starts it and waits.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let mut plan = world.allreduce_plan::<usize>(1, selvedge::Sum)?;
+    /// for step in 1..=3 {
+    ///     let mut total = [0];
+    ///     plan.run(&[step], &mut total)?;
+    ///     assert_eq!(total, [step * world.size()]);
+    /// }
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [`start`](Self::start) and of [`Request::wait`].
     #[inline(always)]
     pub fn run(&mut self, send: &[T], recv: &mut [T]) -> Result<()> {
         // SAFETY: both slices are borrowed until the call returns.
@@ -138,6 +160,23 @@ impl<T: Pod> Plan<T> {
     ///
     /// It sends nothing, and only a rank whose blocks change need call it. Unless their bound or their kind changes, it
     /// neither allocates nor registers. If the blocks are refused, the plan cannot start until it has others.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let mut counts = vec![1; world.size()];
+    /// let mut plan = world.alltoallv_plan::<u8>(&counts, &counts)?;
+    /// counts.fill(2);
+    /// plan.recount(&counts, &counts)?;
+    /// let (send, mut recv) = (vec![7; 2 * world.size()], vec![0; 2 * world.size()]);
+    /// plan.run(&send, &mut recv)?;
+    /// assert_eq!(recv, send);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if another call made the plan, its last start's request is still held, or [`Comm::alltoallv`]
+    /// would refuse the blocks. `Resource` if there is no memory for scratch.
     pub fn recount<'a>(
         &mut self,
         send_blocks: impl Into<Blocks<'a>>,
@@ -168,7 +207,13 @@ impl<T: Pod> InPlacePlan<T> {
         Self { read, ..self }
     }
 
-    /// Starts it. An error if the last start has not been waited for, or the buffer is too short.
+    /// Starts it.
+    ///
+    /// It is used as [`Plan::start`] is.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if the last start's request is still held, or the buffer is too short. Any other error comes
+    /// from [`Request::wait`].
     #[doc(alias = "MPI_Start")]
     #[inline(always)]
     pub fn start<B: MemoryMut<T>>(&mut self, data: B) -> Result<Request<B>, Failed<B>> {
@@ -176,6 +221,9 @@ impl<T: Pod> InPlacePlan<T> {
     }
 
     /// Starts it and waits.
+    ///
+    /// # Errors
+    /// Those of [`start`](Self::start) and of [`Request::wait`].
     #[inline(always)]
     pub fn run(&mut self, data: &mut [T]) -> Result<()> {
         // SAFETY: the slice is borrowed until the call returns.
@@ -188,13 +236,19 @@ impl<T: Pod> InPlacePlan<T> {
 pub struct BarrierPlan(Planned);
 
 impl BarrierPlan {
-    /// Starts it. An error if the last start has not been waited for.
+    /// Starts it.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if the last start's request is still held. Any other error comes from [`Request::wait`].
     #[doc(alias = "MPI_Start")]
     pub fn start(&mut self) -> Result<Request<()>> {
         Ok(self.0.start(Holding::nothing())?)
     }
 
     /// Starts it and waits.
+    ///
+    /// # Errors
+    /// Those of [`start`](Self::start) and of [`Request::wait`].
     pub fn run(&mut self) -> Result<()> {
         Ok(self.start()?.wait()?)
     }

@@ -24,6 +24,21 @@ impl Comm {
 
     /// Reduces all ranks' `send` element by element into the `recv` of `root`. Other ranks' `recv` is not used, and may
     /// be empty.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let mut total = [0, 0];
+    /// world.reduce(&[1, 10], &mut total, selvedge::Sum, 0)?;
+    /// if world.rank() == 0 {
+    ///     assert_eq!(total, [world.size(), 10 * world.size()]);
+    /// }
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is no rank `root`, or the root's buffers differ in length. Also
+    /// [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Reduce")]
     pub fn reduce<T: Pod>(&self, send: &[T], recv: &mut [T], op: impl Op<T>, root: usize) -> Result<()> {
         self.blocking(
@@ -58,6 +73,9 @@ impl Comm {
     }
 
     /// A [`reduce`](Self::reduce) whose result replaces the root's `data`. Other ranks' is left as it is.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is no rank `root`. Also [those of any collective](Comm#errors-of-collectives).
     #[doc(alias("MPI_Reduce", "MPI_IN_PLACE"))]
     pub fn reduce_in_place<T: Pod>(&self, data: &mut [T], op: impl Op<T>, root: usize) -> Result<()> {
         let (len, (send, recv)) = (data.len(), lone(data, self.rank() != root));

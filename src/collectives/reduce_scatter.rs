@@ -33,6 +33,10 @@ impl Comm {
     /// assert_eq!(share, [0.5 * world.size() as f32; 2]);
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` unless there is a count for each rank, `send` holds their sum, and `recv` holds this rank's.
+    /// Also [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Reduce_scatter")]
     #[inline]
     pub fn reduce_scatter<T: Pod>(&self, send: &[T], recv: &mut [T], counts: &[usize], op: impl Op<T>) -> Result<()> {
@@ -59,6 +63,10 @@ impl Comm {
 
     /// A [`reduce_scatter`](Self::reduce_scatter) that leaves this rank's share at the front of `data`, and anything
     /// in the rest of the vector.
+    ///
+    /// # Errors
+    /// `InvalidArgument` unless there is a count for each rank, and `data` holds their sum. Also
+    /// [those of any collective](Comm#errors-of-collectives).
     #[doc(alias("MPI_Reduce_scatter", "MPI_IN_PLACE"))]
     pub fn reduce_scatter_in_place<T: Pod>(&self, data: &mut [T], counts: &[usize], op: impl Op<T>) -> Result<()> {
         self.blocking("reduce_scatter_in_place", uneven(counts, &op.reduction(), true), &[], data)
@@ -82,6 +90,19 @@ impl Comm {
     }
 
     /// A [`reduce_scatter`](Self::reduce_scatter) in which every rank's share is as long as `recv`.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let (send, mut share) = (Vec::from_iter(0..world.size()), [0]);
+    /// world.reduce_scatter_block(&send, &mut share, selvedge::Sum)?;
+    /// assert_eq!(share, [world.rank() * world.size()]);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` unless `send` is exactly as long as one `recv` for each rank. Also
+    /// [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Reduce_scatter_block")]
     pub fn reduce_scatter_block<T: Pod>(&self, send: &[T], recv: &mut [T], op: impl Op<T>) -> Result<()> {
         self.blocking(
@@ -116,6 +137,10 @@ impl Comm {
 
     /// A [`reduce_scatter_block`](Self::reduce_scatter_block) that leaves this rank's share at the front of `data`, and
     /// anything in the rest.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if `data` does not divide equally among the ranks. Also
+    /// [those of any collective](Comm#errors-of-collectives).
     #[doc(alias("MPI_Reduce_scatter_block", "MPI_IN_PLACE"))]
     pub fn reduce_scatter_block_in_place<T: Pod>(&self, data: &mut [T], op: impl Op<T>) -> Result<()> {
         self.blocking(

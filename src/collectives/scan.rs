@@ -18,6 +18,19 @@ fn exclusive(count: Result<usize, Cause>, op: &Reduction, in_place: bool) -> (Ch
 
 impl Comm {
     /// Reduces the `send` of ranks 0 to this one, element by element, into `recv`.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let mut so_far = [0];
+    /// world.scan(&[10], &mut so_far, selvedge::Sum)?;
+    /// assert_eq!(so_far, [10 * (world.rank() + 1)]);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if the buffers differ in length, or `op` is [`Average`](crate::Average). Also
+    /// [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Scan")]
     pub fn scan<T: Pod>(&self, send: &[T], recv: &mut [T], op: impl Op<T>) -> Result<()> {
         self.blocking("scan", inclusive(same_len((send.len(), recv.len())), &op.reduction(), false), send, recv)
@@ -71,6 +84,9 @@ impl Comm {
     /// assert_eq!(offset, [10 * world.rank()]);
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// As for [`scan`](Self::scan).
     #[doc(alias = "MPI_Exscan")]
     pub fn exclusive_scan<T: Pod>(&self, send: &[T], recv: &mut [T], op: impl Op<T>) -> Result<()> {
         self.blocking(

@@ -18,6 +18,20 @@ fn varying<'a, T>(len: usize, blocks: impl Into<Blocks<'a>>, root: usize, in_pla
 impl Comm {
     /// Fills rank `i`'s `recv` with the `i`th equal block of the `send` of `root`. Other ranks' `send` is not used, and
     /// may be empty.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// let all = if world.rank() == 0 { Vec::from_iter(0..world.size()) } else { Vec::new() };
+    /// let mut own = [0];
+    /// world.scatter(&all, &mut own, 0)?;
+    /// assert_eq!(own, [world.rank()]);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is no rank `root`, or the root's `send` is not exactly as long as one `recv` for each
+    /// rank. Also [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Scatter")]
     pub fn scatter<T: Pod>(&self, send: &[T], recv: &mut [T], root: usize) -> Result<()> {
         let call = equal::<T>(self.block_at_root(recv.len(), send.len(), root), root, false);
@@ -46,6 +60,10 @@ impl Comm {
 
     /// A [`scatter`](Self::scatter) in which the root's `data` is all the blocks, and stays as it is. Another rank's
     /// `data` is filled with its block.
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is no rank `root`, or the root's `data` does not divide equally among the ranks. Also
+    /// [those of any collective](Comm#errors-of-collectives).
     #[doc(alias("MPI_Scatter", "MPI_IN_PLACE"))]
     pub fn scatter_in_place<T: Pod>(&self, data: &mut [T], root: usize) -> Result<()> {
         let call = equal::<T>(self.lone_block(data.len(), root), root, true);
@@ -70,6 +88,23 @@ impl Comm {
 
     /// A [`scatter`](Self::scatter) whose blocks each have their own length and place. Only the root's `blocks` are
     /// used, and each rank's `recv` is exactly as long as its block.
+    ///
+    /// ```
+    /// # let job = selvedge::init()?;
+    /// # let world = job.world();
+    /// // Rank i gets i + 1 elements.
+    /// let counts = Vec::from_iter(1..=world.size());
+    /// let all = Vec::from_iter((0..world.size()).flat_map(|rank| vec![rank; rank + 1]));
+    /// let mut own = vec![0; world.rank() + 1];
+    /// world.scatterv(&all, &mut own, &counts, 0)?;
+    /// assert_eq!(own, vec![world.rank(); world.rank() + 1]);
+    /// # Ok::<(), selvedge::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `InvalidArgument` if there is no rank `root`, and on the root if the blocks [do not fit](Blocks#errors) or its
+    /// own is not as long as `recv`. Another rank's `recv` of the wrong length is a `Disagreement`. Also
+    /// [those of any collective](Comm#errors-of-collectives).
     #[doc(alias = "MPI_Scatterv")]
     pub fn scatterv<'a, T: Pod>(
         &self,

@@ -54,7 +54,8 @@ impl Comm {
     /// ```
     ///
     /// # Errors
-    /// Here and in the other calls that allocate their result, a rank that has no memory for it fails the job.
+    /// Here and in `gather_vec` and `broadcast_vec`, a rank that has no memory for the result gets `Resource` and fails
+    /// the job. Also [those of any collective](Comm#errors-of-collectives).
     pub fn allgather_vec<T: Pod>(&self, send: &[T]) -> Result<Vec<T>> {
         Ok(self.gather_counted(send, None)?.0)
     }
