@@ -37,8 +37,7 @@ use crate::{Comm, Job, OptionError, Options, Result, Shm};
 ///
 /// # Errors
 /// `Setup` if a variable is wrong, the ranks' options differ, the launcher or the provider cannot be used, or another
-/// rank cannot join. `Resource` if memory or descriptors run out. Late in joining, it may also be
-/// [a failure of the job](Comm#errors).
+/// rank cannot join. `Resource` if the transports cannot get their memory, descriptors or thread.
 #[doc(alias("MPI_Init", "MPI_Init_thread"))]
 pub fn init() -> Result<Job> {
     join_through_launcher(Options::from_env())
