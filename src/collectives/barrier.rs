@@ -12,7 +12,7 @@ impl Comm {
     /// # let job = selvedge::init()?;
     /// # let world = job.world();
     /// let (next, previous) = ((world.rank() + 1) % world.size(), (world.rank() + world.size() - 1) % world.size());
-    /// let receive = world.irecv(vec![0], previous, 7)?;
+    /// let receive = world.irecv(vec![0usize], previous, 7)?;
     /// world.send_synchronous(&[world.rank()], next, 7)?;
     /// world.barrier()?;
     /// // Every rank's message has been matched, so it is too late to withdraw the receive.
