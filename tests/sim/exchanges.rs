@@ -28,6 +28,9 @@ fn with_mixed_blocks(comm: &Comm) -> Result<()> {
     })?;
     assert_same(&recv, &expected, "apart");
     assert_same(&comm.shuffle(&data, &counts, 1)?.0, &expected, "shuffled");
+    let mut paged = data.clone();
+    comm.shuffle_in_place(&mut paged, &counts, 1, 1 << 20)?;
+    assert_same(&paged, &expected, "shuffled in place");
     comm.alltoallv_in_place(&mut data, &counts)?;
     assert_same(&data, &expected, "in place");
     Ok(())
@@ -149,6 +152,15 @@ fn with_few_queue_pairs(nodes: usize, width: usize, queue_pairs: usize, lens: &[
             );
         }
     }
+    let shuffled = job.run(move |world| {
+        let (comm, me, len) = (world.with_algorithms(&budget)?, world.rank(), 300);
+        let value = |from: usize, to: usize| (0..len).map(move |index| (from * size + to) * len + index);
+        let mut data = Vec::from_iter((0..size).flat_map(|to| value(me, to)));
+        comm.shuffle_in_place(&mut data, &vec![len; size], 1, 8 << 20)?;
+        assert!(data.into_iter().eq((0..size).flat_map(|from| value(from, me))));
+        Ok(())
+    });
+    shuffled.assert_all_succeeded();
     let flat = run("alltoall=permuted".into(), Collective::Alltoall, 1);
     assert!(
         flat.results.iter().any(|result| result.as_ref().is_err_and(|error| error.to_string().contains("queue pairs")))
@@ -161,7 +173,7 @@ fn exchanges_end_where_flat_ones_run_out_of_queue_pairs_and_send_what_explain_sa
 }
 
 #[test]
-#[ignore = "it has 512 ranks, and takes some minutes"]
+#[ignore = "slow: it has 512 ranks, and takes some minutes"]
 fn exchanges_end_on_32_nodes_of_16_with_a_quarter_of_the_queue_pairs_that_flat_ones_need() {
     use nix::sys::resource::{Resource, getrlimit, setrlimit};
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();

@@ -6,6 +6,7 @@ use selvedge_topo::Layout;
 
 use super::Next;
 use crate::algorithm::{Context, Selector};
+use crate::algorithms::alltoall::indexed::TAG_STEP;
 use crate::algorithms::alltoall::{ALGORITHMS, Args};
 use crate::call::{Collective, PlanError, product, sum};
 use crate::schedule::{Buffer, Builder, Range, Schedule};
@@ -14,11 +15,40 @@ use crate::select::Settings;
 const WORD_BYTES: usize = 8;
 /// Words in the records that follow the first exchange.
 pub(super) const SHORT_WORDS: usize = 4;
-/// Each schedule has this many tags to itself. They come round again only after 2^14 exchanges among all ranks.
-const TAGS_PER_PHASE: u32 = 1 << 10;
-const PHASES: u32 = 1 << 14;
-/// The tags below this are the exchange's own.
-pub(super) const FIRST_DATA_TAG: u32 = 4;
+pub(super) type Record = [usize; SHORT_WORDS];
+pub(super) const RECORD_BYTES: usize = SHORT_WORDS * WORD_BYTES;
+/// Each schedule's tags start this far above the last one's, and stay below 2^24 if its own are below 2^23. One that
+/// reaches into the next one's does no harm, since messages match in the order in which they were sent.
+const TAGS_PER_PHASE: u32 = 1 << 12;
+const PHASES: u32 = 1 << 11;
+
+/// The messages that share a schedule with an exchange of records.
+#[derive(Clone, Copy)]
+pub(super) enum Stream {
+    Straight = 1,
+    Relayed,
+    Grants,
+}
+
+impl Stream {
+    /// The exchange has the tags below [`TAG_STEP`], and its multiples.
+    pub fn tag(self, number: usize) -> u32 {
+        (number as u32 + 1) * TAG_STEP + self as u32
+    }
+}
+
+fn read_word(area: &[u8], index: usize) -> usize {
+    usize::try_from(u64::from_le_bytes(area.as_chunks::<WORD_BYTES>().0[index])).unwrap_or(usize::MAX)
+}
+
+pub(super) fn read_record(area: &[u8], index: usize) -> Record {
+    std::array::from_fn(|word| read_word(area, index * SHORT_WORDS + word))
+}
+
+pub(super) fn write_record(area: &mut [u8], index: usize, record: Record) {
+    let words = record.map(|word| (word as u64).to_le_bytes());
+    area[index * RECORD_BYTES..][..RECORD_BYTES].copy_from_slice(words.as_flattened());
+}
 
 /// A rank of a communicator.
 #[derive(Clone, Debug)]
@@ -39,11 +69,12 @@ pub(super) enum ErrorVote {
     Width { peer: usize, theirs: usize },
 }
 
-/// The control area: a record for each rank, then a record from each.
+/// The control area: a record for each rank, then a record from each, and then what the collective keeps there.
 #[derive(Debug)]
 pub(super) struct Control {
     pub member: Participant,
     half_bytes: usize,
+    more_bytes: usize,
     /// Words in each record of the latest exchange.
     words: usize,
     phase: u32,
@@ -53,10 +84,15 @@ pub(super) struct Control {
 
 impl Control {
     /// For a first exchange of `first_words` a rank, and later ones of [`SHORT_WORDS`].
-    pub fn new(member: Participant, first_words: usize, builder: &mut Builder) -> Result<Self, PlanError> {
+    pub fn new(
+        member: Participant,
+        first_words: usize,
+        more_bytes: usize,
+        builder: &mut Builder,
+    ) -> Result<Self, PlanError> {
         let half_bytes = product(product(first_words.max(SHORT_WORDS), WORD_BYTES)?, member.layout.size())?;
-        sum(half_bytes, half_bytes)?;
-        let mut control = Self { member, half_bytes, words: 0, phase: 0, scratch_bytes: 0 };
+        sum(sum(half_bytes, half_bytes)?, more_bytes)?;
+        let mut control = Self { member, half_bytes, more_bytes, words: 0, phase: 0, scratch_bytes: 0 };
         for words in [first_words, SHORT_WORDS] {
             control.begin(builder)?;
             control.list_exchange(words, builder)?;
@@ -70,6 +106,10 @@ impl Control {
     }
 
     pub fn bytes(&self) -> usize {
+        self.records_end() + self.more_bytes
+    }
+
+    pub fn records_end(&self) -> usize {
         2 * self.half_bytes
     }
 
@@ -119,11 +159,10 @@ impl Control {
 
     /// A word of the record that `peer` sent in the latest exchange.
     pub fn received(&self, area: &[u8], peer: usize, index: usize) -> usize {
-        let word = area[self.half_bytes..].as_chunks::<WORD_BYTES>().0[peer * self.words + index];
-        usize::try_from(u64::from_le_bytes(word)).unwrap_or(usize::MAX)
+        read_word(&area[self.half_bytes..], peer * self.words + index)
     }
 
-    /// An vote to the first rank whose record does not start with `width`.
+    /// A vote against the first rank whose record does not start with `width`.
     pub fn compare_widths(&self, area: &[u8], width: usize) -> Option<ErrorVote> {
         let mut widths = (0..self.ranks()).map(|peer| (peer, self.received(area, peer, 0)));
         widths.find(|&(_, theirs)| theirs != width).map(|(peer, theirs)| ErrorVote::Width { peer, theirs })
@@ -131,7 +170,7 @@ impl Control {
 
     /// Adds the steps that tell every rank whether this one objects.
     pub fn vote(&mut self, area: &mut [u8], builder: &mut Builder, vote: Option<ErrorVote>) -> Result<(), PlanError> {
-        let record: [usize; SHORT_WORDS] = match vote {
+        let record: Record = match vote {
             None => [0; SHORT_WORDS],
             Some(ErrorVote::NoRoom { needed_bytes, capacity_bytes }) => [1, needed_bytes, capacity_bytes, 0],
             Some(ErrorVote::Budget { needed_bytes, budget_bytes }) => [2, needed_bytes, budget_bytes, 0],

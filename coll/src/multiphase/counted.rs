@@ -55,7 +55,7 @@ impl Counted {
         if needed_bytes > send_bytes {
             return Err(PlanError::ShortInput { needed_bytes, send_bytes });
         }
-        let control = Control::new(member, 1 + counts_per_peer, builder)?;
+        let control = Control::new(member, 1 + counts_per_peer, 0, builder)?;
         Ok(Self {
             control_bytes: control.bytes().max(Duties::new(&control.context(Collective::Alltoallv)).control_bytes()),
             control,

@@ -7,11 +7,13 @@
 //!
 //! Cost: each byte is sent once and copied at most once more, a cycle of pages taking one extra copy. There are
 //! two or three times (buffer / budget) rounds, each with an alltoall of 32-byte records and O(P) bookkeeping.
+//! Where all pairs may not connect, [relays](super::relays) cost most bytes one more pass through shared memory.
 
 use std::ops::Range as Interval;
 
 use super::control::{Control, ErrorVote, Participant, SHORT_WORDS, total_bytes};
 use super::pages::Paging;
+use super::relays::{RELAYED_PAGE_BYTES, RING_BYTES, Relays};
 use super::rounds::{Rounds, share};
 use super::{Multiphase, MultiphaseKind, Next};
 use crate::call::{PlanError, one_each};
@@ -26,7 +28,7 @@ const BYTES_PER_PEER: usize = 128;
 /// The most pieces that a rank sends, and receives, in a round, besides one for each peer.
 const QUOTA: Interval<usize> = 2..512;
 /// The alignment of ranges of scratch costs no more than this.
-const PADDING_BYTES: usize = 128;
+const PADDING_BYTES: usize = 192;
 
 #[derive(Debug)]
 enum InPlacePhase {
@@ -42,6 +44,7 @@ enum InPlacePhase {
 #[derive(Debug)]
 pub struct InPlace {
     control: Control,
+    relays: Option<Relays>,
     phase: InPlacePhase,
     element_bytes: usize,
     capacity_bytes: usize,
@@ -66,22 +69,28 @@ impl InPlace {
     ) -> Result<Self, PlanError> {
         let ranks = member.layout.size();
         one_each("send", "counts", send_counts.len(), ranks)?;
-        let control = Control::new(member, SHORT_WORDS, builder)?;
+        let relays = Relays::if_needed(&member);
+        let control = Control::new(member, SHORT_WORDS, relays.as_ref().map_or(0, Relays::control_bytes), builder)?;
+        let (ring_bytes, most_page_bytes) =
+            if relays.is_some() { (RING_BYTES, RELAYED_PAGE_BYTES) } else { (0, usize::MAX) };
+        let steps = |quota| step_limit(quota, ranks) + relays.as_ref().map_or(0, |relays| relays.step_limit(quota));
         let overhead = |quota| {
-            control.scratch_bytes + PADDING_BYTES + ranks * BYTES_PER_PEER + step_limit(quota, ranks) * BYTES_PER_STEP
+            control.scratch_bytes + PADDING_BYTES + ring_bytes + ranks * BYTES_PER_PEER + steps(quota) * BYTES_PER_STEP
         };
         let spend = |quota| {
             let left = budget_bytes.checked_sub(overhead(quota));
-            let paging = Paging::within(left.unwrap_or(0), capacity_bytes, ranks);
+            let paging = Paging::within(left.unwrap_or(0), capacity_bytes, ranks, most_page_bytes);
             let paging = paging.and_then(|paging| left.map(|_| paging).ok_or(0));
             let needed = |more: usize| more.saturating_add(overhead(quota));
             (quota, paging.map_err(|more| ErrorVote::Budget { needed_bytes: needed(more), budget_bytes }))
         };
         // Steps get a sixteenth of the budget, unless the pages cannot spare it.
-        let generous = spend((budget_bytes / 16 / (2 * BYTES_PER_STEP)).clamp(QUOTA.start, QUOTA.end));
+        let generous =
+            spend((budget_bytes / 16 / ((steps(1) - steps(0)) * BYTES_PER_STEP)).clamp(QUOTA.start, QUOTA.end));
         let (quota, paging) = if generous.1.is_ok() { generous } else { spend(QUOTA.start) };
         Ok(Self {
             control,
+            relays,
             phase: InPlacePhase::Counts,
             element_bytes,
             capacity_bytes,
@@ -97,16 +106,25 @@ impl InPlace {
         self.paging.map_or(0, |paging| paging.spare_bytes())
     }
 
+    fn ring_bytes(&self) -> usize {
+        if self.relays.is_some() { RING_BYTES } else { 0 }
+    }
+
     fn tell_counts(&mut self, area: &mut [u8], builder: &mut Builder) -> Result<(), PlanError> {
         let total = total_bytes(&self.send_counts, 1);
         self.control.exchange(area, builder, SHORT_WORDS, |peer, index| {
             let count = self.send_counts[peer];
-            [self.element_bytes, count, share(self.quota, count, total), 0][index]
+            [self.element_bytes, count, share(self.quota, count, total), self.quota][index]
         })
     }
 
     fn learn_counts(&mut self, area: &[u8]) -> Option<ErrorVote> {
-        let column = |index| (0..self.control.ranks()).map(|peer| self.control.received(area, peer, index)).collect();
+        let column =
+            |index| Vec::from_iter((0..self.control.ranks()).map(|peer| self.control.received(area, peer, index)));
+        if self.relays.is_some() {
+            // A relay has budgeted for the others' pieces by its own quota.
+            self.quota = column(3).into_iter().fold(self.quota, usize::min);
+        }
         self.allowances = column(2);
         self.recv_counts = column(1);
         let [input, result] =
@@ -126,6 +144,9 @@ impl InPlace {
     ) -> Result<InPlacePhase, PlanError> {
         let unfinished = exchange.grant(&self.allowances, self.quota);
         self.control.exchange(area, builder, SHORT_WORDS, |peer, index| exchange.record(peer, unfinished)[index])?;
+        if let Some(relays) = &self.relays {
+            relays.tell(area, self.control.records_end(), builder, |source| exchange.record(source, unfinished));
+        }
         Ok(InPlacePhase::Rounds(exchange))
     }
 }
@@ -150,7 +171,7 @@ impl Multiphase for InPlace {
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.control.scratch_bytes + PADDING_BYTES + self.spare_bytes()
+        self.control.scratch_bytes + PADDING_BYTES + self.spare_bytes() + self.ring_bytes()
     }
 
     fn control_bytes(&self) -> usize {
@@ -159,7 +180,7 @@ impl Multiphase for InPlace {
 
     fn next(&mut self, area: &mut [u8], builder: &mut Builder, into: &mut Schedule) -> Result<Next, PlanError> {
         self.control.begin(builder)?;
-        let spare = builder.scratch(self.spare_bytes())?;
+        let (spare, ring) = (builder.scratch(self.spare_bytes())?, builder.scratch(self.ring_bytes())?);
         self.phase = match std::mem::replace(&mut self.phase, InPlacePhase::Tally) {
             InPlacePhase::Counts => {
                 self.tell_counts(area, builder)?;
@@ -182,11 +203,11 @@ impl Multiphase for InPlace {
                 )?
             }
             InPlacePhase::Rounds(mut exchange) => {
-                if exchange.transfer(&self.control, area, builder) {
-                    self.grant(exchange, area, builder)?
-                } else {
-                    InPlacePhase::Settle(exchange)
+                let more = exchange.transfer(&self.control, area, self.relays.as_ref(), builder);
+                if let Some(relays) = &self.relays {
+                    relays.pass_on(&area[self.control.records_end()..], ring, builder)?;
                 }
+                if more { self.grant(exchange, area, builder)? } else { InPlacePhase::Settle(exchange) }
             }
             InPlacePhase::Settle(mut exchange) => {
                 exchange.settle(builder, step_limit(self.quota, self.control.ranks()));

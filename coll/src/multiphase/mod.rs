@@ -6,6 +6,7 @@ mod control;
 mod counted;
 mod in_place;
 mod pages;
+mod relays;
 mod rounds;
 
 pub(crate) use by_nodes::ByNodes;

@@ -14,6 +14,13 @@ const PAGE_POWERS: Interval<u32> = 6..31;
 /// Larger pages are no faster, and fall out of the cache between being freed and being filled.
 const PREFERRED_PAGE_BYTES: usize = 1 << 20;
 
+/// Cuts `bytes` at the multiples of `page_bytes`.
+pub(super) fn pieces(bytes: Interval<usize>, page_bytes: usize) -> impl Iterator<Item = Interval<usize>> {
+    let piece =
+        move |start: usize| (start < bytes.end).then(|| start..bytes.end.min((start / page_bytes + 1) * page_bytes));
+    std::iter::successors(piece(bytes.start), move |last| piece(last.end))
+}
+
 /// How a rank spends its budget.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Paging {
@@ -23,12 +30,14 @@ pub(super) struct Paging {
 
 impl Paging {
     /// The paging that makes best use of `bytes`, or else the fewest bytes that would do.
-    pub fn within(bytes: usize, capacity_bytes: usize, ranks: usize) -> Result<Self, usize> {
+    pub fn within(bytes: usize, capacity_bytes: usize, ranks: usize, most_page_bytes: usize) -> Result<Self, usize> {
         // Each block can leave two slots partly sent and one partly filled; so can the ends of the buffer and of
         // the block that stays. One spare slot more than that lets some rank always receive.
         let stranded = 3 * ranks + 6;
         let largest = capacity_bytes.max(1 << PAGE_POWERS.start).saturating_mul(2);
-        let sizes = PAGE_POWERS.map(|power| 1_usize << power).filter(|&page_bytes| page_bytes < largest);
+        let sizes = PAGE_POWERS
+            .map(|power| 1_usize << power)
+            .filter(|&page_bytes| page_bytes < largest && page_bytes <= most_page_bytes);
         let options = sizes.map(|page_bytes| (page_bytes, capacity_bytes.div_ceil(page_bytes)));
         let options = options.filter(|&(_, pages)| pages < NONE as usize / 4);
         // With a spare slot for every page, nothing ever waits.

@@ -2,20 +2,14 @@
 
 use std::ops::Range as Interval;
 
-use super::control::{Control, FIRST_DATA_TAG, SHORT_WORDS};
-use super::pages::{Pages, Paging};
+use super::control::{Control, Record, Stream};
+use super::pages::{Pages, Paging, pieces};
+use super::relays::{Relays, Tags};
 use crate::schedule::{Buffer, Builder, Range};
 
 /// `quota * part / total`, rounded up.
 pub(super) fn share(quota: usize, part: usize, total: usize) -> usize {
     (quota as u128 * part as u128).div_ceil(total.max(1) as u128).min(quota as u128) as usize
-}
-
-/// Partition `bytes` at the multiples of `page_bytes`.
-fn pieces(bytes: Interval<usize>, page_bytes: usize) -> impl Iterator<Item = (u32, Interval<usize>)> {
-    let piece =
-        move |start: usize| (start < bytes.end).then(|| start..bytes.end.min((start / page_bytes + 1) * page_bytes));
-    (FIRST_DATA_TAG..).zip(std::iter::successors(piece(bytes.start), move |last| piece(last.end)))
 }
 
 /// The progress of the rounds. Intervals are bytes of the input or of the result, one for each peer.
@@ -57,7 +51,7 @@ impl Rounds {
     }
 
     /// What `peer` is told of the latest grants.
-    pub fn record(&self, peer: usize, unfinished: bool) -> [usize; SHORT_WORDS] {
+    pub fn record(&self, peer: usize, unfinished: bool) -> Record {
         [self.granted[peer].start, self.granted[peer].end, self.pages.page_bytes, unfinished.into()]
     }
 
@@ -67,28 +61,35 @@ impl Rounds {
     }
 
     /// Lists the transfers that the latest records granted, and returns whether any rank has more to grant.
-    pub fn transfer(&mut self, control: &Control, area: &[u8], builder: &mut Builder) -> bool {
-        let ranks = control.ranks();
-        let mut more = false;
-        for peer in (self.rank + 1..ranks).chain(0..=self.rank) {
+    pub fn transfer(&mut self, control: &Control, area: &[u8], relays: Option<&Relays>, builder: &mut Builder) -> bool {
+        let (ranks, mut more) = (control.ranks(), false);
+        let (first, counted) = if relays.is_some() { (0, ranks) } else { (self.rank + 1, 0) };
+        let [mut sent, mut received] = [counted; 2].map(Tags::new);
+        let hop = |relay: Option<usize>, tags: &mut Tags, peer, index| match relay {
+            Some(relay) => (relay, tags.next(relay)),
+            None => (peer, Stream::Straight.tag(index)),
+        };
+        for peer in (first..ranks).chain(0..first) {
+            let [there, back] = [(self.rank, peer), (peer, self.rank)].map(|(from, to)| relays?.between(from, to));
             let [start, end, page_bytes, unfinished] = [0, 1, 2, 3].map(|index| control.received(area, peer, index));
             more |= unfinished != 0;
             if peer != self.rank {
-                for (tag, piece) in pieces(start..end, page_bytes) {
-                    let from = self.unsent[peer].start;
-                    builder.send(peer, tag, Range::new(Buffer::Recv, from, piece.len()));
+                for (index, piece) in pieces(start..end, page_bytes).enumerate() {
+                    let (from, (next, tag)) = (self.unsent[peer].start, hop(there, &mut sent, peer, index));
+                    builder.send(next, tag, Range::new(Buffer::Recv, from, piece.len()));
                     self.unsent[peer].start += piece.len();
                     self.pages.release(from..from + piece.len());
                 }
             }
-            for (tag, piece) in pieces(self.granted[peer].clone(), self.pages.page_bytes) {
+            for (index, piece) in pieces(self.granted[peer].clone(), self.pages.page_bytes).enumerate() {
                 let into = self.pages.locate(piece.start, piece.len());
                 if peer == self.rank {
                     let from = self.own_source(piece.start);
                     builder.copy(Range::new(Buffer::Recv, from, piece.len()), into);
                     self.pages.release(from..from + piece.len());
                 } else {
-                    builder.recv(peer, tag, into);
+                    let (last, tag) = hop(back, &mut received, peer, index);
+                    builder.recv(last, tag, into);
                 }
             }
         }

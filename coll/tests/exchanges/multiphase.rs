@@ -7,7 +7,7 @@ use fastrand::Rng;
 use selvedge_coll::check::{RankMemory, interpret};
 use selvedge_coll::multiphase::{Counted, InPlace, Multiphase, Next, Participant};
 use selvedge_coll::schedule::{Buffer, Builder, Schedule, Step};
-use selvedge_coll::select::PlanError;
+use selvedge_coll::select::{PlanError, Settings};
 use selvedge_topo::Layout;
 
 use crate::cases::ragged_layout;
@@ -21,6 +21,8 @@ struct Job<S> {
     memories: Vec<RankMemory<u8>>,
     /// Bytes copied locally into or out of the callers' buffers.
     copied_bytes: usize,
+    /// The (sender, receiver) of every message.
+    pairs: HashSet<(usize, usize)>,
 }
 
 impl<S: Multiphase> Job<S> {
@@ -34,7 +36,7 @@ impl<S: Multiphase> Job<S> {
                 (collective, RankMemory { send, recv, scratch })
             })
             .unzip();
-        Self { collectives, memories, copied_bytes: 0 }
+        Self { collectives, memories, copied_bytes: 0, pairs: HashSet::new() }
     }
 
     /// Runs to the end, or to a refusal that must be the same on every rank.
@@ -42,6 +44,7 @@ impl<S: Multiphase> Job<S> {
         let mut builder = Builder::default();
         let mut messages = HashSet::new();
         for _ in 0..10_000 {
+            let earlier = std::mem::take(&mut messages);
             let mut schedules = vec![Schedule::default(); self.collectives.len()];
             let ranks = self.collectives.iter_mut().zip(&mut self.memories).zip(&mut schedules);
             let answers: Vec<_> = ranks
@@ -60,7 +63,9 @@ impl<S: Multiphase> Job<S> {
                 for step in schedule.steps() {
                     match *step {
                         Step::Send { peer, tag, .. } => {
-                            assert!(messages.insert((rank, peer, tag)), "tag {tag} is used again")
+                            let message = (rank, peer, tag);
+                            assert!(messages.insert(message) && !earlier.contains(&message), "tag {tag} is used again");
+                            self.pairs.insert((rank, peer));
                         }
                         Step::Copy { from, into } if [from.buffer, into.buffer] != [Buffer::Scratch; 2] => {
                             self.copied_bytes += from.len
@@ -124,7 +129,7 @@ fn skewed_counts(rng: &mut Rng, ranks: usize, per_rank: usize) -> Vec<Vec<usize>
 }
 
 fn in_place(
-    layout: &Layout,
+    (layout, settings): (&Layout, &Settings),
     counts: &[Vec<usize>],
     width: usize,
     capacity: impl Fn(usize) -> usize,
@@ -132,7 +137,7 @@ fn in_place(
 ) -> Job<InPlace> {
     let payload = Payload::new(counts, width);
     Job::new(layout, |member, builder| {
-        let rank = member.rank;
+        let (rank, member) = (member.rank, Participant { settings: settings.clone(), ..member });
         let collective = InPlace::new(member, &counts[rank], width, capacity(rank), budget(rank), builder).unwrap();
         (collective, Vec::new(), padded(payload.input(rank), capacity(rank)))
     })
@@ -150,8 +155,30 @@ fn assert_exchanged(job: &Job<InPlace>, counts: &[Vec<usize>], payload: &Payload
 
 #[test]
 fn in_place_exchanges_end_right_under_the_least_budget_that_a_refusal_names_and_under_larger_ones() {
-    for (ranks, repeat) in
-        (1..=33).flat_map(|ranks| (0..if ranks <= 6 { 60 } else { 4 }).map(move |repeat| (ranks, repeat)))
+    under_tight_budgets("", 4, |_, _| {});
+}
+
+#[test]
+fn in_place_exchanges_over_the_budget_of_connections_join_only_ranks_of_one_index() {
+    under_tight_budgets("connections=1, alltoall=indexed", 2, |layout, (from, to)| {
+        let is_index_of = |a: usize, b: usize| {
+            layout.local_rank(a) % layout.ranks_on(layout.node_of(b)).len() == layout.local_rank(b)
+        };
+        assert!(layout.node_of(from) == layout.node_of(to) || is_index_of(from, to) || is_index_of(to, from));
+    });
+}
+
+/// The exchange of grants then has tags of its own among the rows'.
+#[test]
+fn in_place_exchanges_end_right_beside_an_indexed_alltoall() {
+    under_tight_budgets("alltoall=indexed", 1, |_, _| {});
+}
+
+fn under_tight_budgets(settings: &str, repeats: u64, check_pair: impl Fn(&Layout, (usize, usize))) {
+    let settings: Settings = settings.parse().unwrap();
+    let with_settings = |member| Participant { settings: settings.clone(), ..member };
+    for (ranks, repeat) in (1..=33)
+        .flat_map(|ranks| (0..if ranks <= 6 { 15 * repeats } else { repeats }).map(move |repeat| (ranks, repeat)))
     {
         let seed = 100 * ranks as u64 + repeat;
         let mut rng = Rng::with_seed(seed);
@@ -168,7 +195,7 @@ fn in_place_exchanges_end_right_under_the_least_budget_that_a_refusal_names_and_
                 let budget = if member.rank == rank { 0 } else { usize::MAX };
                 let capacity = if member.rank == rank { capacities[rank] } else { 0 };
                 (
-                    InPlace::new(member, &vec![0; ranks], width, capacity, budget, builder).unwrap(),
+                    InPlace::new(with_settings(member), &vec![0; ranks], width, capacity, budget, builder).unwrap(),
                     Vec::new(),
                     Vec::new(),
                 )
@@ -181,10 +208,11 @@ fn in_place_exchanges_end_right_under_the_least_budget_that_a_refusal_names_and_
             }
         };
         let budgets: Vec<_> = (0..ranks).map(|rank| least(rank) + extras[rank]).collect();
-        let mut job = in_place(&layout, &counts, width, |rank| capacities[rank], |rank| budgets[rank]);
+        let mut job = in_place((&layout, &settings), &counts, width, |rank| capacities[rank], |rank| budgets[rank]);
         assert!(job.collectives.iter().zip(&budgets).all(|(collective, &budget)| collective.scratch_bytes() < budget));
         assert_eq!(job.run(), Ok(()), "seed {seed}");
         assert_exchanged(&job, &counts, &payload, seed);
+        job.pairs.into_iter().for_each(|pair| check_pair(&layout, pair));
     }
 }
 
@@ -193,7 +221,13 @@ fn in_place_bytes_are_copied_about_once_besides_their_journey() {
     for seed in 0..14 {
         let counts = skewed_counts(&mut Rng::with_seed(seed), 4, 2 << 20);
         let payload = Payload::new(&counts, 1);
-        let mut job = in_place(&one_node(4), &counts, 1, |rank| payload.larger_total(rank), |_| 256 << 10);
+        let mut job = in_place(
+            (&one_node(4), &Settings::default()),
+            &counts,
+            1,
+            |rank| payload.larger_total(rank),
+            |_| 256 << 10,
+        );
         job.run().unwrap();
         assert_exchanged(&job, &counts, &payload, seed);
         let (all, own): (usize, usize) = (counts.iter().flatten().sum(), (0..4).map(|rank| counts[rank][rank]).sum());
@@ -205,7 +239,8 @@ fn in_place_bytes_are_copied_about_once_besides_their_journey() {
 fn a_block_that_stays_and_shifts_a_little_is_copied_only_once() {
     let counts = [vec![1 << 20, 100], vec![5000, 1 << 20]];
     let payload = Payload::new(&counts, 1);
-    let mut job = in_place(&one_node(2), &counts, 1, |rank| payload.larger_total(rank), |_| 256 << 10);
+    let mut job =
+        in_place((&one_node(2), &Settings::default()), &counts, 1, |rank| payload.larger_total(rank), |_| 256 << 10);
     job.run().unwrap();
     assert_exchanged(&job, &counts, &payload, 0);
     assert!(job.copied_bytes < (1 << 20) * 11 / 10, "{}", job.copied_bytes);

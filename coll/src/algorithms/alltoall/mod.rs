@@ -2,7 +2,7 @@
 
 pub(super) mod bruck;
 pub(super) mod hierarchical;
-pub(super) mod indexed;
+pub(crate) mod indexed;
 mod slots;
 mod straight;
 
