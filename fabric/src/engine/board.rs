@@ -5,7 +5,7 @@
 
 use super::eager::credits_for;
 use super::{Engine, Miss};
-use crate::transport::shm::board::{Boards, Subject};
+use crate::transport::shm::board::{Boards, Part, Subject};
 use crate::transport::{Fault, Route};
 use crate::wire::Envelope;
 use crate::{MatchKey, Rank, Span};
@@ -14,17 +14,6 @@ use crate::{MatchKey, Rank, Span};
 const POLLS: u32 = 256;
 /// How many postings of other calls it passes.
 const MOST_PASSED: u32 = 8;
-
-/// The bytes of a buffer that go to one rank of the node, or come from it.
-#[derive(Clone, Copy, Debug)]
-pub struct Part {
-    /// The rank's [seat](Engine::seat_of).
-    pub seat: usize,
-    /// Where they start.
-    pub offset: usize,
-    /// How many there are. `None` if there is no message at all.
-    pub len: Option<usize>,
-}
 
 impl Engine {
     /// How many ranks share this node's boards, or 0 if it has none.
@@ -95,15 +84,18 @@ impl Engine {
     /// Fills `parts` of `buffer` in turn, for as long as each is next on its sender's board. Returns how many it has.
     pub fn take_postings(&mut self, subject: Subject, buffer: Span, parts: &[Part]) -> usize {
         let (buffer, boards, mut taken, mut longest) = (buffer.part(0, buffer.len()), self.boards(), 0, 0);
-        for &Part { seat, offset, len } in parts {
+        while let Some(&Part { seat, offset, len }) = parts.get(taken) {
             let posting = if boards.has_posting(seat) { boards.posting(seat) } else { None };
             match (posting, len) {
-                (Some(posting), _) if posting.subject == subject && posting.part.map(|part| part.len()) == len => {
+                (Some(posting), _) if posting.subject() == subject && posting.part.map(|part| part.len()) == len => {
                     if let Some(part) = posting.part {
                         part.copy_to(0, buffer, offset, part.len());
                         longest = longest.max(part.len());
                     }
                     boards.consume(seat, &posting);
+                    if posting.is_even() {
+                        taken += boards.take_alike(&posting, buffer, &parts[taken + 1..]);
+                    }
                 }
                 (_, None) => {}
                 _ => break,
@@ -152,7 +144,7 @@ impl Engine {
             return false;
         };
         if let Some(part) = posting.part {
-            let Subject { context, tag, signature } = posting.subject;
+            let Subject { context, tag, signature } = posting.subject();
             self.on_eager(source, Envelope { context, tag, len: part.len(), signature }, part);
         }
         self.boards().consume(seat, &posting);

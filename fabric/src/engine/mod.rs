@@ -22,7 +22,7 @@ mod task;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use board::Part;
+pub use crate::transport::shm::board::Part;
 pub use completion::Status;
 pub(crate) use deferred::{Deferred, Errand, contain_panic};
 pub use eager::Miss;

@@ -12,5 +12,6 @@ pub(crate) use mapping::{Mapping, page_bytes, prefer_huge_pages};
 pub use region::Region;
 pub(crate) use region::{RegionEntry, RegionTable};
 pub use shape::{Axis, Shape};
+pub(crate) use span::FixedSpan;
 pub use span::{Fold, Span};
 pub(crate) use unexpected_buffer::{Buffered, UnexpectedBuffer};

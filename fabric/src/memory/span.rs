@@ -234,6 +234,25 @@ impl Span {
     }
 }
 
+/// A contiguous [`Span`] of `LEN` bytes, against which most checks of bounds are made by the compiler.
+#[derive(Clone, Copy)]
+pub(crate) struct FixedSpan<const LEN: usize>(ptr::NonNull<u8>);
+
+// SAFETY: as for the span that it was made from.
+unsafe impl<const LEN: usize> Send for FixedSpan<LEN> {}
+
+impl<const LEN: usize> FixedSpan<LEN> {
+    /// The front of `span`.
+    pub(crate) fn new(span: Span) -> Self {
+        Self(ptr::NonNull::new(span.part(0, LEN).start).expect("a span's bytes have an address"))
+    }
+
+    #[inline(always)]
+    pub(crate) fn part(self, offset: usize, len: usize) -> Span {
+        Span { start: self.0.as_ptr(), len: LEN, shape: ptr::null() }.part(offset, len)
+    }
+}
+
 /// A reduction that a receive applies to data as it arrives, in place of storing it.
 #[derive(Clone, Copy, Debug)]
 pub struct Fold {

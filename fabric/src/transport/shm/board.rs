@@ -11,6 +11,7 @@ use super::records::FLAG_BYTES;
 use super::ring::{LINE_BYTES, Reader, Writer, largest_record};
 use super::segment::{Segment, Word};
 use crate::Span;
+use crate::memory::FixedSpan;
 use crate::sync::{AtomicU64, Ordering};
 
 /// A node with fewer ranks has no boards: it gains little, and a reader fetches two lines where a message takes one.
@@ -27,7 +28,7 @@ type Entry = [u16; 2];
 /// That of a rank for which a posting has no message.
 const ABSENT: Entry = [0, u16::MAX];
 
-pub(super) fn board_bytes() -> usize {
+pub(super) const fn board_bytes() -> usize {
     CAPACITY + largest_record(CAPACITY)
 }
 
@@ -41,6 +42,17 @@ pub struct Subject {
     pub tag: u64,
     /// Their signature.
     pub signature: u64,
+}
+
+/// The bytes of a buffer that go to one rank of the node, or come from it.
+#[derive(Clone, Copy, Debug)]
+pub struct Part {
+    /// The rank's [seat](crate::Engine::seat_of).
+    pub seat: usize,
+    /// Where they start.
+    pub offset: usize,
+    /// How many there are. `None` if there is no message at all.
+    pub len: Option<usize>,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -57,17 +69,42 @@ struct Heading {
 
 /// One rank's board, as this rank reads it.
 struct Source {
-    board: Span,
+    board: FixedSpan<{ board_bytes() }>,
     reader: Reader,
     read: Word<AtomicU64>,
 }
 
+impl Source {
+    /// The room of the next posting.
+    #[inline(always)]
+    fn next(&self) -> Span {
+        self.board.part(self.reader.position() as usize % CAPACITY, largest_record(CAPACITY))
+    }
+
+    #[inline(always)]
+    fn has_posting(&self) -> bool {
+        self.reader.is_ready(&Word::at(self.next(), 0))
+    }
+}
+
 /// The next posting on a board.
 pub(crate) struct Posting {
-    pub subject: Subject,
+    heading: Heading,
     /// This rank's message, if it has one.
     pub part: Option<Span>,
-    record_bytes: usize,
+}
+
+impl Posting {
+    #[inline(always)]
+    pub(crate) fn subject(&self) -> Subject {
+        self.heading.subject
+    }
+
+    /// Whether its heading alone says where each part is.
+    #[inline(always)]
+    pub(crate) fn is_even(&self) -> bool {
+        self.heading.stride != TABLE
+    }
 }
 
 /// Ranks are known here by their *seats*: their positions among all the node's ranks.
@@ -85,7 +122,7 @@ pub(crate) struct Boards {
 impl Boards {
     pub(super) fn new(segment: &Segment, [seat, seats]: [usize; 2], key: u64) -> Option<Self> {
         let source = |other| Source {
-            board: segment.board(other),
+            board: FixedSpan::new(segment.board(other)),
             reader: Reader::new(CAPACITY, key),
             read: segment.channel(other, seat).board_read,
         };
@@ -114,7 +151,7 @@ impl Boards {
         let record_bytes = (PAYLOAD_OFFSET + len).next_multiple_of(LINE_BYTES);
         let slowest = || self.readers.iter().map(|read| read.load(Ordering::Acquire)).min().unwrap_or(0);
         let Some(offset) = self.writer.reserve_behind(record_bytes, slowest) else { return false };
-        let board = self.sources[self.seat].board;
+        let board = self.sources[self.seat].board.part(0, board_bytes());
         fill(board.part(offset + PAYLOAD_OFFSET, len));
         board.set(
             offset + FLAG_BYTES,
@@ -158,16 +195,14 @@ impl Boards {
 
     #[inline(always)]
     pub(crate) fn has_posting(&self, seat: usize) -> bool {
-        let Source { board, reader, .. } = &self.sources[seat];
-        reader.is_ready(&Word::at(*board, reader.offset()))
+        self.sources[seat].has_posting()
     }
 
     /// The posting that [`has_posting`](Self::has_posting) saw, until it is consumed. `None` if it is malformed.
     #[inline(always)]
     pub(crate) fn posting(&self, seat: usize) -> Option<Posting> {
-        let Source { board, reader, .. } = &self.sources[seat];
-        let record = board.part(reader.offset(), largest_record(CAPACITY));
-        let Heading { subject, stride, part_bytes, record_bytes, .. } = record.get(FLAG_BYTES);
+        let record = self.sources[seat].next();
+        let heading @ Heading { stride, part_bytes, record_bytes, .. } = record.get(FLAG_BYTES);
         let record_bytes = record_bytes as usize;
         if !(LINE_BYTES..=record.len()).contains(&record_bytes) || !record_bytes.is_multiple_of(LINE_BYTES) {
             return None;
@@ -176,19 +211,41 @@ impl Boards {
             TABLE => match record
                 .get(PAYLOAD_OFFSET + self.seat % (POSTING_BYTES / size_of::<Entry>()) * size_of::<Entry>())
             {
-                ABSENT => return Some(Posting { subject, part: None, record_bytes }),
+                ABSENT => return Some(Posting { heading, part: None }),
                 [offset, len] => (offset.into(), len.into()),
             },
             _ => (self.seat * stride as usize, part_bytes as usize),
         };
         let fits = PAYLOAD_OFFSET + offset + len <= record_bytes;
-        fits.then(|| Posting { subject, part: Some(record.part(PAYLOAD_OFFSET + offset, len)), record_bytes })
+        fits.then(|| Posting { heading, part: Some(record.part(PAYLOAD_OFFSET + offset, len)) })
     }
 
     #[inline(always)]
     pub(crate) fn consume(&mut self, seat: usize, posting: &Posting) {
         let Source { reader, read, .. } = &mut self.sources[seat];
-        reader.consume(posting.record_bytes, read);
+        reader.consume(posting.heading.record_bytes as usize, read);
+    }
+
+    /// Fills `parts` of `buffer` in turn, for as long as each is next on its board under the heading of `first`, which
+    /// is even. That heading has been checked, so theirs need not be. Returns how many it has filled.
+    #[inline(never)]
+    pub(crate) fn take_alike(&mut self, first: &Posting, buffer: Span, parts: &[Part]) -> usize {
+        let (buffer, words) = (buffer.part(0, buffer.len()), bytemuck::cast::<_, [u64; 5]>(first.heading));
+        let Heading { stride, part_bytes, record_bytes, .. } = first.heading;
+        let (from, len) = (PAYLOAD_OFFSET + self.seat * stride as usize, part_bytes as usize);
+        let mut take = |part: &Part| {
+            let source = &mut self.sources[part.seat];
+            let record = source.next();
+            // Word by word, since comparing the arrays calls the C library.
+            let is_same = |(index, &word): (usize, &u64)| record.get::<u64>(FLAG_BYTES + 8 * index) == word;
+            let is_alike = part.len == Some(len) && source.has_posting() && words.iter().enumerate().all(is_same);
+            if is_alike {
+                record.copy_to(from, buffer, part.offset, len);
+                source.reader.consume(record_bytes as usize, &source.read);
+            }
+            is_alike
+        };
+        parts.iter().take_while(|part| take(part)).count()
     }
 }
 

@@ -50,7 +50,7 @@ impl Cursor {
 
 /// The longest record, which is also the slack that a ring needs after its capacity.
 #[inline]
-pub(super) fn largest_record(capacity: usize) -> usize {
+pub(super) const fn largest_record(capacity: usize) -> usize {
     capacity / 4 + LINE_BYTES
 }
 
