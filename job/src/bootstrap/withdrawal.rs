@@ -8,8 +8,9 @@ use crate::Error;
 /// How long a rank that gives up waits for the others to come and hear why.
 const WITHDRAWING: Duration = Duration::from_secs(10);
 
-/// Where ranks cannot share a key, rank 0 reads every rank's. A job larger than this leaves failures to its launcher.
-const MOST_RELAYED_RANKS: usize = 1024;
+/// A larger job leaves failures to its launcher, since one process does work for every rank: Hydra's `mpiexec` answers
+/// each look-up of an absent notice, and where ranks cannot share a key, rank 0 reads every rank's.
+const MOST_NOTIFIED_RANKS: usize = 1024;
 
 impl Bootstrap<'_> {
     /// Waits until every rank has called this. What any of them put before can then be read.
@@ -46,6 +47,9 @@ impl Bootstrap<'_> {
         // With one key for all fences, a slow rank might see the next one's notice, and leave its author there alone.
         let key = format!("withdrawn-{fence}");
         match &self.store {
+            Store::Launcher(_) if self.size > MOST_NOTIFIED_RANKS => {
+                if notice.is_empty() { self.store.fence(self.rank, self.limits) } else { Ok(()) }.map(|()| Vec::new())
+            }
             Store::Launcher(client) if !client.shares_keys() => self.relay_notice(&key, notice),
             _ => self.share_notice(&key, notice),
         }
@@ -64,10 +68,6 @@ impl Bootstrap<'_> {
     }
 
     fn relay_notice(&mut self, key: &str, notice: &[u8]) -> Result<Vec<u8>, Error> {
-        if self.size > MOST_RELAYED_RANKS {
-            return if notice.is_empty() { self.store.fence(self.rank, self.limits) } else { Ok(()) }
-                .map(|()| Vec::new());
-        }
         self.put(key, notice)?;
         self.store.fence(self.rank, self.limits)?;
         let relayed = format!("first-{key}");
