@@ -17,8 +17,9 @@ impl Comm {
     /// ```
     /// # let job = selvedge::init()?;
     /// # let world = job.world();
-    /// let names = world.allgather_value(&(world.rank(), "rank".to_owned()))?;
-    /// assert_eq!(names[0], (0, "rank".to_owned()));
+    /// world.send_value(&("rank", 7), world.rank(), 0)?;
+    /// let (value, _) = world.recv_value::<(String, u32)>(world.rank(), 0)?;
+    /// assert_eq!(value, ("rank".to_owned(), 7));
     /// # Ok::<(), selvedge::Error>(())
     /// ```
     pub fn send_value<V: Serialize + ?Sized>(&self, value: &V, to: usize, tag: u32) -> Result<()> {

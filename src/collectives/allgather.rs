@@ -80,7 +80,7 @@ impl Comm {
     }
 
     /// An [`allgather`](Self::allgather) whose blocks each have their own length and place. All ranks give the same
-    /// counts.
+    /// counts. This rank's block is the front of `send`.
     ///
     /// ```
     /// # let job = selvedge::init()?;

@@ -118,8 +118,6 @@ impl Comm {
     /// order. It may hold several counts for each rank, as many on all ranks, such as one for each of a rank's experts.
     /// The result is packed in the same way, by source.
     ///
-    /// If any rank has no room for its result, all get the same error, no row has moved, and the job goes on.
-    ///
     /// ```
     /// # let job = selvedge::init()?;
     /// # let world = job.world();
@@ -131,6 +129,10 @@ impl Comm {
     /// assert!(points.iter().all(|&x| x == 1.0));
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// `NoRoom` on all ranks if one has no room for its result: no row has moved, and the job goes on. `InvalidArgument`
+    /// if the counts do not fit `send` or the widths differ. Also [those of any collective](Comm#errors-of-collectives).
     pub fn shuffle<T: Pod>(&self, send: &[T], counts: &[usize], width: usize) -> Result<(Vec<T>, Routes)> {
         let rows = Rows { counts, width };
         let prepared = self.counted::<T>(rows, size_of_val(send), None);
@@ -178,8 +180,7 @@ impl Comm {
     /// A [`shuffle`](Self::shuffle), with one count for each rank, whose result replaces its input at the front of
     /// `data`. That need hold only the longer of the two, and the exchange takes at most `budget_bytes` more.
     ///
-    /// If a rank's result does not fit or its budget is too small, all get the same error, which gives the size that is
-    /// needed, and no row has moved. 16 MiB is ample for a gibibyte on a few ranks.
+    /// 16 MiB is ample for a gibibyte on a few ranks.
     ///
     /// ```
     /// # let job = selvedge::init()?;
@@ -193,6 +194,10 @@ impl Comm {
     /// assert_eq!(data.is_empty(), world.rank() != 0);
     /// # Ok::<(), selvedge::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// `NoRoom` on all ranks, with the size that is needed, if one's result does not fit or its budget is too small. No
+    /// row has moved. Otherwise as for [`shuffle`](Self::shuffle).
     #[doc(alias = "alltoallv_in_place_asymmetric")]
     pub fn shuffle_in_place<T: Pod>(
         &self,
@@ -256,7 +261,7 @@ impl<T: Pod> ShufflePlan<T> {
         self.comm.paged::<T>(&mut self.counter, rows, (len_bytes, self.capacity_bytes), self.budget_bytes)
     }
 
-    /// Starts it. An error if the last start has not been waited for, or the buffer is too short.
+    /// Starts it. An error if the last start's request is still held, or the buffer is too short.
     pub fn start<B: MemoryMut<T>>(
         &mut self,
         data: B,

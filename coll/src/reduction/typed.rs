@@ -41,20 +41,27 @@ macro_rules! operations {
 
 operations! {
     /// Adds. Integers wrap, and `f16` and `bf16` are added as `f32` and rounded once.
+    #[doc(alias = "MPI_SUM")]
     Sum,
     /// Multiplies. Integers wrap, and `f16` and `bf16` are multiplied as `f32` and rounded once.
+    #[doc(alias = "MPI_PROD")]
     Product,
     /// Adds floats or complex numbers as [`Sum`] does, and divides by the number of ranks.
     Average,
     /// Takes the least. Among floats any NaN gives NaN, and -0 is below +0.
+    #[doc(alias = "MPI_MIN")]
     Min,
     /// Takes the greatest. Among floats any NaN gives NaN, and +0 is above -0.
+    #[doc(alias = "MPI_MAX")]
     Max,
     /// Keeps the bits of integers that are set on every rank.
+    #[doc(alias = "MPI_BAND")]
     BitAnd,
     /// Keeps the bits of integers that are set on any rank.
+    #[doc(alias = "MPI_BOR")]
     BitOr,
     /// Keeps the bits of integers that are set on an odd number of ranks.
+    #[doc(alias = "MPI_BXOR")]
     BitXor,
 }
 
@@ -117,6 +124,7 @@ impl<T: Pod> Op<T> for &dyn Op<T> {
 
 /// An associative operation of the caller's own. Make it once, and pass it by reference.
 #[derive(Clone, Debug)]
+#[doc(alias = "MPI_Op_create")]
 pub struct Custom<T> {
     reduction: Reduction,
     element: PhantomData<fn(T) -> T>,
