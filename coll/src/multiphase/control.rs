@@ -80,6 +80,8 @@ pub(super) struct Control {
     phase: u32,
     /// The scratch that exchanges take, the control area included.
     pub scratch_bytes: usize,
+    /// The steps of an exchange of [`SHORT_WORDS`].
+    pub steps: usize,
 }
 
 impl Control {
@@ -92,11 +94,12 @@ impl Control {
     ) -> Result<Self, PlanError> {
         let half_bytes = product(product(first_words.max(SHORT_WORDS), WORD_BYTES)?, member.layout.size())?;
         sum(sum(half_bytes, half_bytes)?, more_bytes)?;
-        let mut control = Self { member, half_bytes, more_bytes, words: 0, phase: 0, scratch_bytes: 0 };
+        let mut control = Self { member, half_bytes, more_bytes, words: 0, phase: 0, scratch_bytes: 0, steps: 0 };
         for words in [first_words, SHORT_WORDS] {
             control.begin(builder)?;
             control.list_exchange(words, builder)?;
             control.scratch_bytes = control.scratch_bytes.max(builder.scratch_bytes());
+            control.steps = builder.steps().len();
         }
         Ok(control)
     }

@@ -21,8 +21,6 @@ use crate::schedule::{Builder, Schedule};
 
 /// What the budget sets aside for each step of a schedule: its copies in the builder, the schedule and the executor.
 const BYTES_PER_STEP: usize = 640;
-/// Steps in a round for each peer: two of the exchange of grants, and a piece each way beyond the shared quota.
-const STEPS_PER_PEER: usize = 4;
 /// The streams and counts kept for each peer.
 const BYTES_PER_PEER: usize = 128;
 /// The most pieces that a rank sends, and receives, in a round, besides one for each peer.
@@ -73,7 +71,7 @@ impl InPlace {
         let control = Control::new(member, SHORT_WORDS, relays.as_ref().map_or(0, Relays::control_bytes), builder)?;
         let (ring_bytes, most_page_bytes) =
             if relays.is_some() { (RING_BYTES, RELAYED_PAGE_BYTES) } else { (0, usize::MAX) };
-        let steps = |quota| step_limit(quota, ranks) + relays.as_ref().map_or(0, |relays| relays.step_limit(quota));
+        let steps = |quota| step_limit(quota, &control) + relays.as_ref().map_or(0, |relays| relays.step_limit(quota));
         let overhead = |quota| {
             control.scratch_bytes + PADDING_BYTES + ring_bytes + ranks * BYTES_PER_PEER + steps(quota) * BYTES_PER_STEP
         };
@@ -160,9 +158,9 @@ fn packed(counts: &[usize], element_bytes: usize) -> Vec<Interval<usize>> {
     counts.iter().scan(0, next).collect()
 }
 
-/// The most steps in one schedule.
-fn step_limit(quota: usize, ranks: usize) -> usize {
-    2 * quota + STEPS_PER_PEER * ranks
+/// The most steps in one schedule: the exchange of grants, and each way the quota and a piece for each peer.
+fn step_limit(quota: usize, control: &Control) -> usize {
+    control.steps + 2 * (quota + control.ranks())
 }
 
 impl Multiphase for InPlace {
@@ -210,7 +208,7 @@ impl Multiphase for InPlace {
                 if more { self.grant(exchange, area, builder)? } else { InPlacePhase::Settle(exchange) }
             }
             InPlacePhase::Settle(mut exchange) => {
-                exchange.settle(builder, step_limit(self.quota, self.control.ranks()));
+                exchange.settle(builder, step_limit(self.quota, &self.control));
                 if builder.steps().is_empty() {
                     self.phase = InPlacePhase::Settle(exchange);
                     return Ok(Next::Done);

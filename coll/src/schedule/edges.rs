@@ -59,7 +59,10 @@ impl Hazards {
                     }
                     cell.writer = span.owner;
                 } else {
-                    self.readers.push((span.owner, cell.readers));
+                    // Neighbouring cells that had the same readers share one list.
+                    if self.readers.last() != Some(&(span.owner, cell.readers)) {
+                        self.readers.push((span.owner, cell.readers));
+                    }
                     cell.readers = self.readers.len() as u32 - 1;
                 }
             }

@@ -15,7 +15,7 @@ const MOST_NOTIFIED_RANKS: usize = 1024;
 impl Bootstrap<'_> {
     /// Waits until every rank has called this. What any of them put before can then be read.
     ///
-    /// It fails on all ranks if one has called [`withdraw`](Self::withdraw) instead.
+    /// In a job of up to 1,024 ranks, it fails on all if one has called [`withdraw`](Self::withdraw) instead.
     pub fn fence(&mut self) -> Result<(), Error> {
         let Some(fences) = self.fences.take() else { return self.store.fence(self.rank, self.limits) };
         if let Ok((rank, cause)) = postcard::from_bytes(&self.pass_notice(fences, &[])?) {
