@@ -8,7 +8,8 @@ full_parts=("${ci_parts[@]}" torch instructions aarch64 seeds slow every-provide
 
 part_tests() {
     local settings=()
-    install_packages wamerican-insane wbritish-insane
+    # With its plugins hwloc reads XML through libxml2, which is what trips floating-point traps.
+    install_packages wamerican-insane wbritish-insane libhwloc-plugins
     if [[ ${SELVEDGE_REQUIRE_ALL-} == 1 ]]; then
         need_providers
         settings=("FI_PROVIDER_PATH=$PSM3_PLUGIN_DIR" "SELVEDGE_TEST_WAYS=node,tcp,sockets,two-nodes")

@@ -110,7 +110,8 @@ fn a_described_machine_trips_no_floating_point_trap() {
         safe fn fedisableexcept(traps: i32) -> i32;
     }
     const INVALID_ZERO_OVERFLOW: i32 = 0x0d;
-    let xml = r#"<?xml version="1.0"?><topology version="2.0"><object type="Machine" os_index="0" SETS>
+    let xml = r#"<?xml version="1.0"?>
+<topology version="2.0"><object type="Machine" os_index="0" SETS>
         <object type="NUMANode" os_index="0" SETS/><object type="PU" os_index="0" SETS/></object></topology>"#;
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, xml.replace("SETS", r#"cpuset="0x1" complete_cpuset="0x1" nodeset="0x1" complete_nodeset="0x1""#))
