@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use selvedge_fabric::{FailureKind, Member};
+use selvedge_fabric::{FailureKind, Member, Worker};
 use selvedge_job::{Blame, LauncherLink};
 use selvedge_topo::Placement;
 
@@ -45,7 +45,18 @@ static LINK: OnceLock<Weak<Mutex<LauncherLink>>> = OnceLock::new();
 struct Launcher {
     link: Arc<Mutex<LauncherLink>>,
     world: Comm,
-    finishing: bool,
+}
+
+/// Tells the launcher, unless it has been cleared, that this rank goes without finishing.
+struct LeavingNotice(Option<(Arc<Mutex<LauncherLink>>, Worker)>);
+
+impl Drop for LeavingNotice {
+    fn drop(&mut self) {
+        if let Some((link, _)) = self.0.as_ref().filter(|(_, worker)| !worker.is_forked() && worker.culprit().is_none())
+        {
+            link.lock().leave_early();
+        }
+    }
 }
 
 impl Launcher {
@@ -60,10 +71,8 @@ impl Drop for Launcher {
         if self.world.worker().is_forked() {
             return;
         }
-        match self.culprit() {
-            Some(culprit) => _ = self.link.lock().blame(&Blame { culprit, error: String::new() }),
-            None if !self.finishing => self.link.lock().leave_early(),
-            None => {}
+        if let Some(culprit) = self.culprit() {
+            self.link.lock().blame(&Blame { culprit, error: String::new() });
         }
         if !std::thread::panicking() {
             let _ = self.link.lock().finalize();
@@ -76,7 +85,9 @@ impl Drop for Launcher {
 /// End it with [`finish`](Self::finish). A rank that drops it instead, say through `?`, leaves at once: what it sent
 /// still arrives, and only a rank that waits for it gets an error. Dropping it in a panic fails the job.
 pub struct Job {
-    /// First, so that the transports close before the launcher is told.
+    /// First, since leaving may take seconds, for which the launcher must wait to learn this rank's status.
+    leaving: LeavingNotice,
+    /// Next, so that the transports close before the launcher hears that this rank is done.
     member: Member,
     launcher: Launcher,
     placement: Placement,
@@ -99,8 +110,9 @@ impl Job {
             LINK.get_or_init(|| Arc::downgrade(&link));
         }
         Self {
+            leaving: LeavingNotice(Some((link.clone(), world.worker().clone()))),
             member,
-            launcher: Launcher { link, world, finishing: false },
+            launcher: Launcher { link, world },
             placement,
             provider,
             joined: summary.then(Instant::now),
@@ -192,8 +204,8 @@ impl Job {
         if let Some((counters, _)) = summary.filter(|_| rank != 0) {
             summary::contribute(self.world(), counters);
         }
-        let Self { member, mut launcher, .. } = self;
-        launcher.finishing = true;
+        let Self { member, launcher, mut leaving, .. } = self;
+        leaving.0 = None;
         let mut link = launcher.link.lock();
         let finished = member.drain().and_then(move |()| {
             if let Some((counters, joined)) = summary.filter(|_| rank == 0) {

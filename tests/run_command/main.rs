@@ -171,16 +171,18 @@ fn the_culprit_is_blamed_though_a_survivor_exits_first() {
 
 #[test]
 fn ranks_that_follow_a_culprit_leave_it_one_error_and_its_status() {
-    // The others blame rank 1, each with an error that is its own number in hexadecimal, and abort.
+    // The others blame rank 1, each with an error that is its own number in hexadecimal, and abort. It outlasts the grace time.
     let followers = r#"if ((PMI_RANK != 1)); then
+            until [[ -e left ]]; do sleep 0.01; done
             printf "cmd=selvedge_blame rank=1 error=3$PMI_RANK\ncmd=abort exitcode=16\n" >&$PMI_FD; exit 16
-        fi; echo cmd=selvedge_left >&$PMI_FD; sleep 0.2"#;
+        fi; echo cmd=selvedge_left >&$PMI_FD; touch left; sleep 0.5"#;
     let early = "rank 1 had exited with status 0, without calling finish or MPI_Finalize";
     for (status, code, verdict) in [
         (3, 3, "rank 1 exited with status 3".into()),
         (0, 16, format!("the job failed because of rank 1\nselvedge: {early}")),
     ] {
-        let ended = finish(&mut run("-n 4 --grace 50", &format!("{followers}; exit {status}")));
+        let directory = tempfile::tempdir().unwrap();
+        let ended = finish(run("-n 4 --grace 100ms", &format!("{followers}; exit {status}")).current_dir(&directory));
         assert_eq!((ended.code, ended.stderr), (Some(code), format!("selvedge: 0\nselvedge: {verdict}\n")));
     }
 }

@@ -21,6 +21,10 @@ use crate::{Blame, Error};
 /// How long the ranks' children, such as a `tee`, may go on writing after the last rank has ended.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// How much longer a culprit may take to exit once it has begun to leave the job. It may need some seconds to find that
+/// the others have ended before acknowledging its goodbye.
+const LEAVING_GRACE: Duration = Duration::from_secs(10);
+
 /// An event's number is twice the rank, plus one for its exit; or one of these.
 const SIGNAL_EVENT: u64 = u64::MAX;
 const OUTPUT_EVENT: u64 = u64::MAX - 1;
@@ -30,6 +34,8 @@ enum ShutdownStage {
     Running,
     /// Something has failed, and the other ranks may still report it and end by themselves.
     Grace,
+    /// The grace time is over, but the job's status is that of a rank which is still on its way out.
+    CulpritLeaving,
     /// The ranks have been signalled, so how they end is no fault of theirs.
     Signalled,
     Killed,
@@ -127,7 +133,8 @@ impl<'a> Supervisor<'a> {
     fn run_to_end(&mut self) -> io::Result<()> {
         while self.states.iter().any(|state| state.status.is_none()) {
             self.handle_events(self.stage_ends)?;
-            if has_passed(self.stage_ends) {
+            if has_passed(self.stage_ends) || self.stage == ShutdownStage::CulpritLeaving && !self.is_culprit_leaving()
+            {
                 self.escalate();
             }
         }
@@ -240,8 +247,17 @@ impl<'a> Supervisor<'a> {
         self.failures.iter().any(|(_, failure)| matches!(failure, JobFailure::Interrupted(_)))
     }
 
+    fn is_culprit_leaving(&self) -> bool {
+        let mut culprits = self.states.iter().filter_map(|state| Some(state.blame.as_ref()?.culprit));
+        culprits.any(|rank| self.server.has_left_early(rank) && self.states[rank].status.is_none())
+    }
+
     /// Takes the next step when a stage's time is up.
     fn escalate(&mut self) {
+        if self.stage == ShutdownStage::Grace && self.is_culprit_leaving() {
+            (self.stage, self.stage_ends) = (ShutdownStage::CulpritLeaving, after(LEAVING_GRACE));
+            return;
+        }
         if self.stage == ShutdownStage::Running {
             self.failures.push((Instant::now(), JobFailure::Overdue(self.launch.deadline.unwrap_or_default())));
         }

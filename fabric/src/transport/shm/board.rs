@@ -230,22 +230,31 @@ impl Boards {
     /// is even. That heading has been checked, so theirs need not be. Returns how many it has filled.
     #[inline(never)]
     pub(crate) fn take_alike(&mut self, first: &Posting, buffer: Span, parts: &[Part]) -> usize {
+        // Each copy of the loop knows how it moves its parts, and the first two call nothing.
+        match first.heading.part_bytes {
+            len @ ..8 => self.take_alike_of(first, buffer, parts, len as usize),
+            len @ 8..=16 => self.take_alike_of(first, buffer, parts, len as usize),
+            len => self.take_alike_of(first, buffer, parts, len as usize),
+        }
+    }
+
+    #[inline(always)]
+    fn take_alike_of(&mut self, first: &Posting, buffer: Span, parts: &[Part], len: usize) -> usize {
         let (buffer, words) = (buffer.part(0, buffer.len()), bytemuck::cast::<_, [u64; 5]>(first.heading));
-        let Heading { stride, part_bytes, record_bytes, .. } = first.heading;
-        let (from, len) = (PAYLOAD_OFFSET + self.seat * stride as usize, part_bytes as usize);
-        let mut take = |part: &Part| {
+        let Heading { stride, record_bytes, .. } = first.heading;
+        let from = PAYLOAD_OFFSET + self.seat * stride as usize;
+        for (taken, part) in parts.iter().enumerate() {
             let source = &mut self.sources[part.seat];
             let record = source.next();
             // Word by word, since comparing the arrays calls the C library.
             let is_same = |(index, &word): (usize, &u64)| record.get::<u64>(FLAG_BYTES + 8 * index) == word;
-            let is_alike = part.len == Some(len) && source.has_posting() && words.iter().enumerate().all(is_same);
-            if is_alike {
-                record.copy_to(from, buffer, part.offset, len);
-                source.reader.consume(record_bytes as usize, &source.read);
+            if part.len != Some(len) || !source.has_posting() || !words.iter().enumerate().all(is_same) {
+                return taken;
             }
-            is_alike
-        };
-        parts.iter().take_while(|part| take(part)).count()
+            record.copy_to(from, buffer, part.offset, len);
+            source.reader.consume(record_bytes as usize, &source.read);
+        }
+        parts.len()
     }
 }
 
