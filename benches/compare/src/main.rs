@@ -54,6 +54,9 @@ struct Args {
     /// selvedge runs the peers' C program, on what `mpi/install PREFIX` installed
     #[arg(long, value_name = "PREFIX")]
     c_abi: Option<PathBuf>,
+    /// selvedge is the one peer, under the `selvedge accelerate` that `mpi/install PREFIX` installed
+    #[arg(long, value_name = "PREFIX", conflicts_with_all = ["shared", "c_abi"])]
+    accelerate: Option<PathBuf>,
     /// Keep only the samples taken while the two ranks' cores shared no cache, and take their median
     #[arg(long, requires = "c_abi", conflicts_with = "ranks")]
     far: bool,
@@ -98,6 +101,13 @@ struct Args {
     isolated: bool,
 }
 
+impl Args {
+    /// Whether selvedge's side is `selvedge bench`, and not the peers' C program.
+    fn runs_bench(&self) -> bool {
+        self.c_abi.is_none() && self.accelerate.is_none()
+    }
+}
+
 /// The standard output of `command`, which must succeed.
 fn output_of(command: &mut Command) -> Result<String> {
     let name = command.get_program().to_string_lossy().into_owned();
@@ -110,7 +120,7 @@ fn output_of(command: &mut Command) -> Result<String> {
 
 /// Builds what is needed, and becomes this command again in a new network namespace.
 fn isolate(args: &Args) -> Result<()> {
-    if args.selvedge.is_none() && args.c_abi.is_none() && !args.list {
+    if args.selvedge.is_none() && args.runs_bench() && !args.list {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(["build", "--release", "-p", "selvedge", "--bin", "selvedge"]);
         if !cargo.current_dir(env!("CARGO_MANIFEST_DIR")).status()?.success() {
@@ -127,7 +137,7 @@ fn isolate(args: &Args) -> Result<()> {
 fn measure(args: &Args, target: &Path, out: &Path) -> Result<Samples> {
     let programs = target.join("compare-programs");
     let peers = peers::find(args, &programs)?;
-    let ours = peers::ours(args, &target.join("release/selvedge"), &programs)?;
+    let ours = peers::ours(args, &peers, &target.join("release/selvedge"), &programs)?;
     if args.list {
         peers.iter().try_for_each(|peer| writeln!(io::stdout(), "{}", peer.name))?;
         return Ok(Samples::default());

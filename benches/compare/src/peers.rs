@@ -114,14 +114,25 @@ pub fn find(args: &Args, folder: &Path) -> Result<Vec<Contender>> {
 }
 
 /// selvedge itself. `built` is the project's own command.
-pub fn ours(args: &Args, built: &Path, folder: &Path) -> Result<Contender> {
+pub fn ours(args: &Args, peers: &[Contender], built: &Path, folder: &Path) -> Result<Contender> {
     let ranks = args.ranks.to_string();
-    let command = match &args.c_abi {
-        Some(prefix) => {
+    let mut of_host = Vec::new();
+    let command = match (&args.accelerate, &args.c_abi) {
+        (Some(prefix), _) => {
+            let [host] = peers else { return Err("--accelerate needs one peer; name it with --only".into()) };
+            let (mut command, program) = (host.command.clone(), host.command.len() - 1);
+            command.splice(
+                program..program,
+                [std::path::absolute(prefix)?.join("bin/selvedge").into(), "accelerate".into()],
+            );
+            of_host.clone_from(&host.variables);
+            command
+        }
+        (None, Some(prefix)) => {
             let bin = std::path::absolute(prefix)?.join("bin");
             vec![bin.join("mpiexec").into(), "-n".into(), ranks.into(), build(&bin.join("mpicc"), &[], folder)?]
         }
-        None => {
+        (None, None) => {
             let buffers = if args.shared { "shared" } else { "private" };
             let mut command = words(&["bench", "-n", &ranks, "--format", "csv", "--buffers", buffers]);
             command.insert(0, args.selvedge.as_deref().unwrap_or(built).into());
@@ -132,6 +143,6 @@ pub fn ours(args: &Args, built: &Path, folder: &Path) -> Result<Contender> {
         Lane::Shm => &[("SELVEDGE_SHM", "on")],
         Lane::Tcp => &[("SELVEDGE_SHM", "off"), ("SELVEDGE_PROVIDER", "tcp")],
     };
-    let variables = variables.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    let variables = variables.iter().map(|&(name, value)| (name.into(), value.into())).chain(of_host).collect();
     Ok(Contender { name: OURS.into(), command, variables })
 }

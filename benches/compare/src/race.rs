@@ -38,12 +38,13 @@ fn run_once(args: &Args, contender: &Contender, series: &mut Series) -> Result<O
     let mut command = Command::new("timeout");
     command.args(["--foreground", "--kill-after=5", &args.timeout.to_string()]).args(&contender.command);
     command.arg(name(&series.case));
-    command.args((contender.name == OURS && args.c_abi.is_none()).then_some("--sizes")).arg(sizes.join(","));
+    let is_bench = contender.name == OURS && args.runs_bench();
+    command.args(is_bench.then_some("--sizes")).arg(sizes.join(","));
     command.envs(contender.variables.iter().cloned()).stdin(Stdio::null());
     command.env("BUDGET_MS", args.budget_ms.to_string()).env("PROBE", u8::from(args.far).to_string());
     for (condition, holds) in [("vary", args.vary), ("pending", args.pending), ("read", args.read)] {
         command.env(condition.to_uppercase(), u8::from(holds).to_string());
-        command.args((holds && contender.name == OURS && args.c_abi.is_none()).then(|| format!("--{condition}")));
+        command.args((holds && is_bench).then(|| format!("--{condition}")));
     }
     let began = Instant::now();
     let output = command.output().map_err(|error| format!("cannot run timeout: {error}; install coreutils"))?;
@@ -75,7 +76,8 @@ fn failure(args: &Args, output: &Output) -> Option<String> {
 
 pub fn run(args: &Args, case: Case, ours: &Contender, peers: &[Contender]) -> Result<Series> {
     let &Args { lane, ranks, shared, far, vary, pending, read, .. } = args;
-    let setting = Setting { lane, ranks, shared, c_abi: args.c_abi.is_some(), far, vary, pending, read };
+    let (c_abi, accelerated) = (args.c_abi.is_some(), args.accelerate.is_some());
+    let setting = Setting { lane, ranks, shared, c_abi, far, vary, pending, read, accelerated };
     let mut series = Series { case, setting, usec: Default::default(), stopped: Default::default() };
     let mut running: Vec<&Contender> = peers.iter().collect();
     for round in 1..=args.rounds {

@@ -68,6 +68,8 @@ pub struct Setting {
     pub pending: bool,
     #[serde(default)]
     pub read: bool,
+    #[serde(default)]
+    pub accelerated: bool,
 }
 
 impl fmt::Display for Setting {
@@ -80,6 +82,7 @@ impl fmt::Display for Setting {
             (self.vary, "changing counts"),
             (self.pending, "a receive pending"),
             (self.read, "result read"),
+            (self.accelerated, "accelerated"),
         ];
         notes.iter().filter(|note| note.0).try_for_each(|note| write!(f, ", {}", note.1))
     }
