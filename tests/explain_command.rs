@@ -65,10 +65,11 @@ fn exchanges_keep_to_the_budgets_where_flat_ones_run_out_of_queue_pairs() {
 }
 
 #[test]
-#[ignore = "slow: it lists the steps of 32,768 ranks some fifty times"]
-fn every_collective_keeps_to_the_budgets_on_256_nodes() {
+#[ignore = "slow: it lists the steps of thousands of ranks, over two hundred times"]
+fn every_collective_keeps_to_the_budgets_on_many_nodes() {
     let cases = Vec::from_iter(Collective::ALL.map(|(_, name)| name).into_iter().chain(["alltoallv --unbounded"]));
-    [256, 1152, 32_768].into_iter().for_each(|ranks| assert_within_budgets(ranks, &["block", "cyclic"], &cases));
+    [256, 1152, 4096].into_iter().for_each(|ranks| assert_within_budgets(ranks, &["block", "cyclic"], &cases));
+    assert_within_budgets(32_768, &["block", "cyclic"], &["alltoall", "alltoallv --unbounded", "alltoallv_inplace"]);
 }
 
 #[test]

@@ -61,10 +61,9 @@ struct Heading {
     subject: Subject,
     /// From the part of one rank of the node to the next's, or [`TABLE`].
     stride: u32,
-    part_bytes: u32,
+    part_bytes: u16,
     /// The whole posting, in whole lines.
-    record_bytes: u32,
-    unused: u32,
+    record_bytes: u16,
 }
 
 /// One rank's board, as this rank reads it.
@@ -155,7 +154,7 @@ impl Boards {
         fill(board.part(offset + PAYLOAD_OFFSET, len));
         board.set(
             offset + FLAG_BYTES,
-            Heading { subject, stride, part_bytes, record_bytes: record_bytes as u32, unused: 0 },
+            Heading { subject, stride, part_bytes: part_bytes as u16, record_bytes: record_bytes as u16 },
         );
         self.writer.publish(record_bytes, &Word::at(board, offset));
         true
@@ -240,7 +239,7 @@ impl Boards {
 
     #[inline(always)]
     fn take_alike_of(&mut self, first: &Posting, buffer: Span, parts: &[Part], len: usize) -> usize {
-        let (buffer, words) = (buffer.part(0, buffer.len()), bytemuck::cast::<_, [u64; 5]>(first.heading));
+        let (buffer, words) = (buffer.part(0, buffer.len()), bytemuck::cast::<_, [u64; 4]>(first.heading));
         let Heading { stride, record_bytes, .. } = first.heading;
         let from = PAYLOAD_OFFSET + self.seat * stride as usize;
         for (taken, part) in parts.iter().enumerate() {
