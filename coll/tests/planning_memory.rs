@@ -66,6 +66,6 @@ fn four_skewed_gibibytes_are_exchanged_within_16_mib_a_rank_and_in_few_rounds() 
     });
     println!("{stages} stages, {copied_bytes} bytes copied, {} bytes at the peak", all_ranks.bytes_max);
     assert!(all_ranks.bytes_max < 4 * BUDGET as u64);
-    // The pages take half the budget, so a round moves about 7 MiB.
-    assert!(stages < 400 && copied_bytes < 5 << 30);
+    // The pages take a third of the budget, so a round moves about 5 MiB.
+    assert!(stages < 600 && copied_bytes < 5 << 30);
 }

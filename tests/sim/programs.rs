@@ -262,6 +262,8 @@ fn notices(seed: u64, harm: Harm) -> bool {
 #[test]
 fn damaged_packets_cause_no_panic_no_hang_and_no_stray_write() {
     assert_damage_is_survived(|seed| notices(seed, Harm::NetworkDamage));
+    // A segment lands while the RTS that it belongs to is in dispute.
+    assert!(notices(1151, Harm::NetworkDamage));
 }
 
 #[test]

@@ -6,7 +6,7 @@
 //! receive, so every round moves something. At the end each rank takes its parked pages home.
 //!
 //! Cost: each byte is sent once and copied at most once more, a cycle of pages taking one extra copy. There are
-//! two or three times (buffer / budget) rounds, each with an alltoall of 32-byte records and O(P) bookkeeping.
+//! three or four times (buffer / budget) rounds, each with an alltoall of 32-byte records and O(P) bookkeeping.
 //! Where all pairs may not connect, [relays](super::relays) cost most bytes one more pass through shared memory.
 
 use std::ops::Range as Interval;

@@ -52,8 +52,9 @@ impl Paging {
             pages * BYTES_PER_SLOT + pages.min(stranded) * (page_bytes + BYTES_PER_SLOT)
         };
         let ample = |bytes| holding(bytes, 4).rfind(|paging| paging.page_bytes <= PREFERRED_PAGE_BYTES);
-        // Half is no slower, and leaves room for the lanes' own buffers, which become resident as they are used.
-        ample(bytes / 2)
+        // A third leaves room for the transports' own buffers, which become resident as they are used.
+        ample(bytes / 3)
+            .or_else(|| ample(bytes / 2))
             .or_else(|| ample(bytes))
             .or_else(|| holding(bytes, 1).max_by_key(|paging| paging.spare_slots))
             .ok_or_else(|| options.clone().map(need).min().unwrap_or(usize::MAX))

@@ -58,6 +58,11 @@ impl Early {
         self.uncleared.reserve(requests);
         self.receives.reserve(requests);
     }
+
+    /// Whether `transfer` is that of an early CTS, and no RTS has been accepted for its `receive`.
+    pub(super) fn is_unclaimed(&self, receive: u32, transfer: u32) -> bool {
+        self.receives.get(&receive) == Some(&Some(transfer))
+    }
 }
 
 impl NetTransport {

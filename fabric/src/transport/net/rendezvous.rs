@@ -362,8 +362,8 @@ impl NetTransport {
         let Transfer { request, stage, .. } = self.transfers[id as usize];
         match stage {
             Stage::Out => self.on_segment_sent(requests, id),
-            // It has overtaken its RTS.
-            _ if requests[request].receiving == Receiving::Posted => Ok(()),
+            // It has overtaken its RTS, or that is in dispute.
+            _ if self.early_cts.is_unclaimed(request, id) => Ok(()),
             _ => self.on_landed(requests, id),
         }
     }
