@@ -171,6 +171,6 @@ pub fn pattern(label: u64, len: usize) -> Vec<u8> {
 /// How a rank moves bulk on its node: as the chooser asks, all ranks in one way, or each in its own.
 pub fn way_of(seed: u64, rank: usize) -> Option<selvedge_fabric::Way> {
     let mut random = fastrand::Rng::with_seed(seed);
-    let way = random.usize(..7) + if random.u8(..4) == 0 { rank } else { 0 };
-    selvedge_fabric::Way::ALL.get(way % 7).map(|way| way.1)
+    let way = random.usize(..8) + if random.u8(..4) == 0 { rank } else { 0 };
+    selvedge_fabric::Way::ALL.get(way % 8).map(|way| way.1)
 }

@@ -242,11 +242,9 @@ impl Run {
         let what = &self.schedule.steps()[step as usize];
         let from = self.local_done;
         self.local_done = match what {
-            Step::Copy { from: source, into }
-                if streaming && (source.buffer, into.buffer) == (Buffer::Send, Buffer::Recv) =>
-            {
+            Step::Copy { from: source, into } if (source.buffer, into.buffer) == (Buffer::Send, Buffer::Recv) => {
                 let len = most_bytes.min(into.len - from);
-                self.span(source).stream_to(self.span(into), from, len);
+                self.span(source).copy_result(self.span(into), from, len, streaming);
                 from + len
             }
             _ => self.do_locally(what, from, most_bytes),

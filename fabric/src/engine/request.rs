@@ -189,11 +189,10 @@ impl Request {
         self.span.accept(self.fold.as_ref(), offset, data);
     }
 
-    pub(crate) fn deliver_bulk(&self, offset: usize, data: Span, streaming: bool) {
-        if streaming {
-            self.span.accept_streaming(self.fold.as_ref(), offset, data)
-        } else {
-            self.deliver(offset, data)
+    pub(crate) fn deliver_bulk(&self, offset: usize, data: Span, stores: Option<crate::transport::shm::Stores>) {
+        match stores {
+            Some(stores) => self.span.accept_by(stores, self.fold.as_ref(), offset, data),
+            None => self.deliver(offset, data),
         }
     }
 

@@ -4,6 +4,7 @@ use std::ptr;
 
 use bytemuck::Pod;
 
+use crate::transport::shm::Stores;
 use crate::{Combine, Shape};
 
 /// Bytes that an operation reads or writes, contiguous or strided.
@@ -144,7 +145,7 @@ impl Span {
 
     /// Copies `len` covered bytes from `offset` to the start of `room`, where another core will read them.
     #[inline(always)]
-    pub(crate) fn copy_for_peer(&self, offset: usize, room: Span, len: usize, non_temporal: bool) {
+    pub(crate) fn copy_for_peer(&self, offset: usize, room: Span, len: usize, stores: Stores) {
         if self.shape.is_null() {
             // SAFETY: `part` checks both ranges, and a room never overlaps what is copied to it.
             unsafe {
@@ -152,7 +153,7 @@ impl Span {
                     self.part(offset, len).start,
                     room.part(0, len).start,
                     len,
-                    non_temporal,
+                    stores,
                 )
             }
         } else {
@@ -170,20 +171,25 @@ impl Span {
         }
     }
 
-    /// Copies `len` covered bytes at `offset` to the same place in a disjoint span, past the caches if it can.
-    pub fn stream_to(&self, into: Span, offset: usize, len: usize) {
-        match into.contiguous() {
-            Some(_) => self.copy_for_peer(offset, into.part(offset, len), len, true),
-            None => self.copy_to(offset, into, offset, len),
+    /// Copies `len` covered bytes at `offset` to the same place in a disjoint span, if `streaming` past the caches. No other
+    /// core has touched them, so the C library's copy is as good as any.
+    pub fn copy_result(&self, into: Span, offset: usize, len: usize, streaming: bool) {
+        match (self.contiguous(), into.contiguous()) {
+            (_, Some(_)) if streaming => self.copy_for_peer(offset, into.part(offset, len), len, Stores::NonTemporal),
+            // SAFETY: `part` checks both ranges, which their makers vouched for.
+            (Some(_), Some(_)) => unsafe { ptr::copy(self.part(offset, len).start, into.part(offset, len).start, len) },
+            _ => self.copy_to(offset, into, offset, len),
         }
     }
 
-    /// Like [`accept`](Self::accept), but past the caches if it can.
-    pub(crate) fn accept_streaming(&self, fold: Option<&Fold>, offset: usize, data: Span) {
+    /// Like [`accept`](Self::accept), but with these `stores` if it can.
+    pub(crate) fn accept_by(&self, stores: Stores, fold: Option<&Fold>, offset: usize, data: Span) {
         match fold {
-            Some(fold) if fold.with != self.start => fold.apply_streaming(*self, offset, data),
+            Some(fold) if fold.with != self.start && stores == Stores::NonTemporal => {
+                fold.apply_streaming(*self, offset, data)
+            }
             None if self.shape.is_null() && self.holds(offset, data.len) => {
-                data.copy_for_peer(0, self.part(offset, data.len), data.len, true);
+                data.copy_for_peer(0, self.part(offset, data.len), data.len, stores);
             }
             _ => self.accept(fold, offset, data),
         }
@@ -300,7 +306,7 @@ impl Fold {
             let result = into.part(first << out, count << out);
             let fold = Self { with: self.with.wrapping_add(first << with), ..*self };
             fold.apply(room, 0, data.part(done << incoming, count << incoming));
-            room.copy_for_peer(0, result, result.len, true);
+            room.copy_for_peer(0, result, result.len, Stores::NonTemporal);
         }
     }
 

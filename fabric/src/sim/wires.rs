@@ -171,6 +171,8 @@ impl State {
             && self.random.u8(..100) < self.damage_percent
         {
             match self.random.u8(..8) {
+                // A segment whose tag was damaged to a packet's may have no room for a header.
+                _ if packet.len() < 12 => {}
                 0 => packet.truncate(self.random.usize(..packet.len())),
                 _ => self.alter(packet),
             }

@@ -31,7 +31,7 @@ pub(super) struct Note {
     write_nanos: u32,
     /// [`Slot::NONE`] if the bytes follow in the ring.
     pub slot: Slot,
-    class: Class,
+    pub class: Class,
     way: u16,
 }
 
@@ -62,10 +62,13 @@ impl ShmTransport {
         self.forced.map_or((Way::decode(asked), asked & RESTING == 0), |forced| (forced, false))
     }
 
-    /// Whether this rank writes what it gets of `class` from `peer` with non-temporal stores.
+    /// How this rank writes what it gets of `class` from `peer`, if not as any other copy.
     #[inline]
-    pub(super) fn streams(&self, peer: usize, class: Class) -> bool {
-        self.forced.unwrap_or_else(|| self.choosers[peer * Class::COUNT + class.index()].way()).streams_result
+    pub(super) fn result_stores(&self, peer: usize, class: Class) -> Option<Stores> {
+        match self.forced.unwrap_or_else(|| self.choosers[peer * Class::COUNT + class.index()].way()) {
+            Way { streams_result: true, .. } => Some(Stores::NonTemporal),
+            Way { stores, .. } => (stores == Stores::String).then_some(stores),
+        }
     }
 
     /// Sends an eager message that is too long to be small. False if there is no room.
@@ -144,7 +147,7 @@ impl ShmTransport {
         *writes = writes.wrapping_add(0x9e37_79b9);
         let is_timed = self.forced.is_none() && (on_trial || *writes < u32::MAX / TIMED_EVERY);
         let began = is_timed.then(os::now);
-        span.copy_for_peer(start, room, room.len(), way.stores == Stores::NonTemporal);
+        span.copy_for_peer(start, room, room.len(), way.stores);
         let way = Way { single_copy: false, ..way }.encode().into();
         Note { write_nanos: began.map_or(0, nanos_since), slot, class, way }
     }
@@ -170,12 +173,6 @@ impl ShmTransport {
         {
             self.release_slot(peer, slot);
         }
-    }
-
-    /// Whether this rank streams the fragment that `note` came with.
-    #[inline]
-    pub(super) fn streams_noted(&self, peer: usize, note: Note) -> bool {
-        self.streams(peer, note.class)
     }
 
     pub(super) fn release_slot(&mut self, peer: usize, slot: Slot) {

@@ -42,10 +42,10 @@ pub(super) struct Eligible {
 }
 
 /// The trials of a round, in order. The last two each change the best way so far.
-const STORES: [Stores; 3] = [Stores::Cached, Stores::Traded, Stores::NonTemporal];
-const SINGLE_COPY: u8 = 3;
-const STREAMED_RESULT: u8 = 4;
-const RESTING: u8 = 5;
+const STORES: [Stores; 4] = [Stores::Cached, Stores::String, Stores::Traded, Stores::NonTemporal];
+const SINGLE_COPY: u8 = 4;
+const STREAMED_RESULT: u8 = 5;
+const RESTING: u8 = 6;
 
 /// Costs are nanoseconds for each byte.
 #[derive(Clone, Copy, Zeroable)]
@@ -167,20 +167,30 @@ mod tests {
     use super::*;
 
     /// Microseconds for an exchange of one size, by each of `Way::ALL`. A way that was not timed is given `UNKNOWN`.
-    type Timings = (usize, [f32; 5]);
+    type Timings = (usize, [f32; 6]);
     const UNKNOWN: f32 = 1e5;
 
     /// Two ranks' alltoall on an Intel Ice Lake, and on an AMD EPYC within a core complex and between two.
     const INTEL: [Timings; 4] = [
-        (4 << 10, [1.14, 0.90, 1.31, UNKNOWN, UNKNOWN]),
-        (64 << 10, [10.8, 9.2, 15.4, UNKNOWN, UNKNOWN]),
-        (1 << 20, [314.0, 272.0, 371.0, 250.0, UNKNOWN]),
-        (16 << 20, [1150.0, UNKNOWN, UNKNOWN, UNKNOWN, 900.0]),
+        (4 << 10, [1.14, 0.90, 1.31, UNKNOWN, UNKNOWN, UNKNOWN]),
+        (64 << 10, [10.8, 9.2, 15.4, UNKNOWN, UNKNOWN, UNKNOWN]),
+        (1 << 20, [314.0, 272.0, 371.0, 250.0, UNKNOWN, UNKNOWN]),
+        (16 << 20, [1150.0, UNKNOWN, UNKNOWN, UNKNOWN, 900.0, UNKNOWN]),
     ];
-    const AMD_NEAR: [Timings; 2] =
-        [(64 << 10, [9.5, UNKNOWN, 13.5, 12.1, UNKNOWN]), (1 << 20, [212.0, UNKNOWN, 260.0, 240.0, UNKNOWN])];
-    const AMD_FAR: [Timings; 2] =
-        [(64 << 10, [27.0, UNKNOWN, 13.5, 27.9, UNKNOWN]), (1 << 20, [455.0, UNKNOWN, 260.0, 360.0, UNKNOWN])];
+    const AMD_NEAR: [Timings; 2] = [
+        (64 << 10, [9.5, UNKNOWN, 13.5, 12.1, UNKNOWN, UNKNOWN]),
+        (1 << 20, [212.0, UNKNOWN, 260.0, 240.0, UNKNOWN, UNKNOWN]),
+    ];
+    const AMD_FAR: [Timings; 2] = [
+        (64 << 10, [27.0, UNKNOWN, 13.5, 27.9, UNKNOWN, UNKNOWN]),
+        (1 << 20, [455.0, UNKNOWN, 260.0, 360.0, UNKNOWN, UNKNOWN]),
+    ];
+
+    /// The same on an EPYC of the Zen 5 generation. The string move's are a bare C program's.
+    const ZEN_5_NEAR: [Timings; 2] =
+        [(64 << 10, [7.7, 6.8, 10.7, 15.8, UNKNOWN, 5.9]), (1 << 20, [153.0, 156.0, 213.0, 211.0, 178.0, 126.0])];
+    const ZEN_5_FAR: [Timings; 2] =
+        [(64 << 10, [18.4, 9.3, 12.1, 21.9, UNKNOWN, 10.0]), (1 << 20, [318.0, 244.0, 233.0, 328.0, 319.0, 154.0])];
 
     /// Moves `total` bytes under noise and interruptions, and gives the time taken over that of the best way.
     fn overhead(chooser: &mut Chooser, (size, micros): Timings, total: usize, random: &mut fastrand::Rng) -> f32 {
@@ -195,7 +205,7 @@ mod tests {
             } else if way.single_copy {
                 3
             } else {
-                way.stores as usize
+                Way::ALL.iter().position(|named| named.1 == way).unwrap()
             };
             let time = micros[index].min(1.1 * worst);
             spent += time;
@@ -215,7 +225,8 @@ mod tests {
 
     #[test]
     fn it_comes_within_5_percent_of_the_best_way_on_each_processor() {
-        for (seed, timings) in (0..).zip([&INTEL[..], &AMD_NEAR, &AMD_FAR].concat().repeat(10)) {
+        for (seed, timings) in (0..).zip([&INTEL[..], &AMD_NEAR, &AMD_FAR, &ZEN_5_NEAR, &ZEN_5_FAR].concat().repeat(10))
+        {
             let overhead = overhead(&mut Chooser::zeroed(), timings, 256 << 20, &mut fastrand::Rng::with_seed(seed));
             assert!(overhead < 1.05, "{overhead} for {timings:?}");
         }

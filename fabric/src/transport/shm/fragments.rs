@@ -215,7 +215,7 @@ impl ShmTransport {
             receive.requested = receive.requested.max(end);
             if receive.may_overwrite(end) {
                 let began = note.start_reading();
-                receive.deliver_bulk(offset, data, self.streams_noted(peer, note));
+                receive.deliver_bulk(offset, data, self.result_stores(peer, note.class));
                 receive.received += data.len();
                 self.end_reading(peer, note, began, [data.len(), receive.message_len]);
                 if receive.received == receive.message_len {

@@ -42,6 +42,7 @@ pub(crate) use records::SMALL_BYTES;
 use ring::{LINE_BYTES, Reader, Writer};
 use segment::{Channel, ControlBlock, Geometry, Segment, Word};
 use way::Class;
+pub(crate) use way::Stores;
 pub use way::Way;
 
 use crate::engine::{Requests, Sending};

@@ -126,14 +126,14 @@ impl ShmTransport {
         let (place, is_shared) =
             (receive.rts.place.wrapping_add(offset as u64), receive.rts.place & PRIVATE_ADDRESS == 0);
         let class = Class::new(receive.message_len, receive.signature != 0, is_shared);
-        let (streams, began, mut copied) = (self.streams(peer, class), os::now(), true);
+        let (stores, began, mut copied) = (self.result_stores(peer, class), os::now(), true);
         let ShmPeer { rank, control, outbound, process, .. } = &self.peers[peer];
         let still_offered = if receive.swap {
             let theirs = self.heap.view(place, len)?;
             offer::write(&control.status, &outbound.writing, || receive.span.part(offset, len).swap_with(theirs))
         } else if is_shared {
             let theirs = self.heap.view(place, len)?;
-            offer::read(&control.status, || receive.deliver_bulk(offset, theirs, streams))
+            offer::read(&control.status, || receive.deliver_bulk(offset, theirs, stores))
         } else {
             let is_staged = receive.fold.is_some() || receive.span.contiguous().is_none();
             let into = if is_staged { self.staging.span(0, len) } else { receive.span.part(offset, len) };
@@ -141,7 +141,7 @@ impl ShmTransport {
             let stands =
                 offer::read(&control.status, || copied = self.canary.read(owner, place & !PRIVATE_ADDRESS, into));
             if stands && copied && is_staged {
-                receive.deliver_bulk(offset, into, streams);
+                receive.deliver_bulk(offset, into, stores);
             }
             stands
         };

@@ -6,13 +6,15 @@ use bytemuck::{Pod, Zeroable};
 
 /// How a sender writes bytes for its peer to copy out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Stores {
+pub(crate) enum Stores {
     #[default]
     Cached,
     /// Into the slot that it last read from that peer, whose lines its own cache still holds.
     Traded,
     /// Past the caches, for a peer that shares none.
     NonTemporal,
+    /// By the processor's string move, which on some takes whole lines over without fetching them. So does the reader.
+    String,
 }
 
 /// One way to move bulk.
@@ -29,12 +31,13 @@ impl Way {
     const CACHED: Self = Self { stores: Stores::Cached, single_copy: false, streams_result: false };
 
     /// Each that can be forced, by its name.
-    pub const ALL: [(&str, Self); 5] = [
+    pub const ALL: [(&str, Self); 6] = [
         ("cached", Self::CACHED),
         ("traded", Self { stores: Stores::Traded, ..Self::CACHED }),
         ("non-temporal", Self { stores: Stores::NonTemporal, ..Self::CACHED }),
         ("single-copy", Self { single_copy: true, ..Self::CACHED }),
         ("non-temporal-result", Self { streams_result: true, ..Self::CACHED }),
+        ("string", Self { stores: Stores::String, ..Self::CACHED }),
     ];
 
     /// As the low four bits of a byte.
@@ -45,7 +48,7 @@ impl Way {
 
     #[inline(always)]
     pub(super) fn decode(bits: u8) -> Self {
-        let stores = [Stores::Cached, Stores::Traded, Stores::NonTemporal, Stores::Cached][usize::from(bits & 3)];
+        let stores = [Stores::Cached, Stores::Traded, Stores::NonTemporal, Stores::String][usize::from(bits & 3)];
         Self { stores, single_copy: bits & 4 != 0, streams_result: bits & 8 != 0 }
     }
 }

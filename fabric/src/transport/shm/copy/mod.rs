@@ -6,6 +6,7 @@ mod portable;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+use super::Stores;
 #[cfg(not(target_arch = "x86_64"))]
 pub(crate) use portable::{claim_line, copy, copy_for_peer, fetch_line, swap};
 #[cfg(target_arch = "x86_64")]
@@ -26,14 +27,15 @@ mod tests {
     #[test]
     fn every_copy_for_a_peer_copies_just_its_bytes_at_any_alignment() {
         for copy in [copy_for_peer, portable::copy_for_peer] {
-            for (len, skip, non_temporal) in
-                LENGTHS.into_iter().flat_map(|len| (0..130).map(move |n| (len, n / 2, n % 2 == 0)))
+            let kinds = [Stores::Cached, Stores::NonTemporal, Stores::String];
+            for (len, skip, stores) in
+                LENGTHS.into_iter().flat_map(|len| (0..195).map(move |n| (len, n / 3, kinds[n % 3])))
             {
                 let (from, mut into) = (bytes(1, len + 3), bytes(2, skip + len + 64));
                 let mut expected = into.clone();
                 expected[skip..skip + len].copy_from_slice(&from[3..]);
                 // SAFETY: both have `len` bytes from there.
-                unsafe { copy(from.as_ptr().add(3), into.as_mut_ptr().add(skip), len, non_temporal) };
+                unsafe { copy(from.as_ptr().add(3), into.as_mut_ptr().add(skip), len, stores) };
                 assert_eq!(into, expected);
             }
         }

@@ -30,11 +30,11 @@ pub(crate) unsafe fn copy(from: *const u8, into: *mut u8, len: usize) {
     }
 }
 
-/// Copies `len` bytes to where another core will read them. If `non_temporal`, they may bypass the caches.
+/// Copies `len` bytes to where another core will read them. The kind of `stores` is only a wish.
 ///
 /// # Safety
 /// `from` is valid to read and `into` to write, and they are disjoint.
-pub(crate) unsafe fn copy_for_peer(from: *const u8, into: *mut u8, len: usize, _non_temporal: bool) {
+pub(crate) unsafe fn copy_for_peer(from: *const u8, into: *mut u8, len: usize, _stores: super::Stores) {
     // SAFETY: the caller's promise.
     unsafe { std::ptr::copy_nonoverlapping(from, into, len) }
 }

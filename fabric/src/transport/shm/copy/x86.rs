@@ -7,10 +7,10 @@ use std::arch::x86_64::{
 };
 use std::sync::atomic::Ordering;
 
-use super::portable;
+use super::{Stores, portable};
 
 const LINE: usize = 64;
-/// How non_temporal ahead of its stores a copy asks for lines that the reader's cache still holds.
+/// How far ahead of its stores a copy asks for lines that the reader's cache still holds.
 const CLAIM_AHEAD: usize = 1024;
 /// The C library copies these lengths with `rep movsb`, which is slow to start, and slow on lines that another
 /// core has just written.
@@ -54,21 +54,23 @@ pub(crate) unsafe fn copy(from: *const u8, into: *mut u8, len: usize) {
     }
 }
 
-pub(crate) unsafe fn copy_for_peer(from: *const u8, into: *mut u8, len: usize, non_temporal: bool) {
+pub(crate) unsafe fn copy_for_peer(from: *const u8, into: *mut u8, len: usize, stores: Stores) {
     let head = into.align_offset(LINE).min(len);
-    let lines = if is_x86_feature_detected!("avx2") { (len - head) / LINE * LINE } else { 0 };
-    // SAFETY: the three parts make up the caller's `len` bytes, and the middle one is whole lines, given AVX2.
+    let lines =
+        if is_x86_feature_detected!("avx2") || stores == Stores::String { (len - head) / LINE * LINE } else { 0 };
+    // SAFETY: the three parts make up the caller's `len` bytes, and the middle one is whole lines, given what they need.
     unsafe {
         if head > 0 {
-            portable::copy_for_peer(from, into, head, non_temporal);
+            portable::copy_for_peer(from, into, head, stores);
         }
-        match (lines, non_temporal) {
+        match (lines, stores) {
             (0, _) => {}
-            (_, false) => store_lines(from.add(head), into.add(head), lines),
-            (_, true) => stream_lines(from.add(head), into.add(head), lines),
+            (_, Stores::Cached | Stores::Traded) => store_lines(from.add(head), into.add(head), lines),
+            (_, Stores::String) => move_string(from.add(head), into.add(head), lines),
+            (_, Stores::NonTemporal) => stream_lines(from.add(head), into.add(head), lines),
         }
         if head + lines < len {
-            portable::copy_for_peer(from.add(head + lines), into.add(head + lines), len - head - lines, non_temporal);
+            portable::copy_for_peer(from.add(head + lines), into.add(head + lines), len - head - lines, stores);
         }
     }
 }
@@ -86,6 +88,14 @@ unsafe fn store_lines(from: *const u8, into: *mut u8, len: usize) {
             _mm256_store_si256(into, _mm256_loadu_si256(from));
             _mm256_store_si256(into.add(1), _mm256_loadu_si256(from.add(1)));
         }
+    }
+}
+
+/// The C library has its own ideas of when to use this, which differ by release and vendor.
+unsafe fn move_string(from: *const u8, into: *mut u8, len: usize) {
+    // SAFETY: the caller's promise. The direction flag is clear, and the move's stores are all ordered before later ones.
+    unsafe {
+        asm!("rep movsb", inout("rsi") from => _, inout("rdi") into => _, inout("rcx") len => _, options(nostack, preserves_flags))
     }
 }
 
