@@ -58,10 +58,23 @@ impl Comm {
         &self,
         messages: impl IntoIterator<Item = (usize, D)>,
     ) -> Result<Vec<(usize, Vec<T>)>> {
+        let mut arrived = Vec::new();
+        self.exchange_into(messages, &mut arrived).map(|()| arrived)
+    }
+
+    /// An [`exchange`](Self::exchange) whose result replaces `arrived`, and reuses its memory. In a loop that spares
+    /// long messages their page faults, which cost several times as much as their transfer.
+    pub fn exchange_into<T: Pod + Send + Sync, D: AsRef<[T]>>(
+        &self,
+        messages: impl IntoIterator<Item = (usize, D)>,
+        arrived: &mut Vec<(usize, Vec<T>)>,
+    ) -> Result<()> {
         const { assert!(size_of::<T>() > 0, "elements must have a size") };
         let messages: SmallVec<[_; 8]> = messages.into_iter().collect();
         let exchange = Exchange { comm: self, context: self.core().context_for_own_messages() };
-        exchange.run(messages.iter().map(|(to, data)| (*to, cast_slice(data.as_ref()))))
+        exchange
+            .run(messages.iter().map(|(to, data)| (*to, cast_slice(data.as_ref()))), arrived)
+            .inspect_err(|_| arrived.clear())
     }
 
     /// Fails the job for the sake of ranks that would wait for this one, unless it has failed already.
@@ -90,10 +103,11 @@ impl Exchange<'_> {
     fn run<'m, T: Pod + Send + Sync>(
         &self,
         messages: impl Iterator<Item = (usize, &'m [u8])>,
-    ) -> Result<Vec<(usize, Vec<T>)>> {
+        arrived: &mut Vec<(usize, Vec<T>)>,
+    ) -> Result<()> {
         let (mut held, mut lists) = SPARE.take();
         held.clear();
-        let arrived = scope(|scope| {
+        let done = scope(|scope| {
             let whole = || {
                 let mut sends = Vec::new();
                 for (to, data) in messages {
@@ -110,9 +124,9 @@ impl Exchange<'_> {
                     }
                 }
                 Round::all(self.comm.size()).try_for_each(|round| self.pass_on(round, &mut held, &mut lists))?;
-                let arrived = self.collect(&held)?;
+                self.collect(&held, arrived)?;
                 sends.into_iter().try_for_each(|send| send.wait().map(drop))?;
-                Ok(arrived)
+                Ok(())
             };
             // Inside the scope, which would otherwise wait for sends that nobody will receive.
             whole().map_err(|error| self.comm.fail_job(error))
@@ -120,7 +134,7 @@ impl Exchange<'_> {
         if held.capacity() + lists.iter().map(Vec::capacity).sum::<usize>() <= KEPT_BYTES {
             SPARE.set((held, lists));
         }
-        arrived
+        done
     }
 
     /// Trades the notices that must move in `round` for those that move to this rank.
@@ -166,27 +180,32 @@ impl Exchange<'_> {
     }
 
     /// The messages that the notices in `held` tell of.
-    fn collect<T: Pod + Send + Sync>(&self, held: &[u8]) -> Result<Vec<(usize, Vec<T>)>> {
-        let (mut arrived, mut receives) = (Vec::with_capacity(notices(held).count()), Vec::new());
-        for Notice { source, len_bytes, payload, .. } in notices(held) {
+    fn collect<T: Pod + Send + Sync>(&self, held: &[u8], arrived: &mut Vec<(usize, Vec<T>)>) -> Result<()> {
+        let mut receives = Vec::new();
+        arrived.resize_with(notices(held).count(), Default::default);
+        for (at, Notice { source, len_bytes, payload, .. }) in notices(held).enumerate() {
             let key = self.key(source, true);
             let found = selvedge_fabric::Status { peer: key.peer, tag: 0, len: len_bytes };
             let count = self.comm.status(found, size_of::<T>()).map_err(|cause| self.error(cause))?.count::<T>();
-            let mut data = bytemuck::allocation::try_zeroed_vec(count).map_err(|()| self.no_memory(len_bytes))?;
+            let mut data = std::mem::take(&mut arrived[at].1);
+            if data.capacity() < count {
+                data = bytemuck::allocation::try_zeroed_vec(count).map_err(|()| self.no_memory(len_bytes))?;
+            }
+            data.resize(count, T::zeroed());
             match payload {
                 Some(payload) => cast_slice_mut(&mut data).copy_from_slice(payload),
                 None => {
                     let receive = self.comm.start_message(CALL, Action::Receive, Ok(key), std::mem::take(&mut data))?;
-                    receives.push((arrived.len(), receive));
+                    receives.push((at, receive));
                 }
             }
-            arrived.push((source, data));
+            arrived[at] = (source, data);
         }
         for (at, receive) in receives {
             arrived[at].1 = receive.wait()?;
         }
         arrived.sort_by_key(|&(source, _)| source);
-        Ok(arrived)
+        Ok(())
     }
 
     fn no_memory(&self, len_bytes: usize) -> Error {

@@ -46,6 +46,12 @@ fn a_sparse_exchange_delivers_every_message_by_source_and_in_order() {
                 "call {call}"
             );
         }
+        // Each call finds other lengths, and another number of messages, left by the last.
+        let mut arrived = Vec::new();
+        for call in [3, 0, 2, 1] {
+            world.exchange_into(messages(world.size(), world.rank(), call), &mut arrived)?;
+            assert!(arrived == expected(world, call), "call {call} in the last one's memory");
+        }
         Ok(())
     };
     on_many_jobs(program);

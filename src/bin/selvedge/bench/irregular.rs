@@ -56,9 +56,7 @@ impl Timed for Sparse {
         let size = self.send.len() / DISTANCES.len();
         let message =
             |(at, distance): (usize, _)| ((comm.rank() + distance) % comm.size(), &self.send[at * size..][..size]);
-        self.arrived.clear();
-        self.arrived = comm.exchange(DISTANCES.into_iter().enumerate().map(message))?;
-        Ok(())
+        comm.exchange_into(DISTANCES.into_iter().enumerate().map(message), &mut self.arrived)
     }
 
     fn check(&mut self) -> Result<(), String> {
