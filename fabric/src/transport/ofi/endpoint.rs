@@ -38,8 +38,7 @@ unsafe impl Send for FabricEndpoint {}
 
 /// What an offer can carry.
 pub(super) fn limits_of(offer: &Info) -> Limits {
-    // Providers that claim more keep lengths in 32 bits here and there.
-    let message_bytes = offer.endpoint().max_msg_size.min(1 << 30);
+    let message_bytes = offer.endpoint().max_msg_size.min(offer.provider().message_bytes());
     Limits {
         inject_bytes: if offer.provider().injects() { offer.inject_bytes().min(message_bytes) } else { 0 },
         message_bytes,

@@ -116,6 +116,16 @@ impl Provider {
         }
     }
 
+    /// The longest message that it is given, whatever it claims.
+    pub fn message_bytes(&self) -> usize {
+        match self.0.as_str() {
+            // Where the kernel uses BBR, longer ones are paced and take nearly twice the time. Under CUBIC they save a tenth.
+            "tcp" | "net" => 512 << 10,
+            // Some keep lengths in 32 bits here and there.
+            _ => 1 << 30,
+        }
+    }
+
     /// The most packets to leave unread with one peer.
     pub fn packet_window(&self) -> u32 {
         // sockets only peeks at a header until it is whole. Half a header that ends a full socket buffer keeps the
