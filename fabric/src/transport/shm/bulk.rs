@@ -62,10 +62,16 @@ impl ShmTransport {
         self.forced.map_or((Way::decode(asked), asked & RESTING == 0), |forced| (forced, false))
     }
 
+    /// The way that this rank asks of `peer`.
+    #[inline]
+    pub(super) fn way_from(&self, peer: usize, class: Class) -> Way {
+        self.forced.unwrap_or_else(|| self.choosers[peer * Class::COUNT + class.index()].way())
+    }
+
     /// How this rank writes what it gets of `class` from `peer`, if not as any other copy.
     #[inline]
     pub(super) fn result_stores(&self, peer: usize, class: Class) -> Option<Stores> {
-        match self.forced.unwrap_or_else(|| self.choosers[peer * Class::COUNT + class.index()].way()) {
+        match self.way_from(peer, class) {
             Way { streams_result: true, .. } => Some(Stores::NonTemporal),
             Way { stores, .. } => (stores == Stores::String).then_some(stores),
         }

@@ -86,8 +86,8 @@ impl Chooser {
         } else if class.is_collective() || class.least_bytes() < 64 << 10 {
             write + read
         } else {
-            // The two ends have nothing else to do, and work side by side.
-            write.max(read)
+            // The two ends have nothing else to do, and work side by side, but for the first and last fragments.
+            write.max(read) + write.min(read) / 4.0
         };
         [cost, write]
     }

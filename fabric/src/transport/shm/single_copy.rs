@@ -103,7 +103,7 @@ impl ShmTransport {
         let Some(at) = self.next_single_copy(requests) else { return Ok(false) };
         let (peer, index) = self.single_copies[at];
         let receive = &mut requests[index];
-        if !is_single_copy(receive) || !self.copy_part(peer, receive)? {
+        if !is_single_copy(receive) || self.has_given_up_on_kernel(peer, receive) || !self.copy_part(peer, receive)? {
             // Fragments bring the rest, once the reduction before has ended.
             receive.rts.place = Rts::PRIVATE;
             if receive.after.and_then(|before| requests.live(before)).is_none() {
@@ -117,6 +117,12 @@ impl ShmTransport {
             requests.end_receiving(index);
         }
         Ok(true)
+    }
+
+    /// Whether the offer is of private memory, and dates from a trial that it has lost. A burst leaves many such.
+    fn has_given_up_on_kernel(&self, peer: usize, receive: &Request) -> bool {
+        let class = Class::new(receive.message_len, receive.signature != 0, false);
+        receive.rts.place & PRIVATE_ADDRESS != 0 && !self.way_from(peer, class).single_copy
     }
 
     /// False if the kernel refused.
