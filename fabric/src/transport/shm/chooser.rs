@@ -20,7 +20,7 @@ const MOST_STRAYS: u8 = 40;
 pub(super) const TIMED_EVERY: u32 = 16;
 /// The bytes between two rounds of trials, and twice as many once a way has won twice. They cannot grow further, since
 /// another way may become cheaper while the winner's cost stays.
-const REST_BYTES: u64 = 64 << 20;
+const REST_BYTES: u64 = 96 << 20;
 /// This many samples in a row that are half as dear again or a third cheaper start a round.
 const MOST_DRIFTS: u8 = 6;
 
