@@ -52,8 +52,7 @@ struct LeavingNotice(Option<(Arc<Mutex<LauncherLink>>, Worker)>);
 
 impl Drop for LeavingNotice {
     fn drop(&mut self) {
-        if let Some((link, _)) = self.0.as_ref().filter(|(_, worker)| !worker.is_forked() && worker.culprit().is_none())
-        {
+        if let Some((link, _)) = self.0.as_ref().filter(|(_, worker)| !worker.is_forked()) {
             link.lock().leave_early();
         }
     }

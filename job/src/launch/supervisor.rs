@@ -124,7 +124,8 @@ impl<'a> Supervisor<'a> {
         let statuses = self.states.iter().filter_map(|state| state.status);
         let ranks = statuses.zip(captured).map(|(status, [stdout, stderr])| RankOutcome { status, stdout, stderr });
         let has_left = |&rank: &usize| {
-            self.server.has_left_early(rank) && self.states[rank].status.is_some_and(|status| status.success())
+            let RankRecord { status, blame, .. } = &self.states[rank];
+            self.server.has_left_early(rank) && blame.is_none() && status.is_some_and(|status| status.success())
         };
         let leavers = (0..self.states.len()).filter(has_left).map(|rank| rank as u32).collect();
         Ok(JobOutcome { ranks: ranks.collect(), failures, cause, leavers, joined: self.server.has_been_joined() })
