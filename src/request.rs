@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::future::Future;
+use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -39,7 +40,8 @@ pub struct Request<B> {
     call: &'static str,
     /// `None` if there is nothing to wait for.
     id: Option<RequestId>,
-    schedule: Schedule,
+    /// Dropped by hand, since most requests have none and the call to find that out shows in a small message's time.
+    schedule: ManuallyDrop<Schedule>,
     /// `None` once it has been given back.
     held: Option<B>,
     /// [`Held::keep`], so that the type needs no bound.
@@ -53,7 +55,7 @@ impl<B: Held> Request<B> {
         if let Some(id) = id {
             held.begin(Token, comm.worker(), id);
         }
-        Self { comm: comm.clone(), call, id, schedule, held: Some(held), keep: B::keep }
+        Self { comm: comm.clone(), call, id, schedule: ManuallyDrop::new(schedule), held: Some(held), keep: B::keep }
     }
 
     /// Whether [`wait`](Self::wait) would return at once. If not, it first moves everything in flight on a little.
@@ -114,11 +116,6 @@ impl<B: Held> Request<B> {
     }
 
     #[inline(always)]
-    pub(crate) fn take_schedule(&mut self) -> Schedule {
-        std::mem::replace(&mut self.schedule, Schedule::None)
-    }
-
-    #[inline(always)]
     pub(crate) fn block(&mut self) -> Outcome {
         let Some(id) = self.id.take() else { return Ok(None) };
         Ok(Some(self.comm.worker().lock().wait(id)?))
@@ -145,10 +142,12 @@ impl<B: Held> Request<B> {
     pub(crate) fn give_back<R>(&mut self, result: Result<R>) -> Result<(B, R), Failed<B>> {
         debug_assert!(self.id.is_none());
         let mut buffers = self.held.take().expect("a request is not polled again once it is ready");
-        match self.take_schedule() {
-            Schedule::Once(prepared) => self.comm.core().recycle(prepared),
-            Schedule::Aside(elements) => buffers.restore(Token, elements),
-            _ => {}
+        if self.has_schedule() {
+            match self.take_schedule() {
+                Schedule::Once(prepared) => self.comm.core().recycle(prepared),
+                Schedule::Aside(elements) => buffers.restore(Token, elements),
+                _ => {}
+            }
         }
         match result {
             Ok(value) => Ok((buffers, value)),
@@ -158,9 +157,19 @@ impl<B: Held> Request<B> {
 }
 
 impl<B> Request<B> {
+    #[inline(always)]
+    fn has_schedule(&self) -> bool {
+        !matches!(*self.schedule, Schedule::None)
+    }
+
+    #[inline(always)]
+    pub(crate) fn take_schedule(&mut self) -> Schedule {
+        std::mem::replace(&mut self.schedule, Schedule::None)
+    }
+
     #[cold]
     fn abandon(&mut self, id: RequestId) {
-        let (schedule, held) = (std::mem::replace(&mut self.schedule, Schedule::None), self.held.take());
+        let (schedule, held) = (self.take_schedule(), self.held.take());
         if self.comm.worker().is_forked() {
             return;
         }
@@ -173,6 +182,8 @@ impl<B> Drop for Request<B> {
     fn drop(&mut self) {
         if let Some(id) = self.id {
             self.abandon(id);
+        } else if self.has_schedule() {
+            drop(self.take_schedule());
         }
     }
 }

@@ -30,6 +30,9 @@ impl Account {
     #[inline]
     fn settle(&self) {
         let mut engine = self.worker.lock();
+        if self.operations.iter().all(|&id| engine.has_ended(id)) {
+            return;
+        }
         for &id in &self.operations {
             engine.cancel(id);
         }
