@@ -4,7 +4,7 @@
 
 quick_parts=(tests)
 ci_parts=(style audit features api tests benches loom placement mpi accelerate python faults check conformance soft-roce numa-rails launchers)
-full_parts=("${ci_parts[@]}" torch instructions aarch64 seeds slow every-provider every-host endpoint soak)
+full_parts=("${ci_parts[@]}" soak seeds slow torch instructions aarch64 every-provider every-host endpoint)
 
 part_tests() {
     local settings=()
@@ -122,9 +122,30 @@ lack() {
     esac
 }
 
+# run_part PART SUMMARY: runs it, and adds its line to that file.
+run_part() {
+    local started=$SECONDS verdict=ok why status
+    echo "== $1"
+    why=$(lack "$1")
+    # The project holds no recorded machines, so it cannot require them.
+    if [[ $why && (${SELVEDGE_REQUIRE_ALL-} != 1 || $1 == placement) ]]; then
+        verdict="skipped: $why"
+    elif [[ $why ]]; then
+        verdict="FAILED: $why"
+    else
+        # Not as a condition, inside which bash would pass over a failed command.
+        set +e
+        (set -e; if [[ $(type -t "part_$1") == function ]]; then "part_$1"; else "ci/$1"; fi)
+        status=$?
+        set -e
+        ((status == 0)) || verdict=FAILED
+    fi
+    printf '%-14s %5d s  %s\n' "$1" $((SECONDS - started)) "$verdict" >>"$2"
+}
+
 # run_parts PART...: runs each, even after one has failed, and exits with a summary.
 run_parts() {
-    local part started verdict why status summary=() failed=0
+    local part summary verdicts
     for part; do
         [[ " ${full_parts[*]} " == *" $part "* ]] || { echo "usage: $0 [PART...], of: ${full_parts[*]}" >&2; exit 2; }
     done
@@ -133,24 +154,15 @@ run_parts() {
     # The tests run with no network.
     cargo fetch --locked
 
+    summary=$(mktemp)
     for part; do
-        echo "== $part"
-        started=$SECONDS verdict=ok why=$(lack "$part")
-        # The project holds no recorded machines, so it cannot require them.
-        if [[ $why && (${SELVEDGE_REQUIRE_ALL-} != 1 || $part == placement) ]]; then
-            verdict="skipped: $why"
-        elif [[ $why ]]; then
-            verdict="FAILED: $why" failed=1
-        else
-            # Not as a condition, inside which bash would pass over a failed command.
-            set +e
-            (set -e; if [[ $(type -t "part_$part") == function ]]; then "part_$part"; else "ci/$part"; fi)
-            status=$?
-            set -e
-            ((status == 0)) || verdict=FAILED failed=1
-        fi
-        summary+=("$(printf '%-14s %5d s  %s' "$part" $((SECONDS - started)) "$verdict")")
+        # The soak mostly sleeps, so the next parts run beside it.
+        if [[ $part == soak ]]; then run_part soak "$summary" & else run_part "$part" "$summary"; fi
     done
-    printf '%s\n' "" "${summary[@]}" "$(printf '%-14s %5d s' "in all" "$SECONDS")"
-    exit "$failed"
+    wait
+    verdicts=$(<"$summary")
+    rm "$summary"
+    printf '\n%s\n%-14s %5d s\n' "$verdicts" "in all" "$SECONDS"
+    [[ $verdicts != *FAILED* && $(wc -l <<<"$verdicts") == "$#" ]]
+    exit
 }
