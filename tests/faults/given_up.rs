@@ -29,6 +29,12 @@ fn stop_at(bytes: &mut [u8]) {
         let _ = raise(Signal::SIGSTOP);
         protect_trap(ProtFlags::PROT_READ | ProtFlags::PROT_WRITE);
     }
+    // The progress thread may be the one that copies.
+    for thread in std::fs::read_dir("/proc/self/task").unwrap() {
+        let status = std::fs::read_to_string(thread.unwrap().path().join("status")).unwrap();
+        let blocked = status.lines().find_map(|line| line.strip_prefix("SigBlk:")).unwrap().trim();
+        assert_eq!(u64::from_str_radix(blocked, 16).unwrap() >> (Signal::SIGSEGV as i32 - 1) & 1, 0, "{status}");
+    }
     TRAP.store(bytes.as_mut_ptr().cast(), Ordering::SeqCst);
     let once = SigAction::new(SigHandler::Handler(stop), SaFlags::SA_RESETHAND, SigSet::empty());
     // SAFETY: the handler makes only system calls.

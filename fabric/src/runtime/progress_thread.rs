@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
 use crate::runtime::worker::{Backoff, Locked};
 use crate::{ResourceError, Worker};
@@ -87,8 +87,12 @@ impl ProgressThreads {
         let refused = |errno| ResourceError::new("start the progress thread", errno);
         let (watched, number, started) = (worker.clone(), self.all.len(), Arc::new(Barrier::new(2)));
         let starting = started.clone();
-        // It inherits this mask, so the program's signals go to the program's threads.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(refused)?;
+        // It inherits this mask, so the program's signals go to the program's threads. A fault in one of their
+        // buffers is this thread's own, though, and if blocked would kill the process without running its handler.
+        let faults = [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGFPE, Signal::SIGILL, Signal::SIGTRAP, Signal::SIGSYS];
+        let mut blocked = SigSet::all();
+        faults.into_iter().for_each(|fault| blocked.remove(fault));
+        let mask = blocked.thread_swap_mask(SigmaskHow::SIG_SETMASK).map_err(refused)?;
         let spawned = thread::Builder::new().name(NAME.into()).spawn(move || {
             NUMBER.set(Some(number));
             starting.wait();
