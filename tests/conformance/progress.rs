@@ -37,7 +37,11 @@ fn the_progress_thread_carries_on_an_exchange_by_itself() {
 
 fn first_sends_to_a_stopped_rank_return_at_once(world: &Comm) {
     let (signals, sleeper) = (Signals::new(world), world.size() - 1);
+    let ready = Signals::new(world);
+    ready.raise("ready");
     if world.rank() == sleeper {
+        // What ucx has taken from this rank for the earlier calls may not leave while it is stopped.
+        (0..sleeper).for_each(|sender| _ = ready.wait_for(sender));
         signals.raise(std::process::id());
         raise(Signal::SIGSTOP).unwrap();
         for (sender, len) in (0..sleeper).flat_map(|sender| LENGTHS.map(|len| (sender, len))) {
