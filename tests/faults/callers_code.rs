@@ -158,8 +158,9 @@ fn a_subscriber_that_panics_does_not_unwind_a_call() {
                 panic!("a full disk")
             };
             let log = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_writer(full_disk).finish();
-            let outcome =
-                tracing::subscriber::with_default(log, || job.world().recv(&mut [0u8], 1 - job.world().rank(), 0));
+            // For all threads, since the progress thread may be the one that finds the failure.
+            tracing::subscriber::set_global_default(log).unwrap();
+            let outcome = job.world().recv(&mut [0u8], 1 - job.world().rank(), 0);
             assert_eq!(outcome.unwrap_err().kind(), ErrorKind::TimedOut);
             while !WANTED.load(Ordering::SeqCst) {
                 std::thread::sleep(Duration::from_millis(10));
