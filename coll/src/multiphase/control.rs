@@ -41,13 +41,16 @@ fn read_word(area: &[u8], index: usize) -> usize {
     usize::try_from(u64::from_le_bytes(area.as_chunks::<WORD_BYTES>().0[index])).unwrap_or(usize::MAX)
 }
 
+fn write_word(area: &mut [u8], index: usize, word: usize) {
+    area.as_chunks_mut::<WORD_BYTES>().0[index] = (word as u64).to_le_bytes();
+}
+
 pub(super) fn read_record(area: &[u8], index: usize) -> Record {
     std::array::from_fn(|word| read_word(area, index * SHORT_WORDS + word))
 }
 
 pub(super) fn write_record(area: &mut [u8], index: usize, record: Record) {
-    let words = record.map(|word| (word as u64).to_le_bytes());
-    area[index * RECORD_BYTES..][..RECORD_BYTES].copy_from_slice(words.as_flattened());
+    (index * SHORT_WORDS..).zip(record).for_each(|(at, word)| write_word(area, at, word));
 }
 
 /// A rank of a communicator.
@@ -146,9 +149,7 @@ impl Control {
         words: usize,
         word: impl Fn(usize, usize) -> usize,
     ) -> Result<(), PlanError> {
-        for (at, bytes) in area.chunks_exact_mut(WORD_BYTES).take(self.ranks() * words).enumerate() {
-            bytes.copy_from_slice(&(word(at / words, at % words) as u64).to_le_bytes());
-        }
+        (0..self.ranks() * words).for_each(|at| write_word(area, at, word(at / words, at % words)));
         self.words = words;
         self.list_exchange(words, builder)
     }

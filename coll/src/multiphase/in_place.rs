@@ -55,6 +55,10 @@ pub struct InPlace {
     allowances: Vec<usize>,
 }
 
+fn ring_bytes(relays: Option<&Relays>) -> usize {
+    relays.map_or(0, |_| RING_BYTES)
+}
+
 impl InPlace {
     /// Exchanges blocks within a buffer of `capacity_bytes`, using at most `budget_bytes` more, bookkeeping included.
     pub fn new(
@@ -69,8 +73,8 @@ impl InPlace {
         one_each("send", "counts", send_counts.len(), ranks)?;
         let relays = Relays::if_needed(&member);
         let control = Control::new(member, SHORT_WORDS, relays.as_ref().map_or(0, Relays::control_bytes), builder)?;
-        let (ring_bytes, most_page_bytes) =
-            if relays.is_some() { (RING_BYTES, RELAYED_PAGE_BYTES) } else { (0, usize::MAX) };
+        let ring_bytes = ring_bytes(relays.as_ref());
+        let most_page_bytes = if relays.is_some() { RELAYED_PAGE_BYTES } else { usize::MAX };
         let steps = |quota| step_limit(quota, &control) + relays.as_ref().map_or(0, |relays| relays.step_limit(quota));
         let overhead = |quota| {
             control.scratch_bytes + PADDING_BYTES + ring_bytes + ranks * BYTES_PER_PEER + steps(quota) * BYTES_PER_STEP
@@ -102,10 +106,6 @@ impl InPlace {
 
     fn spare_bytes(&self) -> usize {
         self.paging.map_or(0, |paging| paging.spare_bytes())
-    }
-
-    fn ring_bytes(&self) -> usize {
-        if self.relays.is_some() { RING_BYTES } else { 0 }
     }
 
     fn tell_counts(&mut self, area: &mut [u8], builder: &mut Builder) -> Result<(), PlanError> {
@@ -169,7 +169,7 @@ impl Multiphase for InPlace {
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.control.scratch_bytes + PADDING_BYTES + self.spare_bytes() + self.ring_bytes()
+        self.control.scratch_bytes + PADDING_BYTES + self.spare_bytes() + ring_bytes(self.relays.as_ref())
     }
 
     fn control_bytes(&self) -> usize {
@@ -178,7 +178,7 @@ impl Multiphase for InPlace {
 
     fn next(&mut self, area: &mut [u8], builder: &mut Builder, into: &mut Schedule) -> Result<Next, PlanError> {
         self.control.begin(builder)?;
-        let (spare, ring) = (builder.scratch(self.spare_bytes())?, builder.scratch(self.ring_bytes())?);
+        let (spare, ring) = (builder.scratch(self.spare_bytes())?, builder.scratch(ring_bytes(self.relays.as_ref()))?);
         self.phase = match std::mem::replace(&mut self.phase, InPlacePhase::Tally) {
             InPlacePhase::Counts => {
                 self.tell_counts(area, builder)?;
