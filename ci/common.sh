@@ -55,14 +55,15 @@ need_cargo() {
 
 # on_loopback COMMAND...: runs it as this user, in a network namespace that has only loopback. Build first.
 on_loopback() {
-    local up=(sh -c 'ip link set lo up && exec "$@"' -)
-    local unprivileged=(unshare --map-current-user --keep-caps --net "${up[@]}" setpriv --inh-caps -all --ambient-caps -all)
-    if ((EUID == 0)) && unshare --net true 2>/dev/null; then
-        unshare --net "${up[@]}" "$@"
+    # libfabric 1.17 searches the kernel's symbols for GPU support in every rank, for up to a third of a test's time.
+    local apart=(--net --mount sh -c 'mount --bind /dev/null /proc/kallsyms; ip link set lo up && exec "$@"' -)
+    local unprivileged=(unshare --map-current-user --keep-caps "${apart[@]}" setpriv --inh-caps -all --ambient-caps -all)
+    if ((EUID == 0)) && unshare "${apart[@]}" true 2>/dev/null; then
+        unshare "${apart[@]}" "$@"
     elif "${unprivileged[@]}" true 2>/dev/null; then
         "${unprivileged[@]}" "$@"
-    elif sudo -n unshare --net true 2>/dev/null; then
-        sudo --preserve-env unshare --net "${up[@]}" setpriv --reuid "$EUID" --regid "$(id -g)" --init-groups \
+    elif sudo -n unshare "${apart[@]}" true 2>/dev/null; then
+        sudo --preserve-env unshare "${apart[@]}" setpriv --reuid "$EUID" --regid "$(id -g)" --init-groups \
             env "PATH=$PATH" "HOME=$HOME" "$@"
     else
         echo "$0: this user may make no network namespace, so ranks will listen on the machine's own interfaces" >&2

@@ -16,7 +16,7 @@ part_tests() {
     fi
     cargo test --workspace --no-run
     # Many tests mostly wait for a rank to be given up on, so more run at once than there are cores.
-    export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 2))}
+    export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 4))}
     on_loopback env "${settings[@]}" cargo test --workspace --no-fail-fast
 }
 

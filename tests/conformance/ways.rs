@@ -10,7 +10,7 @@ use crate::payload::{assert_same, payload};
 fn exchange(world: &Comm) {
     let (rank, size) = (world.rank(), world.size());
     for (round, len) in [1025, 4096, 40_000, 98_304, 98_305, 700_001].into_iter().flat_map(|len| [len; 3]).enumerate() {
-        let blocks = |of: &dyn Fn(usize) -> Vec<u8>| (0..size).flat_map(of).collect::<Vec<_>>();
+        let blocks = |of: &dyn Fn(usize) -> Vec<u8>| Vec::from_iter((0..size).map(of)).concat();
         let (mut shared, private) =
             (Buf::shared(world, size * len).unwrap(), blocks(&|to| payload(rank, round + to, len)));
         shared.copy_from_slice(&private);

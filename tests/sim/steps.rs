@@ -78,7 +78,11 @@ impl Block {
     }
 
     fn spread(contents: &[u8], stride: usize) -> Vec<u8> {
-        contents.chunks(7).flat_map(|run| run.iter().copied().chain(std::iter::repeat_n(0xaa, stride - 7))).collect()
+        let mut bytes = vec![0xaa; contents.len() / 7 * stride];
+        for (slot, run) in bytes.chunks_exact_mut(stride).zip(contents.as_chunks::<7>().0) {
+            slot[..7].copy_from_slice(run);
+        }
+        bytes
     }
 
     fn span(&mut self) -> Span {
@@ -121,8 +125,8 @@ fn every_step_leaves_what_its_definition_says() {
                     target = Block::new(&pattern(!tag, 2 * len), false);
                     let pairs = ours.iter().zip(target.bytes.as_chunks::<2>().0);
                     let differences =
-                        pairs.flat_map(|(&a, &b)| u16::from(a).wrapping_sub(u16::from_ne_bytes(b)).to_ne_bytes());
-                    let differences = differences.collect();
+                        pairs.map(|(&a, &b)| u16::from(a).wrapping_sub(u16::from_ne_bytes(b)).to_ne_bytes());
+                    let differences = Vec::from_iter(differences).into_flattened();
                     // SAFETY: it reduces into the very elements that it reads.
                     let fold = unsafe { Fold::new(DIFFERENCE, target.bytes.as_ptr(), true) };
                     ([Step::Send, Step::Recv(Some(fold))], [ours, differences])
