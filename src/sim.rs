@@ -19,6 +19,9 @@ pub fn finish(member: Member, world: &Comm, barrier: impl FnMut() -> Option<bool
 }
 
 /// The engine under a communicator.
-pub fn worker(comm: &Comm) -> &selvedge_fabric::Worker {
+///
+/// # Safety
+/// The engine stays in its place, and the caller lets go of no request but its own.
+pub unsafe fn worker(comm: &Comm) -> &selvedge_fabric::Worker {
     comm.worker()
 }

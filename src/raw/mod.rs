@@ -24,14 +24,14 @@ mod in_flight;
 
 use std::sync::Arc;
 
-pub use in_flight::InFlight;
+pub use in_flight::{InFlight, RequestId};
 pub use selvedge_coll::call::{BlockLayout as Blocks, Call, Neighbors, Shares};
 use selvedge_coll::exec::CommCore;
 pub use selvedge_coll::exec::{Buffers, ExecError, Prepared};
 pub use selvedge_coll::reduction::{ElementType, Operation, Reduction};
 pub use selvedge_coll::schedule::{Form, Forms};
 use selvedge_coll::select::Settings;
-pub use selvedge_fabric::{Axis, Claimed, Error, FailureKind, MatchKey, Rank, Region, RequestId, Shape, Status};
+pub use selvedge_fabric::{Axis, Claimed, Error, FailureKind, MatchKey, Rank, Region, Shape, Status};
 use selvedge_fabric::{ResourceError, Transport};
 use selvedge_topo::Layout;
 pub use selvedge_topo::{Resource, own_resource};
@@ -100,6 +100,11 @@ impl RawComm {
     /// Has every wait in this job call `poll` every few microseconds, on the thread that waits, and never sleep.
     pub fn poll_while_waiting(&self, poll: fn()) {
         self.0.worker().poll_while_waiting(poll);
+    }
+
+    /// Fails the job because of this rank, and returns once the others have been given `message`.
+    pub fn fail_job(&self, message: String) {
+        self.0.worker().abort(self.members()[self.rank()], None, message);
     }
 
     /// Whether this process is a forked child of the rank.

@@ -98,7 +98,8 @@ fn a_panic_under_the_lock_closes_the_transports_before_it_unwinds_a_buffer_away(
             }
             let (mut room, mut turns) = (vec![0; 4 << 20], 0..);
             let unwound = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                let mut engine = selvedge::sim::worker(world).lock();
+                // SAFETY: it only starts a receive and waits.
+                let mut engine = unsafe { selvedge::sim::worker(world) }.lock();
                 engine.recv(key(0), span(&mut room));
                 engine.wait_until(|_| turns.next() == Some(2) && std::panic::resume_unwind(Box::new(())));
             }));

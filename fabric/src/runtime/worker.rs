@@ -325,7 +325,7 @@ impl Locked<'_> {
                 && let Some(poll) = self.foreign_poll()
             {
                 self.notify();
-                MutexGuard::unlocked(&mut self.guard, poll);
+                MutexGuard::unlocked(&mut self.guard, || contain_panic(poll));
                 if done(self) {
                     break;
                 }

@@ -24,10 +24,10 @@ unsafe impl Sync for UnderEngineLock {}
 static REQUESTS: UnderEngineLock =
     UnderEngineLock(UnsafeCell::new(Requests { entries: Vec::new(), free: Vec::new(), generation: 0 }));
 
-/// `work` must not call this again.
+/// `work` must not call this again, nor wait or make progress, which let other threads have the engine.
 #[inline(always)]
 pub(super) fn with_requests<R>(flight: &mut InFlight, work: impl FnOnce(&mut InFlight, &mut Requests) -> R) -> R {
-    // SAFETY: the process has one engine, and no method of that gives up its lock or calls back into this module.
+    // SAFETY: the process has one engine, whose other methods keep its lock and do not call back into this module.
     work(flight, unsafe { &mut *REQUESTS.0.get() })
 }
 
