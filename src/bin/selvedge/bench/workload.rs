@@ -51,9 +51,17 @@ pub fn byte_at(rank: usize, at: usize) -> u8 {
     ((at.wrapping_mul(2_654_435_761) >> 13) + at + 37 * rank + 1) as u8
 }
 
-/// Whole numbers, whose sums are exact in any order.
-fn float_at(rank: usize, at: usize) -> f32 {
-    (at % 1021 + rank % 1021 + 1) as f32
+/// Whole numbers, small enough that their sum over `ranks` is exact in any order.
+fn float_at(rank: usize, ranks: usize, at: usize) -> f32 {
+    let period = ((1 << f32::MANTISSA_DIGITS) / (2 * ranks)).clamp(1, 1021);
+    (at % period + rank % period + 1) as f32
+}
+
+/// The bytes of a rank's first `count` blocks. Their lengths repeat with every 3 ranks, and their variation with 64.
+fn bytes_before(count: usize, block: impl Fn(usize) -> usize) -> usize {
+    const PERIOD: usize = 3 * 64;
+    let sum = |count| (0..count).map(&block).sum::<usize>();
+    count / PERIOD * sum(PERIOD) + sum(count % PERIOD)
 }
 
 pub struct Workload {
@@ -161,9 +169,9 @@ impl Workload {
 
     /// Fills the buffers so that the next repetition can be checked.
     pub fn reset(&mut self) {
-        let (rank, send) = (self.rank, self.send.bytes());
+        let (rank, ranks, send) = (self.rank, self.ranks, self.send.bytes());
         if self.case.is_reduction() {
-            cast_slice_mut(send).iter_mut().enumerate().for_each(|(at, value)| *value = float_at(rank, at));
+            cast_slice_mut(send).iter_mut().enumerate().for_each(|(at, value)| *value = float_at(rank, ranks, at));
         } else {
             send.iter_mut().enumerate().for_each(|(at, byte)| *byte = byte_at(rank, at));
         }
@@ -235,7 +243,7 @@ impl Workload {
     pub fn check(&mut self) -> Result<(), String> {
         let (case, size, rank, ranks) = (self.case, self.size, self.rank, self.ranks);
         let earlier = if case.repeats_its_block() { 0 } else { rank };
-        let first = |peer| (0..earlier).map(|earlier| self.block(peer, earlier)).sum::<usize>();
+        let first = |peer| bytes_before(earlier, |to| self.block(peer, to));
         let blocks = Vec::from_iter((0..ranks).map(|peer| first(peer)..first(peer) + self.block(peer, rank)));
         let (varies, got) = (self.variation.is_some(), self.result());
         let right = match case {
@@ -246,7 +254,7 @@ impl Workload {
             _ if case.is_reduction() => {
                 let first = if case == Case::ReduceScatter { rank * size / 4 } else { 0 };
                 let peers = if case == Case::Scan { rank + 1 } else { ranks };
-                let sum = |at| (0..peers).map(|peer| float_at(peer, at)).sum::<f32>();
+                let sum = |at| (0..peers).map(|peer| float_at(peer, ranks, at)).sum::<f32>();
                 cast_slice::<u8, f32>(got).iter().copied().eq((first..first + size / 4).map(sum))
             }
             _ => {
@@ -328,4 +336,32 @@ fn requests(comm: &Comm, send: &[u8], recv: &mut [u8], order: &[u32], sends_firs
         }
         Ok(())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sums_are_exact_in_a_job_of_any_size() {
+        for (ranks, at) in
+            [2, 8_216, 11_000, 200_000].into_iter().flat_map(|ranks| [40, 761, 1020].map(|at| (ranks, at)))
+        {
+            let terms = || (0..ranks).map(|rank| float_at(rank, ranks, at));
+            assert_eq!(f64::from(terms().sum::<f32>()), terms().map(f64::from).sum::<f64>(), "{ranks} ranks");
+        }
+    }
+
+    #[test]
+    fn a_block_starts_where_the_earlier_ones_end() {
+        // Only a gather's first block is ever checked.
+        for &case in Case::value_variants().iter().filter(|&&case| case != Case::Gather) {
+            let block = |to| case.block(12, 5, to);
+            assert!(
+                (0..600).all(|count| bytes_before(count, block) == (0..count).map(block).sum::<usize>()),
+                "{}",
+                case.name()
+            );
+        }
+    }
 }
