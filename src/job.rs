@@ -89,6 +89,7 @@ pub struct Job {
     /// Next, so that the transports close before the launcher hears that this rank is done.
     member: Member,
     launcher: Launcher,
+    hosts: Vec<String>,
     placement: Placement,
     provider: Option<String>,
     /// When it joined, if a summary is wanted.
@@ -100,6 +101,7 @@ impl Job {
         member: Member,
         link: LauncherLink,
         world: Comm,
+        hosts: Vec<String>,
         placement: Placement,
         provider: Option<String>,
         summary: bool,
@@ -112,6 +114,7 @@ impl Job {
             leaving: LeavingNotice(Some((link.clone(), world.worker().clone()))),
             member,
             launcher: Launcher { link, world },
+            hosts,
             placement,
             provider,
             joined: summary.then(Instant::now),
@@ -254,6 +257,12 @@ impl Job {
         self.member.abort(None, String::new());
         std::thread::sleep(if is_passed_on { Duration::ZERO } else { DEFERENCE });
         self.launcher.link.lock().abort(code, &format!("the job failed because of rank {culprit}"))
+    }
+
+    /// The name of each node's host.
+    #[doc(hidden)]
+    pub fn hosts(&self) -> &[String] {
+        &self.hosts
     }
 
     /// Which of the launcher's programs this rank runs, from 0, if the launcher says.

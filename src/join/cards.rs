@@ -20,6 +20,8 @@ pub(super) const CONTEXT: u64 = 2;
 pub(super) struct Card {
     pub address: Vec<u8>,
     pub location: Location,
+    /// Only a node's first rank gives it.
+    pub host: Option<String>,
     /// The kernel's boot id, which containers on one machine share.
     pub machine: String,
     pub inherited: CpuSet,

@@ -136,11 +136,16 @@ fn join(mut bootstrap: Bootstrap<'_>, options: Result<Options, OptionError>) -> 
             return Err(cause);
         }
     };
-    let world = started.introduce(rank, size).inspect_err(|cause| {
+    let (world, hosts) = started.introduce(rank, size).map_err(|cause| {
+        let culprit = started.member.worker().culprit().filter(|&culprit| culprit as usize != rank);
         started.member.abort(None, selvedge_job::Error::Withdrawn { rank, cause: cause.to_string() }.to_string());
+        match culprit.filter(|_| started.met < size) {
+            Some(culprit) => network::with_hosts(&mut bootstrap, cause, culprit),
+            None => cause,
+        }
     })?;
     let Started { options, member, settled, provider, .. } = started;
-    Ok(Job::new(member, bootstrap.joined(), world, settled.placement, provider, options.summary))
+    Ok(Job::new(member, bootstrap.joined(), world, hosts, settled.placement, provider, options.summary))
 }
 
 fn start(bootstrap: &mut Bootstrap<'_>, options: Options) -> Result<Started, Cause> {
@@ -179,6 +184,7 @@ fn start(bootstrap: &mut Bootstrap<'_>, options: Options) -> Result<Started, Cau
     let card = Card {
         address: endpoint.as_ref().map(|endpoint| endpoint.address().to_vec()).unwrap_or_default(),
         location: settled.placement.location(node.members[0].rank as u32),
+        host: (node.members[0].rank == rank).then(network::host_name),
         machine: std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default(),
         inherited,
         notices: settled
@@ -219,8 +225,8 @@ fn start(bootstrap: &mut Bootstrap<'_>, options: Options) -> Result<Started, Cau
 }
 
 impl Started {
-    /// Learns of all other ranks, and gives their communicator.
-    fn introduce(&mut self, rank: usize, size: usize) -> Result<Comm, Cause> {
+    /// Learns of all other ranks, and gives their communicator and each node's host.
+    fn introduce(&mut self, rank: usize, size: usize) -> Result<(Comm, Vec<String>), Cause> {
         let worker = self.member.worker().clone();
         let core = |context, layout, settings: &Settings| {
             Comm::new(CommCore::new(
@@ -253,7 +259,7 @@ impl Started {
             notices.for_each(|notice| drop(writeln!(std::io::stderr(), "selvedge: {notice}")));
         }
         worker.lock().forget_traffic();
-        Ok(core(0, layout, &self.settings))
+        Ok((core(0, layout, &self.settings), cards.into_iter().filter_map(|card| card.host).collect()))
     }
 
     /// Gives a notice if there is a tuning file, but not for a job of this shape.

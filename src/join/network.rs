@@ -1,6 +1,7 @@
 //! Opens this rank's endpoint where the others can reach it, and checks that they have opened the same kind.
 
 use selvedge_coll::select::Settings;
+use selvedge_fabric::Rank;
 use selvedge_fabric::endpoint::{Endpoint, Limits};
 use selvedge_fabric::ofi::interfaces::{self, Host, Network};
 use selvedge_fabric::ofi::{self, Choice, Listen, OpenError, OpenOptions};
@@ -15,11 +16,25 @@ use crate::error::Cause;
 
 /// The key under which each rank publishes its endpoint's address.
 pub(super) const ADDRESS: &str = "address";
+/// The same for its host's name and interfaces, in a job on several hosts.
+const HOST: &str = "host";
+
+pub(super) fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into()
+}
 
 fn this_host() -> Result<Host, Cause> {
     let interfaces =
         interfaces::list().map_err(|error| Cause::setup(format_args!("cannot list interfaces: {error}")))?;
-    Ok(Host { name: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into(), interfaces })
+    Ok(Host { name: host_name(), interfaces })
+}
+
+/// Adds where `culprit` and this rank run, since a fault of the network may lie at either end.
+pub(super) fn with_hosts(bootstrap: &mut Bootstrap<'_>, cause: Cause, culprit: Rank) -> Cause {
+    let theirs = bootstrap.get(culprit as usize, HOST).ok().and_then(|host| decode::<Host>(&host).ok());
+    let Some(theirs) = theirs else { return cause };
+    Cause::setup(format_args!("{cause}. Rank {culprit} is on {}, and this rank on {}", theirs.name, host_name()))
+        .blaming(culprit)
 }
 
 /// Where tcp would listen, or why it has nowhere to. With several hosts this takes a fence: rank 0 chooses a subnet
@@ -44,7 +59,7 @@ fn choose_address(
             let sampled = |&(at, _): &(usize, &usize)| (at + 1).is_power_of_two() || at + 1 == elsewhere.len();
             let mut hosts = vec![host.clone()];
             for (_, &rank) in elsewhere.iter().enumerate().filter(sampled) {
-                hosts.push(decode(&bootstrap.get(rank, "host")?)?);
+                hosts.push(decode(&bootstrap.get(rank, HOST)?)?);
             }
             bootstrap.put("network", &encode(&choose(&hosts))?)?;
         }
@@ -164,7 +179,7 @@ pub(super) fn open(
     let mut opened = open(bootstrap, &request)?;
     let mut first = None;
     if host_ranks.len() < bootstrap.size() {
-        bootstrap.put("host", &encode(&this_host()?)?)?;
+        bootstrap.put(HOST, &encode(&this_host()?)?)?;
         first = of_rank_0(bootstrap, "hardware", opened.as_ref().map(|opened| &opened.0))?;
     }
     if opened.is_none() || first.is_none() {

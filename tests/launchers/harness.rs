@@ -99,3 +99,16 @@ fn a_communicator_can_abort_the_whole_job() {
         assert_eq!((error.culprit(), error.abort_code()), (Some(1), Some(42)));
     });
 }
+
+#[test]
+fn a_rank_that_fails_the_job_tells_the_others_why() {
+    ranks(2).path(Path::NodeLane).launch(|| {
+        let job = selvedge::init().unwrap();
+        if job.world().rank() == 1 {
+            job.world().recv(&mut [0u8], 0, 0).unwrap();
+            return selvedge::raw::core(job.world()).fail_job("the data is wrong".into());
+        }
+        let error = job.world().sendrecv((&[0u8], 1, 0), (&mut [0u8], 1, 0)).unwrap_err();
+        assert!(error.culprit() == Some(1) && error.to_string().contains("the data is wrong"), "{error}");
+    });
+}

@@ -86,7 +86,8 @@ impl Findings {
         for (number, node) in self.nodes.iter().enumerate() {
             if is_slow(number) {
                 let (name, count) = (self.name(number), counts[number]);
-                lines.push(format!("SLOW {name}: {count} of its {others} links are slow; look at its NIC and cable"));
+                let suspect = if count == others { "its NIC and cable" } else { "the switches that those cross" };
+                lines.push(format!("SLOW {name}: {count} of its {others} links are slow; look at {suspect}"));
             }
             let alike = self.nodes.iter().filter(|other| other.ranks.len() == node.ranks.len());
             let ratio = node.copy_usec / usual(alike.map(|other| other.copy_usec));
@@ -162,6 +163,13 @@ mod tests {
             let [line] = cluster(count, |nodes| nodes.contains(&2)).slow_parts().try_into().unwrap();
             assert!(line.starts_with(&format!("SLOW node 2 (n2, rank 4): {0} of its {0} links", count - 1)), "{line}");
         }
+    }
+
+    #[test]
+    fn a_slow_trunk_is_not_blamed_on_nics() {
+        let lines = cluster(8, |[one, other]| one / 4 != other / 4).slow_parts();
+        assert_eq!(lines.len(), 8);
+        assert!(lines.iter().all(|line| line.contains("4 of its 7 links are slow; look at the switches")), "{lines:?}");
     }
 
     #[test]

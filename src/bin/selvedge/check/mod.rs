@@ -77,8 +77,14 @@ fn examine(args: &Args, findings: &mut Findings) -> Result<(), Box<dyn Error>> {
         options = options.silence_limit(SILENCE_LIMIT);
     }
     let job = selvedge::init_with(options)?;
-    probes::nodes(&job, findings)?;
-    probes::links(&job, findings)?;
-    probes::collectives(job.world(), findings)?;
+    probes::roster(&job, findings);
+    let probed = probes::nodes(&job, findings)
+        .and_then(|()| probes::links(&job, findings))
+        .and_then(|()| probes::collectives(job.world(), findings));
+    // Only this rank has seen wrong data, and rank 0 writes the report.
+    if let Some(finding) = probed.as_ref().err().filter(|error| !error.is::<selvedge::Error>()) {
+        selvedge::raw::core(job.world()).fail_job(finding.to_string());
+    }
+    probed?;
     Ok(job.finish()?)
 }

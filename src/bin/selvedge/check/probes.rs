@@ -27,9 +27,7 @@ const EXCHANGE_BYTES: usize = 32 << 20;
 #[bytemuck(crate = "selvedge::bytemuck")]
 #[repr(C)]
 struct Card {
-    node: usize,
     copy_usec: f64,
-    host: [u8; 64],
     device: [u8; 32],
 }
 
@@ -37,41 +35,41 @@ fn padded<const N: usize>(text: &str) -> [u8; N] {
     std::array::from_fn(|at| text.as_bytes().get(at).copied().unwrap_or(0))
 }
 
-fn unpadded(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).replace(char::is_control, "")
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, "")
 }
 
 pub fn host_name() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into()
 }
 
-fn best_usec(tries: usize, mut step: impl FnMut() -> Result) -> Result<f64> {
-    (0..tries).try_fold(f64::INFINITY, |best, _| {
-        let began = Instant::now();
-        step().map(|()| best.min(began.elapsed().as_secs_f64() * 1e6))
-    })
+fn usec_since(began: Instant) -> f64 {
+    began.elapsed().as_secs_f64() * 1e6
 }
 
-/// Learns who is where, and has all of a node's ranks copy memory at once.
+/// Notes who is where without a message, so that even a failure in the first call is told by host.
+pub fn roster(job: &Job, findings: &mut Findings) {
+    let layout = selvedge::raw::core(job.world()).layout();
+    findings.provider = job.provider().map(String::from);
+    findings.nodes = Vec::from_iter(job.hosts().iter().map(|host| Node { host: printable(host), ..Node::default() }));
+    (0..layout.size()).for_each(|rank| findings.nodes[layout.node_of(rank)].ranks.push(rank));
+}
+
+/// Has all of a node's ranks copy memory at once.
 pub fn nodes(job: &Job, findings: &mut Findings) -> Result {
     let (world, from, mut to) = (job.world(), vec![1u8; COPY_BYTES], vec![2u8; COPY_BYTES]);
     world.barrier()?;
-    let copy_usec = best_usec(8, || {
+    let copy_usec = (0..8).fold(f64::INFINITY, |best, _| {
+        let began = Instant::now();
         black_box(&mut to).copy_from_slice(black_box(&from));
-        Ok(())
-    })?;
-    let own = Card { node: job.node(), copy_usec, host: padded(&host_name()), device: padded(job.nic().unwrap_or("")) };
+        best.min(usec_since(began))
+    });
+    let own = Card { copy_usec, device: padded(job.nic().unwrap_or("")) };
     let mut cards = vec![Card::zeroed(); if world.rank() == 0 { world.size() } else { 0 }];
     world.gather(&[own], &mut cards, 0)?;
-    findings.provider = job.provider().map(String::from);
-    for (rank, card) in cards.iter().enumerate() {
-        // Nodes are numbered in the order of their lowest ranks.
-        if card.node == findings.nodes.len() {
-            findings.nodes.push(Node { host: unpadded(&card.host), device: unpadded(&card.device), ..Node::default() });
-        }
-        let node = &mut findings.nodes[card.node];
-        node.ranks.push(rank);
-        node.copy_usec = node.copy_usec.max(card.copy_usec);
+    for node in findings.nodes.iter_mut().filter(|_| world.rank() == 0) {
+        node.device = printable(&String::from_utf8_lossy(&cards[node.ranks[0]].device));
+        node.copy_usec = node.ranks.iter().map(|&rank| cards[rank].copy_usec).fold(0.0, f64::max);
     }
     Ok(())
 }
@@ -120,7 +118,9 @@ fn one_way_usec(comm: &Comm, peer: usize, len_bytes: usize, tries: usize) -> Res
         bytes
     };
     let (sent, expected, mut received) = (pattern(comm.rank()), pattern(peer), vec![0; len_bytes]);
-    let usec = best_usec(tries, || {
+    (0..tries).try_fold(f64::INFINITY, |best, _| {
+        received.fill(0);
+        let began = Instant::now();
         if comm.rank() < peer {
             comm.send(&sent, peer, 0)?;
         }
@@ -128,12 +128,12 @@ fn one_way_usec(comm: &Comm, peer: usize, len_bytes: usize, tries: usize) -> Res
         if comm.rank() > peer {
             comm.send(&sent, peer, 0)?;
         }
-        Ok(())
-    })?;
-    if received != expected {
-        return Err(format!("{len_bytes} bytes from node {peer} arrived changed; test both nodes' memory").into());
-    }
-    Ok(usec / 2.0)
+        let usec = usec_since(began) / 2.0;
+        if received != expected {
+            return Err(format!("{len_bytes} bytes from node {peer} arrived changed; test both nodes' memory").into());
+        }
+        Ok(best.min(usec))
+    })
 }
 
 /// Runs the main collectives over all ranks, with their data checked.
