@@ -10,12 +10,17 @@ use crate::support::Transport;
 
 #[test]
 fn a_deadlock_is_reported_and_ended_by_the_timeout() {
-    side_by_side(TRANSPORTS, |&transport, slot| {
+    let alone = TRANSPORTS.map(|transport| (transport, false));
+    side_by_side(alone.into_iter().chain([(Transport("node"), true)]), |&(transport, shares_its_core), slot| {
         let job = slot.ranks(transport, 2).env("SELVEDGE_STALL_REPORT", "4s").env("SELVEDGE_TIMEOUT", "8");
         let job =
             job.inspect(|exits| assert_says(&reports(exits).concat(), &["deadlock: 2 rank", "tag 3 from rank 0"]));
         job.launch(|| {
             let job = selvedge::init().unwrap();
+            // Each time that the wait yields, these take a whole time slice each.
+            if shares_its_core && job.world().rank() == 0 {
+                (0..4).for_each(|_| _ = std::thread::spawn(|| std::iter::repeat(()).for_each(std::hint::black_box)));
+            }
             let error = job.world().recv(&mut [0u8], 1 - job.world().rank(), 3).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::TimedOut, "{error}");
         });

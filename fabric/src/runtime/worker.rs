@@ -26,6 +26,9 @@ const INLINE_YIELDS: u32 = 32;
 
 /// How many idle turns a wait with a deadline yields for, before it sleeps.
 const TIMED_YIELDS: u32 = 1024;
+/// No wait yields for much longer than this, by a clock that it reads once in so many yields.
+const LONGEST_YIELDING: Duration = Duration::from_millis(10);
+const YIELDS_A_READING: u32 = 8;
 
 /// Nobody holds the engine this long, unless a signal's handler has interrupted the very thread that has it.
 const LONGEST_HOLD: Duration = Duration::from_secs(2);
@@ -274,10 +277,11 @@ impl Locked<'_> {
         }
         self.resume_inline(id);
         let spins = if self.is_oversubscribed() || os::is_simulated() { 0 } else { SPINS };
+        let (backoff, mut yielding_since) = (Backoff { spins, yields: TIMED_YIELDS }, Duration::ZERO);
         let (mut turns, mut idle, mut began) = (0u32, 0u32, None);
         while !self.is_done(id) {
             turns = turns.wrapping_add(1);
-            idle = if self.progress() { 0 } else { idle.saturating_add(1) };
+            idle = if self.progress() { 0 } else { self.count_idle_turn(idle, backoff, &mut yielding_since) };
             if idle <= spins && turns % SHARE_EVERY != 0 {
                 continue;
             }
@@ -300,18 +304,33 @@ impl Locked<'_> {
         self.is_done(id)
     }
 
+    /// On a busy core each yield gives away a whole time slice, so those that are left may be counted as done. Until a
+    /// thread sleeps, it is taken for one that only tests.
+    #[inline(always)]
+    fn count_idle_turn(&self, idle: u32, Backoff { spins, yields }: Backoff, yielding_since: &mut Duration) -> u32 {
+        let idle = idle.saturating_add(1);
+        if idle <= spins || !(idle - spins).is_multiple_of(YIELDS_A_READING) {
+            return idle;
+        }
+        let now = self.elapsed();
+        if idle - spins == YIELDS_A_READING {
+            *yielding_since = now;
+        }
+        if now - *yielding_since > LONGEST_YIELDING { idle.max(spins + yields + 1) } else { idle }
+    }
+
     /// Says when the wait outlasted its spinning, if it did.
     #[inline]
     pub(crate) fn drive(
         &mut self,
-        Backoff { spins, yields }: Backoff,
+        backoff @ Backoff { spins, yields }: Backoff,
         timeout: Option<Duration>,
         mut done: impl FnMut(&mut Self) -> bool,
     ) -> Option<Duration> {
-        let (mut turns, mut idle, mut began) = (0u32, 0u32, None);
+        let (mut turns, mut idle, mut began, mut yielding_since) = (0u32, 0u32, None, Duration::ZERO);
         while !done(self) {
             turns = turns.wrapping_add(1);
-            idle = if self.progress() { 0 } else { idle.saturating_add(1) };
+            idle = if self.progress() { 0 } else { self.count_idle_turn(idle, backoff, &mut yielding_since) };
             let sleepy = idle > spins + yields;
             if sleepy || turns % CLOCK_EVERY == 0 || (idle > spins && began.is_none()) {
                 let now = self.elapsed();
