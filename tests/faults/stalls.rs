@@ -19,7 +19,10 @@ fn a_deadlock_is_reported_and_ended_by_the_timeout() {
             let job = selvedge::init().unwrap();
             // Each time that the wait yields, these take a whole time slice each.
             if shares_its_core && job.world().rank() == 0 {
-                (0..4).for_each(|_| _ = std::thread::spawn(|| std::iter::repeat(()).for_each(std::hint::black_box)));
+                let spin = || loop {
+                    std::hint::spin_loop();
+                };
+                (0..4).for_each(|_| _ = std::thread::spawn(spin));
             }
             let error = job.world().recv(&mut [0u8], 1 - job.world().rank(), 3).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::TimedOut, "{error}");
